@@ -1,0 +1,44 @@
+# `make demo` and `make test` each set up all that they need, in .venv.
+
+PYTHON ?= python3
+# The torch that the environment gets. The package itself accepts 2.11 and newer.
+TORCH ?= torch==2.13.0
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
+
+.PHONY: demo test lint setup prerequisites
+
+demo: setup data/flights.csv
+	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
+	$(BIN)/sparkseq run conf/flights.yaml
+	@$(BIN)/python examples/flights.py show
+
+test: lint
+	$(BIN)/sparkseq install-horovod
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed
+
+prerequisites:
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "Python 3.11 or newer, with venv, is needed: 'apt install python3 python3-venv' or 'brew install python'."; \
+	  echo "If it has another name here, run: make PYTHON=python3.12"; exit 1; }
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || { \
+	  echo "Java 17 or newer is needed: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."; exit 1; }
+
+.venv/installed: pyproject.toml | prerequisites
+	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
+	@$(PYTHON) -m venv .venv
+	@$(PIP) '$(TORCH)'
+	@$(PIP) --editable '.[demo,dev]'
+	@touch $@
+
+data/flights.csv: | setup
+	$(BIN)/python examples/flights.py fetch

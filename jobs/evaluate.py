@@ -1,0 +1,8 @@
+"""`sparkseq evaluate` for spark-submit: it takes the same arguments."""
+
+import sys
+
+from sparkseq.cli import main
+
+if __name__ == "__main__":
+    main(["evaluate", *sys.argv[1:]])

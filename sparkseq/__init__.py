@@ -1,0 +1,18 @@
+"""Train recurrent sequence models where the data already lives, in Spark."""
+
+from importlib import import_module
+from typing import Any
+
+from sparkseq.errors import InputError, SparkseqError
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Model", "SparkseqError", "load"]
+
+# Imported on first use, so that an executor that only prepares data never waits for torch.
+_LAZY = {"Model": "sparkseq.model.model", "load": "sparkseq.model.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'sparkseq' has no attribute '{name}'")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,3 @@
+from sparkseq.cli import main
+
+main()

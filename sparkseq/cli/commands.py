@@ -1,0 +1,163 @@
+"""The commands and their arguments. Each imports what it needs, so that `--help` need not wait for torch."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import sparkseq
+from sparkseq.cli.terminal import Terminal, show_scores
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from sparkseq.config.schema import Source
+    from sparkseq.spark.job import Job
+    from sparkseq.spark.scoring import SparkScorer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+ConfigPath = Annotated[str, typer.Argument(metavar="CONFIG", help="A job's YAML file.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as train.workers=2.")
+]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or its run's.")]
+Input = Annotated[str, typer.Argument(metavar="INPUT", help="A path, or a source as in a config: '{table: events}'.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already in the output.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Spark's log.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(sparkseq.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Train recurrent sequence models where the data already lives, in Spark."""
+
+
+@app.command()
+def run(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, verbose: Verbose = False
+) -> None:
+    """Prepare, train and evaluate. Run it again and it resumes."""
+    with Terminal() as terminal:
+        job = _job(config, overrides, overwrite, verbose, terminal)
+        terminal.finished(job.train(), str(job.run.model))
+
+
+@app.command()
+def prepare(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, verbose: Verbose = False
+) -> None:
+    """Read the data, and write it as Arrow shards by length."""
+    with Terminal() as terminal:
+        job = _job(config, overrides, overwrite, verbose, terminal)
+        job.prepare()
+        terminal.say(f"The prepared data is in {job.run.data}")
+
+
+@app.command()
+def train(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, verbose: Verbose = False
+) -> None:
+    """Train on what `prepare` left, without reading the sources again."""
+    with Terminal() as terminal:
+        job = _job(config, overrides, overwrite, verbose, terminal)
+        terminal.finished(job.train(trust_prepared=True), str(job.run.model))
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    table: Input,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Score a model on a table that has the target."""
+    scorer = _scorer(model)
+    metrics = scorer.evaluate(_read(_source(table), scorer, labelled=True, verbose=verbose))
+    if as_json:
+        print(json.dumps(metrics))
+    else:
+        show_scores({"score": metrics})
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    table: Input,
+    output: Annotated[str, typer.Argument(help="A folder of Parquet, unless it ends in .csv, .tsv, .jsonl or .orc.")],
+    prefix: Annotated[str, typer.Option(help="Goes before the name of each added column.")] = "",
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write a table with a model's predictions added."""
+    from sparkseq.model.model import model_folder
+    from sparkseq.spark import sinks
+    from sparkseq.storage import absolute
+
+    scorer, source, output = _scorer(model), _source(table), absolute(output)
+    sinks.check_free(output, overwrite, in_use=[str(model_folder(model)), str(source)])
+    sinks.write(scorer.predict(_read(source, scorer, labelled=False, verbose=verbose), prefix), output, overwrite)
+    print(f"The predictions are in {output}")
+
+
+@app.command()
+def inspect(path: Annotated[str, typer.Argument(help="A prepared data set, a model or a run.")]) -> None:
+    """Describe a prepared data set, a model or a run."""
+    from sparkseq.cli.inspection import describe
+
+    describe(path)
+
+
+@app.command()
+def doctor() -> None:
+    """Show what is installed, what is missing, and how to mend it."""
+    from sparkseq.cli.doctor import examine
+
+    raise typer.Exit(0 if examine() else 1)
+
+
+@app.command()
+def install_horovod() -> None:
+    """Build Horovod against the installed torch, and install it."""
+    from sparkseq.training.horovod_build import install
+
+    install(lambda message: print(message, flush=True))
+
+
+def _job(path: str, overrides: list[str] | None, overwrite: bool, verbose: bool, terminal: Terminal) -> "Job":
+    from sparkseq.config.files import read_config
+    from sparkseq.spark.job import Job
+    from sparkseq.spark.session import get_session
+
+    config = read_config(path, overrides or ())
+    return Job(config, lambda: get_session(config.train.workers, verbose), terminal, overwrite)
+
+
+def _scorer(model: str) -> "SparkScorer":
+    from sparkseq.model.model import model_folder
+    from sparkseq.spark.scoring import SparkScorer
+
+    return SparkScorer(model_folder(model))
+
+
+def _source(table: str) -> "Source":
+    from sparkseq.config.files import read_source
+    from sparkseq.spark.sources import check_exists
+
+    source = read_source(table)
+    check_exists(source, "the input")
+    return source
+
+
+def _read(source: "Source", scorer: "SparkScorer", labelled: bool, verbose: bool) -> "DataFrame":
+    from sparkseq.spark import sources
+    from sparkseq.spark.session import get_session
+
+    return sources.read(get_session(verbose=verbose), source, scorer.recipe, labelled, "the input")

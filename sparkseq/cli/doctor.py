@@ -1,0 +1,38 @@
+"""`sparkseq doctor`."""
+
+import platform
+from importlib import metadata
+
+import torch
+
+from sparkseq.spark.session import JAVA_HELP, java_version
+from sparkseq.training import horovod_build
+
+
+def examine() -> bool:
+    """Print a line for each part, and return whether a job can run."""
+    _line("ok", "Python", platform.python_version())
+    for package in ("sparkseq", "torch", "pyspark", "pyarrow", "pandas"):
+        _line("ok", package, metadata.version(package))
+
+    java = java_version()
+    has_java = (java or 0) >= 17
+    if has_java:
+        _line("ok", "Java", str(java))
+    else:
+        _line("missing", "Java", f"{f'{java} is too old' if java else 'not found'}. {JAVA_HELP}")
+
+    if failure := horovod_build.import_failure():
+        _line("absent", "Horovod", f"{failure}. Run `sparkseq install-horovod`; until then, torch trains.")
+        if not horovod_build.has_compiler():
+            _line("absent", "C++", f"Horovod's build needs a compiler. {horovod_build.COMPILER_HELP}")
+    else:
+        _line("ok", "Horovod", metadata.version("horovod"))
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    _line("ok" if gpus else "absent", "GPU", ", ".join(gpus) or "torch finds none, so training uses the CPU.")
+    return has_java
+
+
+def _line(status: str, part: str, detail: str) -> None:
+    print(f"{status:8}{part:10}{detail}")

@@ -1,0 +1,70 @@
+"""`sparkseq inspect`."""
+
+from sparkseq.cli.terminal import describe_splits, show_results
+from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.dataset import manifest
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.errors import InputError
+from sparkseq.model import store
+from sparkseq.storage import Folder
+from sparkseq.training import run_folder
+
+
+def describe(path: str) -> None:
+    folder = Folder.at(path)
+    for kind, show in ((run_folder.FORMAT, _run), (store.FORMAT, _model), (manifest.FORMAT, _data)):
+        if folder.has(kind.file):
+            kind.read(folder)
+            show(folder)
+            return
+    reason = "is not a run, a model or a prepared data set" if folder.has() else "does not exist"
+    raise InputError(f"{folder} {reason}.")
+
+
+def _run(folder: Folder) -> None:
+    run = run_folder.RunFolder(str(folder))
+    checkpoints = run.checkpoints.names()
+    status = "finished" if run.finished else f"unfinished, at {checkpoints[-1]}" if checkpoints else "not trained"
+    print(f"Run {folder}: {status}")
+    if run.data.has(manifest.FORMAT.file):
+        print()
+        _data(run.data, with_columns=not run.finished)
+    if run.finished:
+        print()
+        _model(run.model)
+        show_results(folder.read_json(run_folder.METRICS))
+
+
+def _data(folder: Folder, with_columns: bool = True) -> None:
+    print(f"Prepared data set {folder}")
+    print("\n".join(describe_splits(manifest.Manifest.load(folder))))
+    if with_columns:
+        _columns(Encoding.load(folder))
+
+
+def _model(folder: Folder) -> None:
+    network = store.load_network(folder)
+    config, task = network.config, network.task
+    print(f"Model {folder}")
+    print(f"  task: {task.type} {task.target}, per {task.per}")
+    print(
+        f"  encoder: {config.layers} {config.cell} layer(s) of {config.hidden}, in "
+        f"{'both directions' if config.bidirectional else 'one direction'}; "
+        f"{sum(parameter.numel() for parameter in network.parameters()):,} parameters in all"
+    )
+    _columns(network.encoding)
+
+
+def _columns(encoding: Encoding) -> None:
+    recipe = encoding.recipe
+    if recipe.events:
+        print(f"  events: grouped by {', '.join(recipe.group_by)}, ordered by {', '.join(recipe.order_by)}")
+    for name, column in recipe.columns(labelled=True).items():
+        codec = encoding.codecs[name]
+        if isinstance(codec, Vocabulary):
+            size = len(codec.values)
+            learned = f"{size:,} values" + (f" ({', '.join(codec.values)})" if 0 < size <= 10 else "")
+        else:
+            learned = f"{codec.width} feature(s)"
+        role = "input" if name in recipe.inputs else "target"
+        print(f"  {role} {name}: {column.type} per {column.per}, {learned}")

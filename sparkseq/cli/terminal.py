@@ -1,0 +1,125 @@
+"""What a job shows: a live bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+if TYPE_CHECKING:
+    from sparkseq.dataset.manifest import Manifest
+
+_PLAIN_SECONDS = 30
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = TextColumn("{task.fields[epoch]}"), BarColumn(), TextColumn("{task.description}")
+        self._bar = Progress(*columns, console=self._console, transient=True) if sys.stdout.isatty() else None
+        self._notes_said = self._epochs_said = 0
+        self._last_said = time.monotonic()
+        self._began: tuple[float, int] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop_bar()
+
+    def say(self, message: str) -> None:
+        self._console.print(message)
+        self._last_said = time.monotonic()
+
+    def prepared(self, manifest: "Manifest") -> None:
+        for line in describe_splits(manifest):
+            self.say(line)
+
+    def progress(self, progress: dict[str, Any]) -> None:
+        for note in progress["notes"][self._notes_said :]:
+            self.say(note)
+        for line in progress["finished_epochs"][self._epochs_said :]:
+            self.say(_epoch_line(line, progress["epochs"]))
+        self._notes_said, self._epochs_said = len(progress["notes"]), len(progress["finished_epochs"])
+
+        began, first_step = self._began = self._began or (time.monotonic(), progress["step"])
+        if progress["step"] == first_step or progress["loss"] is None:
+            return
+        left = (time.monotonic() - began) / (progress["step"] - first_step) * (progress["steps"] - progress["step"])
+        epoch = f"epoch {progress['epoch']}/{progress['epochs']}"
+        speed = progress["tokens"] / progress["seconds"]
+        status = f"loss {progress['loss']:.4f}  {speed:,.0f} tokens/s  {timedelta(seconds=round(left))} left"
+        if self._bar:
+            if not self._bar.tasks:
+                self._bar.add_task(status, total=progress["steps"], epoch=epoch)
+                self._bar.start()
+            self._bar.update(self._bar.task_ids[0], completed=progress["step"], description=status, epoch=epoch)
+        elif time.monotonic() - self._last_said > _PLAIN_SECONDS:
+            self.say(f"{epoch}  step {progress['step']:,}/{progress['steps']:,}  {status}")
+
+    def finished(self, metrics: dict[str, Any], model: str) -> None:
+        self._stop_bar()
+        show_results(metrics)
+        self.say(f"\nThe model is in {model}")
+
+    def _stop_bar(self) -> None:
+        if self._bar and self._bar.tasks:
+            self._bar.stop()
+
+
+def describe_splits(manifest: "Manifest") -> list[str]:
+    lines = []
+    for name, split in manifest.splits.items():
+        account = split.account
+        line = f"  {name}: {account.used:,} of {account.read:,} rows, as {split.sequences:,} sequences"
+        lines.append(f"{line} of {split.tokens:,} tokens; {len(split.buckets)} buckets, {split.padding:.1%} padding")
+        lines += [f"    {rows:,} rows skipped: {reason}" for reason, rows in account.skipped.items()]
+        if account.tokens_cut:
+            lines.append(f"    {account.tokens_cut:,} tokens cut by data.max_length")
+        if account.ties:
+            lines.append(f"    {account.ties:,} events tie on data.order_by, and were ordered by their content")
+        if not split.sequences:
+            lines.append(f"    warning: the {name} split is empty, so it gets no scores")
+    return lines
+
+
+def show_results(metrics: dict[str, Any]) -> None:
+    training = metrics["training"]
+    print(
+        f"\nTrained {training['epochs']} epochs in {training['seconds']:,.0f} s on {training['workers']} "
+        f"{training['backend']} worker(s), at {training['tokens_per_second']:,.0f} tokens/s. "
+        f"Kept the weights of epoch {training['best_epoch']}."
+    )
+    if scored := {split: metrics[split] for split in ("validation", "test") if metrics[split]}:
+        print()
+        show_scores(scored)
+
+
+def show_scores(scores: dict[str, dict[str, Any]]) -> None:
+    """A table with a column for each set of metrics, and beside it the trivial baseline's."""
+    rows = [["", *(heading for split in scores for heading in (split, "baseline"))]]
+    for name in next(iter(scores.values())):
+        is_dull = name.startswith("unseen") and not any(metrics[name] for metrics in scores.values())
+        if not name.startswith("baseline_") and not is_dull:
+            cells = [metrics.get(key, "") for metrics in scores.values() for key in (name, f"baseline_{name}")]
+            rows.append([name, *map(_figure, cells)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        figures = (cell.rjust(width + 3) for cell, width in zip(cells, widths[1:], strict=True))
+        print(f"  {name.ljust(widths[0])}{''.join(figures)}".rstrip(), flush=True)
+
+
+def _figure(value: float | str | None) -> str:
+    if isinstance(value, float):
+        return f"{value:,.4f}" if not value or abs(value) >= 0.001 else f"{value:.2e}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+
+
+def _epoch_line(line: dict[str, Any], epochs: int) -> str:
+    text = f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  {line['tokens_per_second']:,.0f} tokens/s"
+    if validation := line["validation"]:
+        shown = dict.fromkeys(["loss", *list(validation)[:2]])
+        text += "  | validation " + "  ".join(f"{name} {_figure(validation[name])}" for name in shown)
+    return text

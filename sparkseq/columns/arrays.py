@@ -1,0 +1,120 @@
+"""Whole-array operations on Arrow lists. Each respects a slice's offset, and none loops over rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class BadValue(Exception):
+    """A value that cannot be used, by its position in the array at hand. A caller names its row."""
+
+    def __init__(self, position: int, problem: str, mend: str) -> None:
+        super().__init__(problem)
+        self.position, self.problem, self.mend = position, problem, mend
+
+
+def refuse(bad: Flags, problem: Callable[[int], str], mend: str) -> None:
+    """Raise for the first position where `bad` is true."""
+    if bad.any():
+        position = int(bad.argmax())
+        raise BadValue(position, problem(position), mend)
+
+
+def widen(dtype: pa.DataType) -> pa.DataType:
+    """The one spelling of `dtype` used here: no dictionaries, and 64-bit offsets, which cannot overflow."""
+    if pa.types.is_dictionary(dtype):
+        return widen(dtype.value_type)
+    if pa.types.is_list(dtype) or is_list(dtype) or pa.types.is_fixed_size_list(dtype):
+        return pa.large_list(widen(dtype.value_type))
+    return pa.large_string() if pa.types.is_string(dtype) or pa.types.is_string_view(dtype) else dtype
+
+
+def column_of(table: pa.Table, name: str) -> pa.Array:
+    """A column as one widened array."""
+    return table[name].cast(widen(table[name].type)).combine_chunks()
+
+
+def is_list(dtype: pa.DataType) -> bool:
+    return pa.types.is_large_list(dtype)
+
+
+def is_text(dtype: pa.DataType) -> bool:
+    return pa.types.is_large_string(dtype)
+
+
+def is_time(dtype: pa.DataType) -> bool:
+    return pa.types.is_timestamp(dtype) or pa.types.is_date(dtype)
+
+
+def is_numeric(dtype: pa.DataType) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(is_kind(dtype) for is_kind in kinds)
+
+
+def innermost(dtype: pa.DataType) -> pa.DataType:
+    return innermost(dtype.value_type) if is_list(dtype) else dtype
+
+
+def to_numpy(array: pa.Array) -> NDArray[Any]:
+    return array.to_numpy(zero_copy_only=False)
+
+
+def missing(array: pa.Array) -> Flags:
+    """True at nulls and at NaNs, which is how pandas writes a null."""
+    return to_numpy(pc.is_null(array, nan_is_null=True))
+
+
+def lengths_of(lists: pa.Array) -> Ints:
+    """Each list's length; 0 for a null list."""
+    return to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
+
+
+def starts_of(lengths: Ints) -> Ints:
+    return np.cumsum(lengths) - lengths
+
+
+def owners_of(lengths: Ints) -> Ints:
+    """For each element of consecutive runs of these lengths, the index of its run."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The concatenation of `range(start, start + length)` for each pair."""
+    return np.arange(lengths.sum()) + np.repeat(starts - starts_of(lengths), lengths)
+
+
+def nest(values: pa.Array, lengths: Ints, null: Flags | None = None) -> pa.Array:
+    """Consecutive runs of `values` as lists."""
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int64())
+    return pa.LargeListArray.from_arrays(offsets, values, mask=None if null is None else pa.array(null))
+
+
+def pick(values: pa.Array, positions: Ints) -> pa.Array:
+    """`values` at `positions`, and null where a position is negative."""
+    return values.take(pa.array(positions, pa.int64(), mask=positions < 0))
+
+
+def within(lists: pa.Array, convert: Callable[[pa.Array], Any]) -> Any:
+    """Apply `convert` to all the lists' elements at once. A bad element is blamed on its list."""
+    try:
+        return convert(lists.flatten())
+    except BadValue as bad:
+        bad.position = int(owners_of(lengths_of(lists))[bad.position])
+        raise
+
+
+def text_bytes(text: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
+    """The UTF-8 bytes of all the strings, end to end, and each string's count of them."""
+    text = text.fill_null("")
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets or bytes(8), np.int64)[text.offset : text.offset + len(text) + 1]
+    if not len(text):
+        return np.empty(0, np.uint8), np.empty(0, np.int64)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.diff(bounds)

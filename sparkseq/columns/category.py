@@ -1,0 +1,57 @@
+"""`category`: a string, an integer or a boolean for each token."""
+
+import numpy as np
+import pyarrow as pa
+from pydantic import PositiveInt
+
+from sparkseq.columns import arrays
+from sparkseq.columns.column import Column
+from sparkseq.columns.statistics import Statistics
+from sparkseq.columns.vocabulary import Vocabulary
+
+
+class Category(Column):
+    """Values are compared as text, so 7 is the same category in a CSV file, in Parquet and in pandas.
+
+    A token that holds an array of them is a bag: it is seen as the mean of their embeddings.
+    """
+
+    accepts = "strings, integers or booleans"
+    verbatim = True
+
+    type: str = "category"
+    min_count: PositiveInt = 1
+    """A value seen fewer times than this in training counts as unseen."""
+    max_vocab: PositiveInt = 1_000_000
+    """Only this many of the commonest values get an id of their own."""
+
+    def takes(self, token: pa.DataType) -> bool:
+        value = token.value_type if arrays.is_list(token) else token
+        return arrays.is_text(value) or arrays.is_numeric(value) or pa.types.is_null(value)
+
+    def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
+        if arrays.is_list(values.type):
+            return arrays.nest(arrays.within(values, as_text), arrays.lengths_of(values))
+        return as_text(values)
+
+    def observe(self, values: pa.Array, statistics: Statistics) -> None:
+        statistics.count(values.flatten() if arrays.is_list(values.type) else values)
+
+    def fit(self, statistics: Statistics) -> Vocabulary:
+        return Vocabulary.fit(statistics.counts(), self.min_count, self.max_vocab)
+
+    def most_counts(self) -> int:
+        return self.max_vocab
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Whole floats count as integers: pandas makes them of integers with gaps, and Spark ML of labels."""
+    if pa.types.is_floating(values.type) or (pa.types.is_decimal(values.type) and values.type.scale):
+        floats, absent = arrays.to_numpy(values.cast(pa.float64(), safe=False)), arrays.missing(values)
+        arrays.refuse(
+            ~absent & ((floats != np.floor(floats)) | (np.abs(floats) >= 2.0**63)),
+            lambda i: f"{floats[i]} is not a whole number, so it cannot be a category",
+            "Treat the column as a number, or cast it to a string.",
+        )
+        values = pa.array(np.where(absent, 0, floats).astype(np.int64), mask=absent)
+    return values.cast(pa.large_string())

@@ -1,0 +1,67 @@
+"""What every column type provides."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+
+from sparkseq.columns import arrays
+from sparkseq.columns.scale import Scale
+from sparkseq.columns.statistics import Statistics
+from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.settings import Settings
+
+Per = Literal["token", "sequence"]
+
+Codec = Vocabulary | Scale
+"""What a column learns from the training split: it becomes ids, or standardised floats."""
+
+
+class Column(Settings, ABC):
+    """A column's type and options.
+
+    A column travels as one Arrow list per sequence, with an element per token. One that describes the
+    whole sequence has a single element.
+    """
+
+    accepts: ClassVar[str]
+    """The values that this type takes, in words, for error messages."""
+
+    verbatim: ClassVar[bool] = False
+    """Whether a CSV cell is taken as written, with `NA` a value like any other."""
+
+    type: str
+    per: Per | None = None
+    """Whether the column has a value per token or describes the whole sequence. By default, its shape says."""
+
+    def is_sequence(self, dtype: pa.DataType) -> bool:
+        """Whether a cell of this type can hold a whole sequence."""
+        return arrays.is_list(dtype)
+
+    def tokens(self, cells: pa.Array) -> pa.Array:
+        """Cells that each hold a sequence, as lists of tokens."""
+        return cells
+
+    def single(self, cells: pa.Array) -> pa.Array:
+        """Cells that each hold the value of one token, or of one whole sequence."""
+        return cells
+
+    @abstractmethod
+    def takes(self, token: pa.DataType) -> bool:
+        """Whether one token's value may have this type."""
+
+    @abstractmethod
+    def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
+        """The tokens of sequences of these lengths, in the form that the codec observes and encodes."""
+
+    @abstractmethod
+    def observe(self, values: pa.Array, statistics: Statistics) -> None:
+        """Add what `read` returned to the statistics."""
+
+    @abstractmethod
+    def fit(self, statistics: Statistics) -> Codec:
+        """The codec, from the statistics of the whole training split."""
+
+    def most_counts(self) -> int:
+        """How many of the largest counts in its statistics `fit` needs."""
+        return 1_000

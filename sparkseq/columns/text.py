@@ -1,0 +1,61 @@
+"""`text`: one string, cut into pieces."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import PositiveInt, model_validator
+
+from sparkseq.columns import arrays
+from sparkseq.columns.category import Category
+
+_PUNCTUATION = r"[^\pL\pN\pM\pZ\s_'\x{2019}]+"
+
+
+class Text(Category):
+    """Each piece is a token. In an event row, or with `per: sequence`, the pieces form one bag."""
+
+    accepts = "one string in each row"
+
+    type: str = "text"
+    max_vocab: PositiveInt = 30_000
+    split: Literal["words", "whitespace", "chars"] = "words"
+    """`words` cuts at white space and around each run of punctuation."""
+    lowercase: bool = True
+    """True by default for `words`, and false for the other splits."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lowercase_words_only(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return {"lowercase": given.get("split", "words") == "words"} | given
+        return given
+
+    def is_sequence(self, dtype: pa.DataType) -> bool:
+        return arrays.is_text(dtype)
+
+    def takes(self, token: pa.DataType) -> bool:
+        return arrays.is_text(token) or pa.types.is_null(token)
+
+    def tokens(self, cells: pa.Array) -> pa.Array:
+        text = cells.cast(pa.large_string())
+        text = pc.utf8_lower(text) if self.lowercase else text
+        if self.split == "chars":
+            return _characters(pc.if_else(pc.utf8_is_space(text), "", text))
+        if self.split == "words":
+            text = pc.replace_substring_regex(text, _PUNCTUATION, r" \0 ")
+        text = pc.utf8_trim_whitespace(text)
+        text = pc.if_else(pc.equal(text, ""), None, text)
+        return pc.utf8_split_whitespace(text).cast(pa.large_list(pa.large_string()))
+
+    def single(self, cells: pa.Array) -> pa.Array:
+        return self.tokens(cells)
+
+
+def _characters(text: pa.Array) -> pa.Array:
+    data, _ = arrays.text_bytes(text)
+    # Every byte starts a character, except UTF-8's continuation bytes, 10xxxxxx.
+    offsets = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
+    characters = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    return arrays.nest(characters, arrays.to_numpy(pc.utf8_length(text).fill_null(0)))

@@ -1,0 +1,74 @@
+"""`time`: a date or a timestamp for each token."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkseq.columns import arrays, scale
+from sparkseq.columns.column import Column
+from sparkseq.columns.scale import Scale
+from sparkseq.columns.statistics import Statistics
+
+ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
+ISO_HELP = "Write times as 2024-01-31 or 2024-01-31 13:45:00, or convert them with to_timestamp in {sql: ...}."
+
+_DAY = 86_400.0
+_CYCLES = np.array([_DAY, 7 * _DAY, 365.2425 * _DAY])
+
+
+class Time(Column):
+    """Seen as the logarithm of the gap since the token before, and the phase of the day, week and year.
+
+    The calendar is that of UTC, and a time with no zone is taken as written, so no machine's zone matters.
+    """
+
+    accepts = "dates, timestamps or ISO 8601 strings"
+
+    type: str = "time"
+
+    def takes(self, token: pa.DataType) -> bool:
+        return arrays.is_time(token) or arrays.is_text(token) or pa.types.is_null(token)
+
+    def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
+        seconds = arrays.to_numpy(microseconds(values).cast(pa.float64(), safe=False)) / 1e6
+        gaps = np.diff(seconds, prepend=np.nan)
+        gaps[arrays.starts_of(lengths)[lengths > 0]] = np.nan
+        phases = 2 * np.pi * (seconds[:, None] % _CYCLES) / _CYCLES
+        features = np.column_stack([np.sign(gaps) * np.log1p(np.abs(gaps)), np.sin(phases), np.cos(phases)])
+        return arrays.nest(pa.array(features.ravel()), np.full(len(features), features.shape[1]))
+
+    def observe(self, values: pa.Array, statistics: Statistics) -> None:
+        scale.observe(values, statistics)
+
+    def fit(self, statistics: Statistics) -> Scale:
+        """Only the gap is standardised: a week of data would blow the year's phase up without bound."""
+        fitted, cycles = Scale.fit(statistics), 2 * len(_CYCLES)
+        mean, deviation = fitted.mean[:1] + [0.0] * cycles, fitted.deviation[:1] + [1.0] * cycles
+        return Scale(shape=(1 + cycles,), mean=mean, deviation=deviation, has_missing=True)
+
+
+def microseconds(values: pa.Array) -> pa.Array:
+    """Dates, timestamps or ISO 8601 strings, as int64 microseconds since 1970."""
+    if arrays.is_text(values.type):
+        values = _parse(pc.utf8_trim_whitespace(values))
+    return values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).cast(pa.int64())
+
+
+def _parse(text: pa.Array) -> pa.Array:
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)$", r"\1 00:00")
+    text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+    try:
+        zoned = pc.replace_substring_regex(text, r"^[\d-]{10}[T ][\d:.]+$", r"\0Z")
+        return zoned.cast(pa.timestamp("us", "UTC"))
+    except pa.ArrowInvalid:
+        if len(text) == 1:
+            raise arrays.BadValue(0, f'"{text[0]}" is not a date or a time', ISO_HELP) from None
+    # Arrow does not say which value it refused, so halve the array until that one is left.
+    half = len(text) // 2
+    first = _parse(text[:half])
+    try:
+        return pa.concat_arrays([first, _parse(text[half:])])
+    except arrays.BadValue as bad:
+        bad.position += half
+        raise

@@ -1,0 +1,45 @@
+"""The defaults that depend on the data. None depends on the workers."""
+
+import math
+
+from sparkseq.config.schema import Config
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.manifest import Manifest, Split
+from sparkseq.dataset.plan import Plan
+from sparkseq.errors import InputError, suggest
+
+_STEPS_PER_EPOCH = 400
+_STEPS_PER_RUN = 2_500
+
+
+def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
+    """The config with every value filled in."""
+    train, split, task = config.train, manifest.splits["train"], config.task.resolve(encoding)
+    metrics = [*task.metric_names(encoding), "loss"]
+    if train.metric not in (None, *metrics):
+        hint = suggest(str(train.metric), metrics, "Its metrics")
+        raise InputError(f'train.metric: this task has no metric "{train.metric}".\n{hint}')
+    batch_tokens = train.batch_tokens or _batch_tokens(split)
+    epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed).steps)
+    bidirectional = config.model.bidirectional
+    if bidirectional is None:
+        bidirectional = task.looks_ahead(encoding.recipe.events)
+    chosen = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": train.metric or metrics[0]}
+    return config.model_copy(
+        update={
+            "task": task,
+            "model": config.model.model_copy(update={"bidirectional": bidirectional}),
+            "train": train.model_copy(update=chosen),
+        }
+    )
+
+
+def _batch_tokens(split: Split) -> int:
+    """Small enough to give an epoch many steps, and large enough to hold several sequences."""
+    mean_length = split.tokens / split.sequences
+    wanted = max(min(split.tokens / _STEPS_PER_EPOCH, 8_192), 4 * mean_length, 128)
+    return int(2 ** round(math.log2(min(wanted, 65_536))))
+
+
+def _epochs(steps_per_epoch: int) -> int:
+    return min(max(round(_STEPS_PER_RUN / steps_per_epoch), 2), 100)

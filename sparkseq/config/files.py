@@ -1,0 +1,100 @@
+"""A config from YAML and `key=value` overrides, with mistakes reported in the config's own terms."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from sparkseq.config.schema import Config, Source
+from sparkseq.errors import InputError, suggest
+from sparkseq.storage import Folder
+
+
+def read_config(path: str, overrides: Iterable[str] = ()) -> Config:
+    file = Folder.at(path)
+    if not file.info().is_file:
+        raise InputError(f"there is no config file at {file}.")
+    given = _parse(file.read(""), path)
+    if not isinstance(given, dict):
+        raise InputError(f"{path} is not a config.\nA config is YAML with data, inputs, task and output.")
+    for override in overrides:
+        _apply(override, given)
+    return make_config(given)
+
+
+def make_config(given: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(given)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from None
+
+
+def read_source(text: str) -> Source:
+    """A source given on the command line: a path, or a mapping in YAML's braces."""
+    try:
+        return Source.model_validate(_parse(text, text) if text.startswith("{") and ": " in text else text)
+    except ValidationError as error:
+        raise InputError(f"the input: {_explain(error.errors()[0])}") from None
+
+
+def to_yaml(config: Config) -> bytes:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True).encode()
+
+
+class _Loader(yaml.SafeLoader):
+    """Keys stay text, so that a column may be named `on` or `2024`, and a repeated key is refused."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f'"{key.value}" is set twice', problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: bytes | str, name: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{name}{line}: this is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{name}: this is not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def _apply(override: str, given: dict[str, Any]) -> None:
+    path, equals, value = override.partition("=")
+    if not (path and equals):
+        raise InputError(f'"{override}" is not an override.\nWrite key=value, as in train.workers=2.')
+    *parents, key = path.split(".")
+    section = given
+    for depth, parent in enumerate(parents):
+        inner = section.get(parent)
+        if isinstance(inner, str):  # The short form of a source or of a column.
+            inner = {"path" if parents[0] == "data" else "type": inner}
+        elif isinstance(inner, list):
+            raise InputError(f"{path}: {'.'.join(parents[: depth + 1])} is a list, so set it whole.")
+        section[parent] = inner if isinstance(inner, dict) else {}
+        section = section[parent]
+    section[key] = _parse(value, override)
+
+
+def _explain(error: ErrorDetails) -> str:
+    key, given = ".".join(map(str, error["loc"])), error["input"]
+    if error["type"] == "missing":
+        return f"{key}: this key is required."
+    if error["type"] == "value_error":
+        message = str(error["ctx"]["error"])
+    elif error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        message = f'unknown value "{given}".\n{suggest(str(given), choices, "The choices")}'
+    elif error["type"] in ("model_type", "dict_type"):
+        message = f"expected `key: value` pairs, got {'nothing' if given is None else repr(given)}."
+    else:
+        message = f"{error['msg'].removeprefix('Input ').removeprefix('Dictionary ')}, got {given!r}."
+    return f"{key}: {message}" if key else message

@@ -1,0 +1,39 @@
+"""Bucket edges, chosen from the length histogram."""
+
+import numpy as np
+
+_PADDING_GOAL = 0.025
+_MOST_BUCKETS = 64
+_SEQUENCES_PER_BUCKET = 16
+"""At least this many on average, so that a small data set still fills its batches."""
+
+
+def choose_edges(histogram: dict[int, int]) -> list[int]:
+    """The longest length of each bucket, ascending.
+
+    For any number of buckets, dynamic programming gives the edges with the least padding. Buckets are added
+    until that meets the goal, or until there are as many as the data can bear.
+    """
+    if not histogram:
+        return []
+    lengths = np.array(sorted(histogram))
+    counts = np.array([histogram[length] for length in lengths], np.float64)
+    tokens = lengths @ counts
+    # Of lengths within half a percent of each other only the longest may be an edge, which bounds the search.
+    step = np.floor(np.log(lengths) / np.log(1.005))
+    candidate = np.append(step[1:] != step[:-1], True)
+    edges, up_to = lengths[candidate], np.cumsum(counts)[candidate]
+    # The padded size of a bucket that starts after edges[i] and ends at edges[j].
+    size = np.where(edges[:, None] < edges, (up_to - up_to[:, None]) * edges, np.inf)
+
+    most = np.clip(counts.sum() // _SEQUENCES_PER_BUCKET, 1, min(_MOST_BUCKETS, len(edges)))
+    padded, previous_edges = up_to * edges, []
+    while 1 - tokens / padded[-1] > _PADDING_GOAL and len(previous_edges) + 1 < most:
+        totals = padded[:, None] + size
+        previous_edges.append(totals.argmin(axis=0))
+        padded = totals.min(axis=0)
+
+    chosen = [len(edges) - 1]
+    for previous in reversed(previous_edges):
+        chosen.append(previous[chosen[-1]])
+    return [int(edges[index]) for index in reversed(chosen)]

@@ -1,0 +1,48 @@
+"""A recipe and what its columns learned from the training split: all that turns rows into numbers."""
+
+from functools import partial
+from typing import Annotated, Self
+
+import pyarrow as pa
+from pydantic import Field
+
+from sparkseq.columns import arrays
+from sparkseq.columns.column import Codec
+from sparkseq.dataset.examples import Examples
+from sparkseq.dataset.recipe import Recipe
+from sparkseq.settings import Settings
+from sparkseq.storage import Folder
+
+FILE = "encoding.json"
+
+
+class Lookup(Settings):
+    """The trivial baseline for a label per token: the commonest label after, or at, the `cue` token."""
+
+    cue: str
+    labels: list[int]
+    """For each id of the cue, the index of a label."""
+
+
+class Encoding(Settings):
+    recipe: Recipe
+    codecs: dict[str, Annotated[Codec, Field(discriminator="kind")]]
+    lookup: Lookup | None = None
+
+    def encode(self, examples: Examples) -> pa.RecordBatch:
+        """A row for each sequence: its `length`, then a list for each column, named `c0`, `c1` and so on."""
+        encoded = {"length": pa.array(examples.lengths, pa.int64())}
+        for index, name in enumerate(examples.columns):
+            encoded[f"c{index}"] = examples.read(name, partial(_encode, self.codecs[name]))
+        return pa.record_batch(encoded)
+
+    def save(self, folder: Folder) -> None:
+        folder.write(FILE, self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, folder: Folder) -> Self:
+        return cls.model_validate(folder.read_json(FILE))
+
+
+def _encode(codec: Codec, values: pa.Array, counts: arrays.Ints) -> pa.Array:
+    return arrays.nest(codec.encode(values), counts * codec.width)

@@ -1,0 +1,71 @@
+"""The description of a prepared data set. It grows with the shards, never with the rows."""
+
+from typing import Any, Self
+
+from sparkseq.settings import Settings
+from sparkseq.storage import Folder, Format
+
+FORMAT = Format("prepared data set", "manifest.json", version=1)
+
+
+class Account(Settings):
+    """What became of a split's rows: `read` is `used` plus all the `skipped`."""
+
+    read: int = 0
+    used: int = 0
+    skipped: dict[str, int] = {}  # noqa: RUF012
+    ties: int = 0
+    """Events that `order_by` does not tell from the one before."""
+    tokens_cut: int = 0
+    """Tokens that `max_length` cut from rows that are sequences."""
+
+
+class Bucket(Settings):
+    total_length: int
+    block_rows: int
+    """The rows of each of its blocks, but for its last block in a shard."""
+
+
+class Shard(Settings):
+    """An Arrow IPC file. Its record batches are the blocks of the first bucket, then of the second, and on."""
+
+    file: str
+    rows: list[int]
+    """For each bucket."""
+
+
+class Split(Settings):
+    account: Account
+    tokens: int
+    buckets: list[Bucket]
+    shards: list[Shard]
+
+    def bucket_rows(self) -> list[int]:
+        return [sum(shard.rows[index] for shard in self.shards) for index in range(len(self.buckets))]
+
+    @property
+    def sequences(self) -> int:
+        return sum(self.bucket_rows())
+
+    @property
+    def padding(self) -> float:
+        """The share of a padded epoch that is padding."""
+        padded = sum(b.total_length * rows for b, rows in zip(self.buckets, self.bucket_rows(), strict=True))
+        return 1 - self.tokens / padded if padded else 0.0
+
+
+class Manifest(Settings):
+    splits: dict[str, Split]
+    targets: int
+    """The known targets in the training split."""
+    origin: dict[str, Any]
+    """The config that made the data set, with its sources and the way they were split."""
+    source_files: str | None = None
+    """A digest of the source files' names, sizes and times, where all the sources are files."""
+
+    def save(self, folder: Folder) -> None:
+        FORMAT.write(folder, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: Folder) -> Self:
+        return cls.model_validate(FORMAT.read(folder))

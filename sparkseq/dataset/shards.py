@@ -1,0 +1,131 @@
+"""The second pass over the data: give each encoded sequence its place, and write and read the shards.
+
+A sequence's shard, and its order within its bucket, come from a hash of it. So the files do not depend on
+how the input was partitioned or sorted, and every block is a fair sample of its bucket.
+"""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkseq.columns import arrays
+from sparkseq.columns.fingerprint import fingerprint, scramble
+from sparkseq.dataset.buckets import choose_edges
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.examples import Examples, read_examples
+from sparkseq.dataset.manifest import Bucket, Shard
+from sparkseq.dataset.splits import SPLITS
+from sparkseq.errors import SparkseqError
+from sparkseq.storage import Folder
+
+BLOCK_BYTES = 256 << 10
+SHARD_BYTES = 64 << 20
+
+PLACE = ["split", "shard", "bucket", "hash"]
+"""The columns that `place` adds. `write_shards` needs its rows sorted by them."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one split is cut into buckets and shards."""
+
+    buckets: list[Bucket]
+    shards: int
+
+    @classmethod
+    def of(cls, histogram: dict[int, int], encoding: Encoding) -> Self:
+        widths = {"token": 0, "sequence": 0}
+        for name, column in encoding.recipe.columns(labelled=True).items():
+            widths[column.per or "token"] += encoding.codecs[name].width
+
+        def row_bytes(length: int) -> int:
+            return 4 * (length * widths["token"] + widths["sequence"]) + 8 * (1 + len(encoding.codecs))
+
+        buckets = [
+            Bucket(total_length=edge, block_rows=max(1, BLOCK_BYTES // row_bytes(edge)))
+            for edge in choose_edges(histogram)
+        ]
+        size = sum(row_bytes(length) * count for length, count in histogram.items())
+        return cls(buckets, math.ceil(size / SHARD_BYTES))
+
+
+def place(examples: Examples, splits: arrays.Ints, encoding: Encoding, layouts: dict[str, Layout]) -> pa.RecordBatch:
+    """The examples' sequences, encoded, with the `PLACE` of each."""
+    encoded, split = encoding.encode(examples), splits[examples.owners]
+    hashes = fingerprint(encoded.columns, len(encoded))
+    if examples.groups:  # Keys with equal histories are common, and should not crowd into one block.
+        hashes = scramble(hashes ^ examples.identities()[examples.owners])
+    order = (hashes >> np.uint64(1)).astype(np.int64)
+    shard, bucket = np.zeros_like(split), np.zeros_like(split)
+    for index in np.unique(split):
+        layout, mine = layouts[SPLITS[index]], split == index
+        shard[mine] = order[mine] % layout.shards
+        bucket[mine] = np.searchsorted([b.total_length for b in layout.buckets], examples.lengths[mine])
+    return pa.record_batch([split, shard, bucket, order, *encoded.columns], PLACE + encoded.schema.names)
+
+
+def placed_schema(table: pa.Schema, encoding: Encoding) -> pa.Schema:
+    """The schema of what `place` gives for a table of this schema."""
+    nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
+    encoded = encoding.encode(next(read_examples([nulls], encoding.recipe, labelled=True)))
+    return pa.schema([(name, pa.int64()) for name in PLACE] + list(encoded.schema))
+
+
+def write_shards(
+    placed: Iterable[pa.RecordBatch], folder: Folder, layouts: dict[str, Layout]
+) -> Iterator[tuple[str, Shard]]:
+    """Write each shard in a sorted stream. A retried task writes the same bytes under the same name."""
+    for (split_index, number), pieces in itertools.groupby(_by_shard(placed), key=lambda piece: piece[0]):
+        split, table = SPLITS[split_index], pa.Table.from_batches([batch for _, batch in pieces])
+        buckets = layouts[split].buckets
+        rows = np.bincount(table["bucket"].to_numpy(), minlength=len(buckets))
+        table = table.drop_columns(PLACE)
+        table = table.cast(pa.schema([(field.name, arrays.widen(field.type)) for field in table.schema]))
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            for bucket, end, count in zip(buckets, np.cumsum(rows), rows, strict=True):
+                for start in range(end - count, end, bucket.block_rows):
+                    block = pa.concat_batches(table[start : min(start + bucket.block_rows, end)].to_batches())
+                    writer.write_batch(block, custom_metadata={"crc32": _checksum(block)})
+        shard = Shard(file=f"{split}-{number:05}.arrow", rows=rows.tolist())
+        folder.write(shard.file, sink.getvalue())
+        yield split, shard
+
+
+def _by_shard(placed: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[int, int], pa.RecordBatch]]:
+    for batch in filter(len, placed):
+        split, shard = batch["split"].to_numpy(), batch["shard"].to_numpy()
+        bounds = [0, *(np.flatnonzero(np.diff(split) | np.diff(shard)) + 1), len(batch)]
+        for start, end in itertools.pairwise(bounds):
+            yield (int(split[start]), int(shard[start])), batch[start:end]
+
+
+def read_block(folder: Folder, file: str, index: int) -> pa.RecordBatch:
+    try:
+        with folder.open(file) as source:
+            block, metadata = pa.ipc.open_file(source).get_batch_with_custom_metadata(index)
+        block.validate(full=True)
+        if (metadata or {}).get(b"crc32") != _checksum(block).encode():
+            raise ValueError(f"block {index} fails its checksum")
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise SparkseqError(
+            f"the shard {folder}/{file} cannot be read: {error}\nIf it is damaged, delete {folder} and run again."
+        ) from None
+    return block
+
+
+def _checksum(block: pa.RecordBatch) -> str:
+    """Over the values and the list lengths, so it does not depend on how Arrow lays them out."""
+    crc = 0
+    for values in block.columns:
+        while arrays.is_list(values.type):
+            crc = zlib.crc32(arrays.lengths_of(values).data, crc)
+            values = values.flatten()
+        crc = zlib.crc32(arrays.to_numpy(values).data, crc)
+    return f"{crc:08x}"

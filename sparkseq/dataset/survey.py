@@ -1,0 +1,173 @@
+"""The first pass over the data: count the rows and lengths, and learn the vocabularies and scales.
+
+A survey travels as rows of (topic, key, count). Summing the counts by topic and key merges the surveys of
+all partitions, and is all that Spark has to do.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkseq.columns import arrays
+from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.columns.category import Category
+from sparkseq.columns.column import Codec
+from sparkseq.columns.statistics import Moments, Statistics
+from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
+from sparkseq.dataset.encoding import Encoding, Lookup
+from sparkseq.dataset.examples import Examples
+from sparkseq.dataset.manifest import Account
+from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.splits import SPLITS
+from sparkseq.errors import InputError
+
+ROWS = pa.schema([("topic", pa.string()), ("key", pa.string()), ("count", pa.int64())])
+
+CLASS_LIMIT = 100_000
+
+_MOST_PAIRS = 200_000
+_SEPARATOR = "\x1f"
+
+
+class Survey:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self._topics: defaultdict[str, Statistics] = defaultdict(Statistics)
+
+    def add(self, examples: Examples, splits: Ints) -> None:
+        for index in np.unique(splits):
+            self._count(examples, splits == index, SPLITS[index])
+        training = (splits == SPLITS.index("train"))[examples.owners]
+        if training.any():
+            seen = {name: examples.read(name, partial(self._observe, name, training)) for name in examples.columns}
+            self._count_targets(seen, examples.lengths[training])
+
+    def _count(self, examples: Examples, chosen: Flags, split: str) -> None:
+        rows, mine = self._topics[f"rows/{split}"], chosen[examples.owners]
+        tokens, used = int(examples.lengths[mine].sum()), np.unique(examples.owners[mine])
+        rows.add("read", int(examples.sizes[chosen].sum()))
+        if examples.groups:
+            tied = examples.groups.tied[examples.token_positions()]
+            tied[arrays.starts_of(examples.lengths)] = False
+            rows.add("used", tokens)
+            rows.add("ties", int(tied[np.repeat(mine, examples.lengths)].sum()))
+        else:
+            rows.add("used", len(used))
+            rows.add("tokens_cut", int(examples.whole_lengths[used].sum()) - tokens)
+        for reason, counts in examples.skipped.items():
+            self._topics[f"skipped/{split}"].add(reason, int(counts[chosen].sum()))
+        self._topics[f"lengths/{split}"].count(pa.array(examples.lengths[mine]))
+
+    def _observe(self, name: str, training: Flags, values: pa.Array, counts: Ints) -> pa.Array:
+        positions = np.flatnonzero(np.repeat(training, counts))
+        values = values.take(positions)
+        try:
+            self.recipe.columns(labelled=True)[name].observe(values, self._topics[f"column/{name}"])
+        except arrays.BadValue as bad:
+            bad.position = int(positions[bad.position])
+            raise
+        return values
+
+    def _count_targets(self, seen: dict[str, pa.Array], lengths: Ints) -> None:
+        targets, cue = seen[self.recipe.target], self._cue()
+        cues = seen[cue] if cue else None
+        if self.recipe.target_column is None:
+            later = arrays.spans(arrays.starts_of(lengths) + 1, lengths - 1)
+            targets, cues = targets.take(later), targets.take(later - 1) if cue else None
+        self._topics["targets"].add("train", int((~arrays.missing(targets)).sum()))
+        if cues is not None and arrays.is_text(cues.type):
+            separator = pa.scalar(_SEPARATOR, pa.large_string())
+            self._topics["pairs"].count(pc.binary_join_element_wise(cues, targets, separator))
+
+    def _cue(self) -> str | None:
+        """The input from which the baseline guesses a label for each token."""
+        columns = self.recipe.columns(labelled=True)
+        suited = [name for name, c in columns.items() if isinstance(c, Category) and c.per == "token"]
+        if self.recipe.target not in suited:
+            return None
+        if self.recipe.target_column is None:
+            return self.recipe.target
+        return next((name for name in suited if name != self.recipe.target), None)
+
+    def most_keys(self) -> dict[str, int]:
+        """For the topics that could be huge, how many of the commonest keys are needed."""
+        columns = self.recipe.columns(labelled=True)
+        return {"pairs": _MOST_PAIRS} | {f"column/{name}": c.most_counts() for name, c in columns.items()}
+
+    def to_rows(self) -> Iterator[pa.RecordBatch]:
+        for topic, statistics in self._topics.items():
+            counts = statistics.count_table()
+            table = pa.table([pa.repeat(topic, len(counts)), *counts.columns], names=ROWS.names)
+            yield from table.cast(ROWS).to_batches(max_chunksize=100_000)
+            for shape, m in statistics.moments.items():
+                key = json.dumps([shape, m.rows, m.count.tolist(), m.mean.tolist(), m.squares.tolist()])
+                yield pa.record_batch([[f"moments/{topic}"], [key], [1]], schema=ROWS)
+
+    @classmethod
+    def from_rows(cls, recipe: Recipe, rows: pa.Table) -> Self:
+        survey = cls(recipe)
+        for topic in rows["topic"].unique().to_pylist():
+            own = rows.filter(pc.equal(rows["topic"], topic))
+            if not topic.startswith("moments/"):
+                survey._topics[topic].add_counts(own["key"], own["count"])
+                continue
+            for key, count in zip(own["key"].to_pylist(), own["count"].to_pylist(), strict=True):
+                shape, size, *vectors = json.loads(key)
+                moments = Moments(size, *map(np.array, vectors))
+                for _ in range(count):
+                    survey._topics[topic.removeprefix("moments/")].add_moments(tuple(shape), moments)
+        return survey
+
+    def account(self, split: str) -> Account:
+        skipped = {reason: rows for reason, rows in self._topics[f"skipped/{split}"].counts().items() if rows}
+        return Account.model_validate(self._topics[f"rows/{split}"].counts() | {"skipped": skipped})
+
+    def histogram(self, split: str) -> dict[int, int]:
+        return {int(length): count for length, count in self._topics[f"lengths/{split}"].counts().items()}
+
+    def targets(self) -> int:
+        """How many known targets the training split holds."""
+        return self._topics["targets"].counts().get("train", 0)
+
+    def fit(self) -> Encoding:
+        columns = self.recipe.columns(labelled=True)
+        codecs = {name: column.fit(self._topics[f"column/{name}"]) for name, column in columns.items()}
+        labels = codecs[self.recipe.target]
+        if isinstance(labels, Vocabulary):
+            self._check_labels(len(labels.values))
+        return Encoding(recipe=self.recipe, codecs=codecs, lookup=self._lookup(codecs))
+
+    def _check_labels(self, count: int) -> None:
+        target = self.recipe.target
+        if count < 2:
+            raise InputError(
+                f'task.target: "{target}" has fewer than two values in the training split.\n'
+                "There is nothing to tell apart. Check the column, and any min_count or max_vocab on it."
+            )
+        if count > CLASS_LIMIT and self.recipe.target_column:
+            raise InputError(
+                f'task.target: "{target}" has more than {CLASS_LIMIT:,} classes, which is the limit.\n'
+                "If it is a quantity, set task.type to regress."
+            )
+
+    def _lookup(self, codecs: dict[str, Codec]) -> Lookup | None:
+        cue, pairs = self._cue(), self._topics["pairs"].counts()
+        if cue is None or not pairs:
+            return None
+        cues, labels = codecs[cue], codecs[self.recipe.target]
+        assert isinstance(cues, Vocabulary)
+        assert isinstance(labels, Vocabulary)
+        index_of = {label: index for index, label in enumerate(labels.values)}
+        usual: dict[str, int] = {}
+        for pair in pairs:
+            value, _, label = pair.rpartition(_SEPARATOR)
+            if label in index_of:
+                usual.setdefault(value, index_of[label])
+        commonest = int(np.argmax(labels.counts))
+        return Lookup(cue=cue, labels=[commonest] * FIRST_ID + [usual.get(v, commonest) for v in cues.values])

@@ -1,0 +1,40 @@
+"""The errors that sparkseq raises on purpose, and the wording they share."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+
+
+class SparkseqError(Exception):
+    """A failure that its message explains in full. Commands print it and exit with status 1."""
+
+
+class InputError(SparkseqError, ValueError):
+    """A mistake in the config or the data. Commands print it and exit with status 2."""
+
+
+class PeerError(SparkseqError):
+    """A rank cannot go on because another has failed. That other rank's error is the one to report."""
+
+
+def to_report(error: Exception) -> dict[str, str]:
+    """An error as plain data, to be raised again in another process by `from_report`."""
+    if isinstance(error, SparkseqError):
+        return {"kind": type(error).__name__, "message": str(error)}
+    trace = "".join(traceback.format_exception(error))
+    return {"kind": "", "message": f"a task failed with {type(error).__name__}: {error}\n{trace[-4000:]}"}
+
+
+def from_report(report: dict[str, str]) -> SparkseqError:
+    kinds = {kind.__name__: kind for kind in (InputError, PeerError)}
+    return kinds.get(report["kind"], SparkseqError)(report["message"])
+
+
+def suggest(word: str, known: Iterable[str], heading: str) -> str:
+    """Offer the nearest of `known`, then list them: `Did you mean "a"? Heading: a, b`."""
+    names = list(known)
+    by_folded = {name.casefold(): name for name in names}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    guess = f'Did you mean "{by_folded[nearest[0]]}"? ' if nearest else ""
+    rest = f", ... ({len(names)} in all)" if len(names) > 16 else ""
+    return f"{guess}{heading}: {', '.join(names[:16])}{rest}"

@@ -1,0 +1,53 @@
+"""Encoded columns to the vectors that the encoder reads."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparkseq.columns.scale import Scale
+from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
+
+
+class Embedded(nn.Module):
+    """An embedding for each id, or the mean of a bag's.
+
+    Training sometimes shows a value as unseen, the more often the rarer it is, so that the model knows
+    what to do with values that really are.
+    """
+
+    unseen_rate: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, widest: int, dropout: float) -> None:
+        super().__init__()
+        self.width = min(widest, 8 * math.ceil(math.sqrt(len(vocabulary.values) + 1) / 2))
+        self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
+        self.weight.data[:FIRST_ID] = 0
+        self.dropout = dropout
+        counts = torch.tensor(vocabulary.counts, dtype=torch.float32)
+        rate = (dropout / (dropout + counts)).clamp(min=dropout / 100)
+        self.register_buffer("unseen_rate", torch.cat([torch.zeros(FIRST_ID), rate]), persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if self.training and self.dropout:
+            ids = ids.masked_fill(torch.rand(ids.shape, device=ids.device) < self.unseen_rate[ids], UNSEEN)
+        if ids.dim() == 2:
+            vectors = functional.embedding(ids, self.weight, padding_idx=PADDING)
+        else:
+            bags = functional.embedding_bag(ids.flatten(0, 1), self.weight, mode="mean", padding_idx=PADDING)
+            vectors = bags.view(*ids.shape[:2], self.width)
+        return functional.dropout(vectors, self.dropout, self.training)
+
+
+class Standardised(nn.Module):
+    """A missing number is shown as the mean, with a mark beside it if training saw any to learn from."""
+
+    def __init__(self, scale: Scale) -> None:
+        super().__init__()
+        self.marks = scale.has_missing
+        self.width = scale.width * (2 if self.marks else 1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        known = values.nan_to_num()
+        return torch.cat([known, values.isnan().to(known.dtype)], dim=-1) if self.marks else known

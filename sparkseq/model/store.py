@@ -1,0 +1,46 @@
+"""The model folder: JSON and safetensors. Loading it runs none of its content."""
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from sparkseq.config.schema import ModelConfig
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.errors import InputError
+from sparkseq.model.network import Network
+from sparkseq.settings import Settings
+from sparkseq.storage import Folder, Format
+from sparkseq.tasks import AnyTask
+
+FORMAT = Format("model", "model.json", version=1)
+_WEIGHTS = "weights.safetensors"
+
+
+class _Description(Settings):
+    model: ModelConfig
+    task: AnyTask
+
+
+def snapshot(network: Network) -> dict[str, Tensor]:
+    """A copy of the weights on the CPU. Each has its own storage, as safetensors requires."""
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in network.state_dict().items()}
+
+
+def save_network(network: Network, folder: Folder) -> None:
+    network.encoding.save(folder)
+    folder.write(_WEIGHTS, safetensors.torch.save(snapshot(network)))
+    FORMAT.write(folder, _Description(model=network.config, task=network.task).model_dump(mode="json"))
+
+
+def load_network(folder: Folder) -> Network:
+    stored = FORMAT.read(folder)
+    try:
+        description = _Description.model_validate(stored)
+        with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
+            network = Network(Encoding.load(folder), description.model, description.task)
+        network.load_state_dict(safetensors.torch.load(folder.read(_WEIGHTS)))
+    except (FileNotFoundError, ValidationError, RuntimeError, safetensors.SafetensorError) as error:
+        raise InputError(f"the model in {folder} is incomplete or damaged: {error}") from None
+    return network.eval()

@@ -1,0 +1,151 @@
+"""The ways to hold a batch of sequences, and the conversions between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+
+def _as_lengths(lengths: Any, layout: str) -> Tensor:
+    found = torch.as_tensor(lengths, device="cpu")
+    if found.dim() != 1 or (len(found) and (found.is_floating_point() or found.min() < 0)):
+        raise ValueError(f"{layout}: expected one whole, non-negative length per sequence, got {found}")
+    return found.long()
+
+
+def _longest(lengths: Tensor) -> int:
+    return int(lengths.max()) if len(lengths) else 0
+
+
+def _token_positions(lengths: Tensor, total_length: int) -> Tensor:
+    """Where each token lies in a padded batch whose first two axes are flattened."""
+    return (torch.arange(total_length) < lengths[:, None]).flatten().nonzero().flatten()
+
+
+@dataclass(frozen=True, eq=False)
+class Padded:
+    """`values` is (batch, total_length, ...). What lies past a row's length is never looked at.
+
+    `lengths` stays on the CPU, so that no layer waits for a device to learn a shape.
+    """
+
+    values: Tensor
+    lengths: Tensor
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lengths", _as_lengths(self.lengths, "Padded"))
+        if self.values.dim() < 2 or len(self.values) != len(self.lengths):
+            raise ValueError(
+                f"Padded: expected values of shape ({len(self.lengths)}, total_length, ...), "
+                f"got {tuple(self.values.shape)}"
+            )
+        if _longest(self.lengths) > self.total_length:
+            raise ValueError(
+                f"Padded: a length of {_longest(self.lengths)} is beyond the time axis of {self.total_length}"
+            )
+
+    @property
+    def total_length(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def mask(self) -> Tensor:
+        """(batch, total_length): true at the tokens, false at the padding."""
+        return (torch.arange(self.total_length) < self.lengths[:, None]).to(self.values.device)
+
+    def filled(self, padding_value: float) -> Tensor:
+        """`values` with every padded position set to `padding_value`."""
+        mask = self.mask
+        return self.values.where(mask.view(*mask.shape, *[1] * (self.values.dim() - 2)), padding_value)
+
+    def last(self) -> Tensor:
+        """Each sequence's last token. An empty sequence gives its first padded position."""
+        rows = torch.arange(len(self.lengths)) * self.total_length
+        return self._take(rows + (self.lengths - 1).clamp(min=0))
+
+    def reversed(self) -> "Padded":
+        """Each sequence reversed within its own length."""
+        time, lengths = torch.arange(self.total_length), self.lengths[:, None]
+        source = torch.where(time < lengths, lengths - 1 - time, time)
+        source += torch.arange(len(lengths))[:, None] * self.total_length
+        return Padded(self._take(source.flatten()).view(self.values.shape), self.lengths)
+
+    def to_ragged(self) -> "Ragged":
+        return Ragged(self._take(_token_positions(self.lengths, self.total_length)), self.lengths)
+
+    def to(self, device: torch.device | str) -> "Padded":
+        return Padded(self.values.to(device), self.lengths)
+
+    def _take(self, positions: Tensor) -> Tensor:
+        # Copies whole rows, which is many times faster than an element-wise gather.
+        return self.values.flatten(0, 1).index_select(0, positions.to(self.values.device))
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """`values` is (tokens, ...): one sequence after another with no padding, as Arrow stores lists."""
+
+    values: Tensor
+    lengths: Tensor
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lengths", _as_lengths(self.lengths, "Ragged"))
+        if self.values.dim() < 1 or len(self.values) != self.lengths.sum():
+            raise ValueError(
+                f"Ragged: expected values of shape ({int(self.lengths.sum())}, ...), the sum of the lengths, "
+                f"got {tuple(self.values.shape)}"
+            )
+
+    def to_padded(self, total_length: int | None = None, padding_value: float = 0) -> Padded:
+        longest = _longest(self.lengths)
+        total_length = longest if total_length is None else total_length
+        if total_length < longest:
+            raise ValueError(f"total_length is {total_length}, below the longest sequence of {longest}")
+        rows, token_shape = len(self.lengths), self.values.shape[1:]
+        positions = _token_positions(self.lengths, total_length).to(self.values.device)
+        values = self.values.new_full((rows * total_length, *token_shape), padding_value)
+        values = values.index_copy(0, positions, self.values)
+        return Padded(values.view(rows, total_length, *token_shape), self.lengths)
+
+    def to_list(self) -> list[Tensor]:
+        return list(self.values.split(self.lengths.tolist()))
+
+
+Sequences = Padded | Ragged | PackedSequence | list[Tensor] | Tensor
+
+
+def as_padded(x: Sequences, layer: str) -> tuple[Padded, Callable[[Padded], Any]]:
+    """`x` as a padded batch, and the function that gives a layer's output the layout of `x`."""
+    match x:
+        case Padded():
+            return x, lambda y: y
+        case Ragged():
+            return x.to_padded(), Padded.to_ragged
+        case PackedSequence():
+            return _unpack(x)
+        case list() if x:
+            ragged = Ragged(torch.cat(x), torch.tensor([len(row) for row in x]))
+            return ragged.to_padded(), lambda y: y.to_ragged().to_list()
+        case Tensor() if x.dim() >= 2:
+            return Padded(x, torch.full((len(x),), x.shape[1])), lambda y: y.values
+    got = f"a tensor of shape {tuple(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
+    raise TypeError(
+        f"{layer}: expected a Padded, Ragged or PackedSequence batch, a non-empty list of tensors "
+        f"or a (batch, time, ...) tensor, got {got}"
+    )
+
+
+def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequence]]:
+    """By one indexed copy each way: the backward pass of torch's own unpacking is quadratic."""
+    rows, total_length = int(x.batch_sizes[0]), len(x.batch_sizes)
+    time, row = (torch.arange(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)
+    if x.sorted_indices is not None:
+        row = x.sorted_indices.cpu()[row]
+    positions = row * total_length + time
+    values = x.data.new_zeros((rows * total_length, *x.data.shape[1:]))
+    values = values.index_copy(0, positions.to(values.device), x.data)
+    padded = Padded(values.unflatten(0, (rows, total_length)), row.bincount(minlength=rows))
+    return padded, lambda y: PackedSequence(y._take(positions), *x[1:])

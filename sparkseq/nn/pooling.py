@@ -1,0 +1,27 @@
+"""One vector for each sequence, from an encoder's outputs. Every sequence must have a token."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sparkseq.nn.layouts import Padded
+
+
+def _last(outputs: Padded, bidirectional: bool) -> Tensor:
+    """The output after the whole sequence has been read: for the backward half, at the first token."""
+    if not bidirectional:
+        return outputs.last()
+    half = outputs.values.shape[-1] // 2
+    return torch.cat([outputs.last()[:, :half], outputs.values[:, 0, half:]], dim=-1)
+
+
+def _mean(outputs: Padded, bidirectional: bool) -> Tensor:
+    return outputs.filled(0).sum(dim=1) / outputs.lengths.to(outputs.values)[:, None]
+
+
+def _max(outputs: Padded, bidirectional: bool) -> Tensor:
+    return outputs.filled(-torch.inf).max(dim=1).values
+
+
+POOLINGS: dict[str, Callable[[Padded, bool], Tensor]] = {"last": _last, "mean": _mean, "max": _max}

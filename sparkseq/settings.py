@@ -1,0 +1,36 @@
+"""The base of everything that is written in a config or stored as JSON."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from sparkseq.errors import suggest
+
+T = TypeVar("T", bound="Settings")
+
+
+class Settings(BaseModel):
+    """An immutable record that refuses an unknown key, and suggests the nearest one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f'unknown key "{key}".\n{suggest(str(key), cls.model_fields, "The keys")}')
+        return given
+
+
+def by_type(given: Any, registry: Mapping[str, type[T]]) -> T:
+    """Build the registered class that `given` names, as `name` or as `{type: name, ...}`."""
+    if isinstance(given, tuple(registry.values())):
+        return given
+    keys = given if isinstance(given, dict) else {"type": given}
+    name = keys.get("type")
+    if not isinstance(name, str) or name not in registry:
+        problem = "it needs a type" if name is None else f'unknown type "{name}"'
+        raise ValueError(f"{problem}.\n{suggest(str(name), registry, 'The types')}")
+    return registry[name].model_validate(keys)

@@ -1,0 +1,1 @@
+"""All that touches Spark: sessions, sources, prepare, the barrier stage, evaluate and predict."""

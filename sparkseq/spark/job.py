@@ -1,0 +1,96 @@
+"""A job from its config to its results: which steps are left to do, and doing them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from pyspark.sql import SparkSession
+
+from sparkseq.config.defaults import resolve
+from sparkseq.config.schema import Config
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.manifest import Manifest
+from sparkseq.errors import InputError
+from sparkseq.spark import sources
+from sparkseq.spark.launch import launch
+from sparkseq.spark.prepare import open_tables, prepare
+from sparkseq.spark.session import check_can_train
+from sparkseq.training.run_folder import METRICS, RunFolder
+
+
+class Observer(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def prepared(self, manifest: Manifest) -> None: ...
+
+    def progress(self, progress: dict[str, Any]) -> None: ...
+
+
+class Job:
+    """Creating one makes the checks that need no Spark. `spark` is first called when they have passed."""
+
+    def __init__(
+        self, config: Config, spark: Callable[[], SparkSession], observer: Observer, overwrite: bool = False
+    ) -> None:
+        self._config, self._spark, self._observer = config, spark, observer
+        self.run = RunFolder(config.output)
+        self._resumed = self.run.continued_by(config, overwrite)
+
+    def prepare(self, trust_prepared: bool = False) -> Manifest:
+        """The run's prepared data, made now unless what is there will do.
+
+        A run that has begun keeps its own data. A new one reuses data made by the same config from files
+        that have not changed or, with `trust_prepared`, whatever has become of the sources since.
+        """
+        config, run = self._config, self.run
+        manifest = self._prepared()
+        if manifest and self._resumed:
+            self._observer.prepared(manifest)
+            return manifest
+        if self._resumed and run.checkpoints.names():
+            raise InputError(
+                f"output: the prepared data of the run in {run.root} is gone, so it cannot resume.\n"
+                "Pass --overwrite to start anew."
+            )
+        if manifest and manifest.origin == config.origin() and (trust_prepared or self._is_current(manifest)):
+            self._observer.say(f"Reusing the prepared data in {run.data}.")
+            run.begin(config)
+        else:
+            self._check_sources()
+            tables = open_tables(self._spark(), config)  # Before anything is cleared away.
+            run.begin(config)
+            self._observer.say("Preparing the data.")
+            manifest = prepare(tables, config, run.data)
+        self._resumed = None
+        self._observer.prepared(manifest)
+        return manifest
+
+    def train(self, trust_prepared: bool = False) -> dict[str, Any]:
+        """Do whatever is left of the run, and return its metrics."""
+        run, workers = self.run, self._config.train.workers
+        if self._resumed and run.finished:
+            self._observer.say(
+                f"This run is already finished in {run.root}, on its data as it was then. "
+                "Pass --overwrite to train it again."
+            )
+            return run.root.read_json(METRICS)
+        if not self._prepared():
+            self._check_sources()
+        check_can_train(self._spark(), workers)
+        manifest = self.prepare(trust_prepared)
+        run.save_config(self._resumed or resolve(self._config, manifest, Encoding.load(run.data)))
+        launch(self._spark(), run, workers, self._observer.progress)
+        return run.root.read_json(METRICS)
+
+    def _prepared(self) -> Manifest | None:
+        with suppress(InputError):
+            return Manifest.load(self.run.data)
+        return None
+
+    def _is_current(self, manifest: Manifest) -> bool:
+        now = sources.digest(self._spark(), self._config.data.sources().values())
+        return now is not None and now == manifest.source_files
+
+    def _check_sources(self) -> None:
+        for split, source in self._config.data.sources().items():
+            sources.check_exists(source, f"data.{split}")

@@ -1,0 +1,57 @@
+"""Evaluate and predict, with the model loaded in each task and each partition batched by length."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import torch
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from sparkseq.model.scorer import Scorer
+from sparkseq.model.store import load_network
+from sparkseq.spark.failures import translated
+from sparkseq.spark.frames import arrow_schema, grouped, map_batches, spark_schema
+from sparkseq.storage import Folder
+from sparkseq.tasks import tally
+
+_TALLY = pa.schema([("tally", pa.binary())])
+
+
+class SparkScorer:
+    """A model in a folder that the executors can read too."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._scorer = str(folder), Scorer(load_network(folder))
+        self.recipe = self._scorer.recipe
+
+    def predict(self, frame: DataFrame, prefix: str = "") -> DataFrame:
+        """Lazy: the model runs when the result is used."""
+        self.recipe.bind(arrow_schema(frame), labelled=False, table="the input")
+        kept = [frame.columns.index(name) for name in self._scorer.kept(frame.columns)]
+        kept = kept if self._scorer.by_group else list(range(len(frame.columns)))
+        added = spark_schema(self._scorer.added(frame.columns, prefix))
+        schema = StructType([frame.schema[index] for index in kept] + added.fields)
+        return map_batches(grouped(frame, self.recipe), partial(_predict, self._folder, kept), schema)
+
+    def evaluate(self, frame: DataFrame) -> tally.Metrics:
+        self.recipe.bind(arrow_schema(frame), labelled=True, table="the input")
+        network = self._scorer.network
+        total = network.tally()
+        with translated("the input"):
+            parts = map_batches(grouped(frame, self.recipe), partial(_tally, self._folder), spark_schema(_TALLY))
+            for (part,) in parts.collect():
+                total = tally.add(total, tally.unflatten(torch.tensor(np.frombuffer(part)), total))
+        return network.metrics(total)
+
+
+def _predict(folder: str, kept: list[int], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for rows, added in Scorer(load_network(Folder(folder))).predict(batches):
+        columns = rows.select(kept).columns + added
+        yield from pa.table(columns, names=[str(i) for i in range(len(columns))]).to_batches()
+
+
+def _tally(folder: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    total = Scorer(load_network(Folder(folder))).tally(batches)
+    yield pa.record_batch([[tally.flatten(total).numpy().tobytes()]], schema=_TALLY)

@@ -1,0 +1,59 @@
+"""Predictions, written as a folder of files in the format that its extension names."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType
+
+from sparkseq.errors import InputError
+from sparkseq.spark.failures import translated
+from sparkseq.spark.sources import FORMATS, format_of
+from sparkseq.storage import Folder
+
+
+def check_free(path: str, overwrite: bool, in_use: list[str]) -> None:
+    """Refuse an output that exists, and one whose replacement would delete any of `in_use`."""
+    for other in in_use:
+        if f"{other}/".startswith(f"{path}/") or path.startswith(f"{other}/"):
+            raise InputError(f"the output {path} overlaps {other}, which is being read.\nChoose another.")
+    folder = Folder(path)
+    if "://" in path or not folder.has():
+        return
+    names = [] if folder.info().is_file else folder.names()
+    if any(not name.startswith(("part-", ".", "_")) for name in names):
+        raise InputError(f"the output {path} holds files that are not predictions.\nChoose another.")
+    if not overwrite and (names or folder.info().is_file):
+        raise InputError(f"the output {path} already exists.\nChoose another, or pass --overwrite.")
+
+
+def write(frame: DataFrame, path: str, overwrite: bool) -> None:
+    kind, options = FORMATS[format_of(path) or "parquet"]
+    if kind == "csv":
+        numbered = frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))
+        cells = [_cell(F.col(field.name), field.dataType) for field in numbered.schema]
+        frame = numbered.select(*cells).toDF(*frame.columns)
+        options = options | {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
+    elif kind == "json":
+        options = {"ignoreNullFields": "false"}
+    if path.endswith(".gz"):
+        options = options | {"compression": "gzip"}
+    # A local path was checked by `check_free`, which lets an empty folder pass.
+    is_local = "://" not in path
+    existed = is_local and Folder(path).has()
+    try:
+        with translated("predict"):
+            mode = "overwrite" if overwrite or is_local else "errorifexists"
+            frame.write.format(kind).options(**options).mode(mode).save(path)
+    except Exception:
+        if is_local and not existed:
+            Folder(path).remove("")
+        raise
+
+
+def _cell(values: Column, dtype: DataType) -> Column:
+    """Nested values as JSON, and text that a spreadsheet would run as a formula behind an apostrophe."""
+    if isinstance(dtype, ArrayType | MapType | StructType):
+        return F.to_json(values)
+    if isinstance(dtype, StringType):
+        is_formula = values.rlike(r"^[=+\-@\t\r]") & ~values.rlike(r"^[+-]?[\d.]*$")
+        return F.when(is_formula, F.concat(F.lit("'"), values)).otherwise(values)
+    return values

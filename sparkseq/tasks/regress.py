@@ -1,0 +1,47 @@
+"""`regress`: a number or a vector for each sequence, or for each token."""
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from sparkseq.columns import Column
+from sparkseq.columns.number import Number
+from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.nn import Padded
+from sparkseq.tasks.quantities import Quantities
+from sparkseq.tasks.supervised import Supervised, SupervisedHead
+from sparkseq.tasks.tally import Metrics, Tally
+from sparkseq.tasks.task import Features, Head
+
+
+class Regress(Supervised):
+    def target_column(self) -> Column:
+        return Number(per=self.per)
+
+    def metric_names(self, encoding: Encoding) -> list[str]:
+        return ["rmse", "mae"]
+
+    def head(self, encoding: Encoding, features: Features) -> Head:
+        return _Head(self, encoding, features)
+
+
+class _Head(SupervisedHead):
+    def __init__(self, task: Regress, encoding: Encoding, features: Features) -> None:
+        super().__init__(task, features)
+        self.output = Quantities(features.width, encoding)
+        self.outputs = self.output.out_features
+
+    def loss(self, encoded: Padded, batch: Batch) -> Tensor:
+        return self.output.loss(self.output(self.vectors(encoded)), self.targets(batch))
+
+    def tally(self, encoded: Padded, batch: Batch) -> Tally:
+        estimates = self.output(self.vectors(encoded))
+        training_mean = torch.zeros_like(estimates)
+        return self.output.tally(estimates, self.targets(batch), baseline=training_mean)
+
+    def metrics(self, tally: Tally) -> Metrics:
+        return self.output.metrics(tally)
+
+    def predict(self, encoded: Padded, batch: Batch) -> pa.RecordBatch:
+        return self.output.predictions(self.output(self.vectors(encoded)))

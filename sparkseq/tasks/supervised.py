@@ -1,0 +1,44 @@
+"""What `classify` and `regress` share: a target in a column of its own, per sequence or per token."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from sparkseq.columns import Column
+from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.recipe import matching
+from sparkseq.nn import Padded
+from sparkseq.tasks.task import Features, Head, Task
+
+
+class Supervised(Task):
+    reduce: Literal["last"] | None = None
+    """Where a per-sequence target varies among a group's events, take the last that is not null."""
+
+    def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
+        if matching(self.target, list(inputs)):
+            raise ValueError(
+                f'task.target: "{self.target}" is also an input, so the model would see its answer.\n'
+                "Remove it from inputs. To predict its next value, set task.type to next."
+            )
+        if self.reduce and self.per == "token":
+            raise ValueError("task.reduce: it makes one target of a group's many, but task.per is token.")
+
+    def looks_ahead(self, events: bool) -> bool:
+        """A prediction at an event is usually wanted when it happens, before the later ones exist."""
+        return not (events and self.per == "token")
+
+
+class SupervisedHead(Head):
+    def __init__(self, task: Supervised, features: Features) -> None:
+        super().__init__()
+        self.target, self.per, self.pool = task.target, task.per, features.pool
+        self.dropout = nn.Dropout(features.dropout)
+
+    def vectors(self, encoded: Padded) -> Tensor:
+        """(predictions, width)"""
+        return self.dropout(encoded.to_ragged().values if self.per == "token" else self.pool(encoded))
+
+    def targets(self, batch: Batch) -> Tensor:
+        """(predictions, ...)"""
+        return batch.columns[self.target].to_ragged().values

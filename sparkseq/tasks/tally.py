@@ -1,0 +1,33 @@
+"""The sums that metrics are made of.
+
+A tally's shapes depend on the model alone, so the tallies of any batches, ranks or partitions add up to the
+tally of one process. Nothing is averaged before that sum.
+"""
+
+import torch
+from torch import Tensor
+
+Tally = dict[str, Tensor]
+Metrics = dict[str, float | None]
+"""None where a metric has no value, such as the AUC of data with one class."""
+
+
+def add(total: Tally, more: Tally) -> Tally:
+    return {name: count.double() + more[name].double().to(count.device) for name, count in total.items()}
+
+
+def flatten(tally: Tally) -> Tensor:
+    return torch.cat([count.double().flatten().cpu() for count in tally.values()])
+
+
+def unflatten(flat: Tensor, like: Tally) -> Tally:
+    pieces = flat.split([count.numel() for count in like.values()])
+    return {name: piece.view(count.shape) for (name, count), piece in zip(like.items(), pieces, strict=True)}
+
+
+def ratio(part: Tensor, whole: Tensor) -> float | None:
+    return float(part) / float(whole) if whole else None
+
+
+def root(square: float | None) -> float | None:
+    return None if square is None else square**0.5

@@ -1,0 +1,51 @@
+"""The Horovod backend, over Gloo. No other file imports Horovod."""
+
+import os
+
+import horovod.torch as hvd
+from torch import Tensor
+
+from sparkseq.errors import SparkseqError
+from sparkseq.training.collective import Collective
+from sparkseq.training.place import Place
+from sparkseq.training.rendezvous import TIMEOUT_SECONDS
+
+# Without its compiled extension, `horovod.torch` imports and is merely empty.
+if not hasattr(hvd, "init") or not hvd.gloo_built():
+    raise ImportError("Horovod is installed, but was not built with Gloo for this torch")
+
+
+class Horovod(Collective):
+    name = "horovod"
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        settings = {
+            "RANK": place.rank,
+            "SIZE": place.size,
+            "LOCAL_RANK": place.local_rank,
+            "LOCAL_SIZE": place.local_size,
+            "CROSS_RANK": place.counterparts.index(place.rank),
+            "CROSS_SIZE": len(place.counterparts),
+            "HOSTNAME": place.hosts[place.rank],
+            "CONTROLLER": "gloo",
+            "CPU_OPERATIONS": "gloo",
+            "GLOO_RENDEZVOUS_ADDR": place.rendezvous.host,
+            "GLOO_RENDEZVOUS_PORT": place.rendezvous.port,
+            "GLOO_IFACE": place.interface,
+            "GLOO_TIMEOUT_SECONDS": TIMEOUT_SECONDS,
+            "STALL_SHUTDOWN_TIME_SECONDS": TIMEOUT_SECONDS,
+        }
+        os.environ.update({f"HOROVOD_{key}": str(value) for key, value in settings.items()})
+        hvd.init()
+        # A rank that misses its settings would train alone, and say nothing.
+        if (hvd.rank(), hvd.size()) != (place.rank, place.size):
+            raise SparkseqError(
+                f"Horovod started as rank {hvd.rank()} of {hvd.size()}, not {place.rank} of {place.size}."
+            )
+
+    def _sum(self, tensor: Tensor) -> None:
+        hvd.allreduce_(tensor, op=hvd.Sum)
+
+    def close(self) -> None:
+        hvd.shutdown()

@@ -1,0 +1,94 @@
+"""From a rank's loss to an update that is the same on all ranks."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn, optim
+
+from sparkseq.config.schema import TrainConfig
+from sparkseq.dataset.batch import Batch
+from sparkseq.errors import InputError
+from sparkseq.training.collective import Collective
+
+# Adaptive optimisers divide by a gradient's size. A larger epsilon than torch's keeps them from blowing a
+# gradient that is only rounding error, and so depends on the workers, up into a full step.
+_EPSILON = 1e-6
+_WARM_UP = 0.1
+
+_OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
+    "adam": partial(optim.Adam, eps=_EPSILON, fused=True),
+    "adamw": partial(optim.AdamW, eps=_EPSILON, fused=True),
+    "sgd": partial(optim.SGD, momentum=0.9),
+    "rmsprop": partial(optim.RMSprop, eps=_EPSILON),
+    "adagrad": partial(optim.Adagrad, eps=_EPSILON),
+}
+
+
+def _cosine(done: float) -> float:
+    return (1 + math.cos(math.pi * done)) / 2
+
+
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "one_cycle": lambda done: done / _WARM_UP if done < _WARM_UP else _cosine((done - _WARM_UP) / (1 - _WARM_UP)),
+    "cosine": _cosine,
+    "linear": lambda done: 1 - done,
+    "constant": lambda done: 1.0,
+}
+"""The share of the highest rate, given the share of the run that is done."""
+
+
+class Optimizer:
+    """Keeps all gradients in one flat buffer, so a step costs one collective with a fixed layout.
+
+    A parameter that a rank did not use, or a rank with nothing to do, adds zeros to it.
+    """
+
+    def __init__(self, network: nn.Module, config: TrainConfig, total_steps: int, collective: Collective) -> None:
+        self._config, self._total_steps, self._collective = config, total_steps, collective
+        parameters = list(network.parameters())
+        sizes = [parameter.numel() for parameter in parameters]
+        # The step's loss and its counts of sequences and tokens ride along at the end.
+        self._buffer = parameters[0].new_zeros(sum(sizes) + 3)
+        self._gradient = self._buffer[:-3]
+        for parameter, gradient in zip(parameters, self._gradient.split(sizes), strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        self._inner = _OPTIMIZERS[config.optimizer](parameters, lr=config.lr, weight_decay=config.weight_decay)
+
+    def rate(self, step: int) -> float:
+        """Taken at the middle of the step, so that it is never zero."""
+        return self._config.lr * SCHEDULES[self._config.schedule]((step + 0.5) / self._total_steps)
+
+    def step(self, loss: Tensor, batch: Batch, step: int) -> tuple[float, int, int]:
+        """Update from the sum of the ranks' losses. Returns that sum, and the global batch's sequences and tokens."""
+        self._buffer.zero_()
+        loss.backward()
+        self._buffer[-3:] = torch.stack([loss.detach(), loss.new_tensor(len(batch)), loss.new_tensor(batch.tokens)])
+        self._collective.sum(self._buffer)
+        norm = torch.linalg.vector_norm(self._gradient)
+        total_loss, sequences, tokens, size = torch.cat([self._buffer[-3:], norm[None]]).tolist()
+        if not math.isfinite(total_loss + size):
+            raise InputError(
+                f"training diverged: the loss or its gradient is not finite at step {step + 1}.\n"
+                "Lower train.lr, or set train.clip_norm."
+            )
+        if (most := self._config.clip_norm) and size > most:
+            self._gradient.mul_(most / size)
+        if most := self._config.clip_value:
+            self._gradient.clamp_(-most, most)
+        for group in self._inner.param_groups:
+            group["lr"] = self.rate(step)
+        self._inner.step()
+        return total_loss, round(sequences), round(tokens)
+
+    def tensors(self) -> dict[str, Tensor]:
+        state = self._inner.state_dict()["state"]
+        return {f"{index}/{key}": value.cpu() for index, own in state.items() for key, value in own.items()}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for name, value in tensors.items():
+            index, key = name.split("/")
+            state.setdefault(int(index), {})[key] = value
+        self._inner.load_state_dict(self._inner.state_dict() | {"state": state})

@@ -1,0 +1,101 @@
+"""What a run's folder holds, and the rules that keep one run from overwriting another."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sparkseq.config.files import read_config, to_yaml
+from sparkseq.config.schema import Config
+from sparkseq.errors import InputError
+from sparkseq.storage import Folder, Format
+
+FORMAT = Format("run", "run.json", version=1)
+
+CONFIG, METRICS, HISTORY, PROGRESS = "config.yaml", "metrics.json", "history.jsonl", "progress.json"
+_TRAINING = (METRICS, "model", "checkpoints", HISTORY, PROGRESS, CONFIG)
+_PLACEMENT = {"workers", "backend", "device"}
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.root = Folder.at(path)
+        self.data, self.model = self.root / "data", self.root / "model"
+        self.checkpoints = self.root / "checkpoints"
+
+    @property
+    def finished(self) -> bool:
+        return self.root.has(METRICS)
+
+    def config(self) -> Config:
+        """With every value resolved."""
+        return read_config(str(self.root / CONFIG))
+
+    def save_config(self, resolved: Config) -> None:
+        self.root.write(CONFIG, to_yaml(resolved))
+
+    def continued_by(self, config: Config, overwrite: bool) -> Config | None:
+        """The resolved config, if `config` continues the run that is here, or None if it may begin a new one.
+
+        Changes nothing, and raises if a new run would destroy something without leave.
+        """
+        if self.root.info().is_file:
+            raise InputError(f"output: {self.root} is a file.\nChoose a folder that does not exist yet.")
+        for split, source in config.data.sources().items():
+            if any(f"{source.path}/".startswith(f"{self.root / name}/") for name in ("data", *_TRAINING)):
+                raise InputError(
+                    f"data.{split}: {source} lies where the run keeps its own files.\nChoose another output."
+                )
+        if overwrite or not self.root.names():
+            return None
+        if not self.root.has(FORMAT.file):
+            raise InputError(
+                f"output: {self.root} is not empty, and is not a run's folder.\n"
+                "Choose another output, or pass --overwrite to write the run into it."
+            )
+        given = FORMAT.read(self.root)["given"]
+        if not self.root.has(CONFIG):
+            return None
+        resolved = self.config()
+        if not (changes := _changes(config, given, resolved)):
+            placement = config.train.model_dump(include=_PLACEMENT)
+            update = {"train": resolved.train.model_copy(update=placement), "output": config.output}
+            return resolved.model_copy(update=update)
+        if self.finished or self.model.has() or self.checkpoints.names():
+            raise InputError(
+                f"output: {self.root} holds {'the results of ' if self.finished else ''}another run "
+                f"({'; '.join(changes[:3])}).\nChoose another output, or pass --overwrite to replace that run."
+            )
+        return None
+
+    def begin(self, config: Config) -> None:
+        """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
+        try:
+            for name in _TRAINING:
+                self.root.remove(name)
+            FORMAT.write(self.root, {"given": config.model_dump(mode="json", exclude_unset=True)})
+        except OSError as error:
+            raise InputError(f"output: cannot write to {self.root}: {error}") from None
+
+
+def _changes(config: Config, given_then: dict[str, Any], resolved: Config) -> list[str]:
+    """How `config` differs from a run's, in the keys that either spelled out.
+
+    Keys that neither gave are left out, so a run resumes with its own values after a default has changed.
+    """
+    before, asked_before = dict(_leaves(resolved.model_dump(mode="json"))), dict(_leaves(given_then))
+    now = dict(_leaves(config.model_dump(mode="json")))
+    asked_now = dict(_leaves(config.model_dump(mode="json", exclude_unset=True)))
+    free = {"output"} | {f"train.{key}" for key in _PLACEMENT}
+    return [
+        f"{key} was {before.get(key)}, and is now {now.get(key)}"
+        for key in asked_before | asked_now
+        if key not in free and now.get(key) not in (before.get(key), asked_before.get(key, before.get(key)))
+    ]
+
+
+def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

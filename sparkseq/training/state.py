@@ -1,0 +1,36 @@
+"""Where a run stands, apart from its tensors. Every rank keeps the same position and the same best."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sparkseq.tasks.tally import Metrics
+from sparkseq.tasks.task import LOWER_IS_BETTER
+
+
+@dataclass
+class State:
+    steps: int = 0
+    """The updates made so far."""
+    epochs: int = 0
+    """The epochs finished and validated."""
+    sequences: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    """Spent in training steps, waiting for data included."""
+    epoch_loss: float = 0.0
+    """Summed over the steps of the epoch under way."""
+    restarts: int = 0
+    best_epoch: int = 0
+    best: Metrics | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    def is_beaten_by(self, metrics: Metrics, metric: str) -> bool:
+        """Equal scores, which are common on a small validation split, go to the lower loss."""
+
+        def merit(scores: Metrics) -> list[float]:
+            signed = [(scores[name], -1 if name in LOWER_IS_BETTER else 1) for name in (metric, "loss")]
+            return [float("-inf") if score is None else score * sign for score, sign in signed]
+
+        # With nothing to go by, the later weights win.
+        unscored = metrics[metric] is None and metrics["loss"] is None
+        return self.best is None or unscored or merit(metrics) > merit(self.best)
