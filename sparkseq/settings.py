@@ -26,7 +26,7 @@ class Settings(BaseModel):
 
 def by_type(given: Any, registry: Mapping[str, type[T]]) -> T:
     """Build the registered class that `given` names, as `name` or as `{type: name, ...}`."""
-    if isinstance(given, tuple(registry.values())):
+    if type(given) in registry.values():
         return given
     keys = given if isinstance(given, dict) else {"type": given}
     name = keys.get("type")

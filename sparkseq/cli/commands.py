@@ -9,11 +9,7 @@ import sparkseq
 from sparkseq.cli.terminal import Terminal, show_scores
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-    from sparkseq.config.schema import Source
     from sparkseq.spark.job import Job
-    from sparkseq.spark.scoring import SparkScorer
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -79,8 +75,11 @@ def evaluate(
     verbose: Verbose = False,
 ) -> None:
     """Score a model on a table that has the target."""
-    scorer = _scorer(model)
-    metrics = scorer.evaluate(_read(_source(table), scorer, labelled=True, verbose=verbose))
+    from sparkseq.config.files import read_source
+    from sparkseq.spark import scoring
+    from sparkseq.spark.session import get_session
+
+    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), model, read_source(table))
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -97,13 +96,11 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Write a table with a model's predictions added."""
-    from sparkseq.model.model import model_folder
-    from sparkseq.spark import sinks
-    from sparkseq.storage import absolute
+    from sparkseq.config.files import read_source
+    from sparkseq.spark import scoring
+    from sparkseq.spark.session import get_session
 
-    scorer, source, output = _scorer(model), _source(table), absolute(output)
-    sinks.check_free(output, overwrite, in_use=[str(model_folder(model)), str(source)])
-    sinks.write(scorer.predict(_read(source, scorer, labelled=False, verbose=verbose), prefix), output, overwrite)
+    scoring.predict(lambda: get_session(verbose=verbose), model, read_source(table), output, prefix, overwrite)
     print(f"The predictions are in {output}")
 
 
@@ -138,26 +135,3 @@ def _job(path: str, overrides: list[str] | None, overwrite: bool, verbose: bool,
 
     config = read_config(path, overrides or ())
     return Job(config, lambda: get_session(config.train.workers, verbose), terminal, overwrite)
-
-
-def _scorer(model: str) -> "SparkScorer":
-    from sparkseq.model.model import model_folder
-    from sparkseq.spark.scoring import SparkScorer
-
-    return SparkScorer(model_folder(model))
-
-
-def _source(table: str) -> "Source":
-    from sparkseq.config.files import read_source
-    from sparkseq.spark.sources import check_exists
-
-    source = read_source(table)
-    check_exists(source, "the input")
-    return source
-
-
-def _read(source: "Source", scorer: "SparkScorer", labelled: bool, verbose: bool) -> "DataFrame":
-    from sparkseq.spark import sources
-    from sparkseq.spark.session import get_session
-
-    return sources.read(get_session(verbose=verbose), source, scorer.recipe, labelled, "the input")

@@ -12,19 +12,25 @@ _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500
 
 
+def check_fits(config: Config, encoding: Encoding) -> None:
+    """Refuse the settings that only the data can show to be wrong."""
+    metrics = [*config.task.resolve(encoding).metric_names(encoding), "loss"]
+    if config.train.metric not in (None, *metrics):
+        hint = suggest(str(config.train.metric), metrics, "Its metrics")
+        raise InputError(f'train.metric: this task has no metric "{config.train.metric}".\n{hint}')
+
+
 def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
     """The config with every value filled in."""
+    check_fits(config, encoding)
     train, split, task = config.train, manifest.splits["train"], config.task.resolve(encoding)
-    metrics = [*task.metric_names(encoding), "loss"]
-    if train.metric not in (None, *metrics):
-        hint = suggest(str(train.metric), metrics, "Its metrics")
-        raise InputError(f'train.metric: this task has no metric "{train.metric}".\n{hint}')
+    metric = train.metric or task.metric_names(encoding)[0]
     batch_tokens = train.batch_tokens or _batch_tokens(split)
     epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed).steps)
     bidirectional = config.model.bidirectional
     if bidirectional is None:
         bidirectional = task.looks_ahead(encoding.recipe.events)
-    chosen = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": train.metric or metrics[0]}
+    chosen = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric}
     return config.model_copy(
         update={
             "task": task,

@@ -36,7 +36,7 @@ def read_source(text: str) -> Source:
     try:
         return Source.model_validate(_parse(text, text) if text.startswith("{") and ": " in text else text)
     except ValidationError as error:
-        raise InputError(f"the input: {_explain(error.errors()[0])}") from None
+        raise InputError(f"INPUT: {_explain(error.errors()[0])}") from None
 
 
 def to_yaml(config: Config) -> bytes:

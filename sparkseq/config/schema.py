@@ -15,6 +15,7 @@ from pydantic import (
 
 from sparkseq.columns import AnyColumn
 from sparkseq.dataset.recipe import Overlong, Recipe
+from sparkseq.dataset.splits import SPLITS
 from sparkseq.nn.encoder import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
@@ -89,6 +90,9 @@ class DataConfig(Settings):
         if sum(self.shares().values()) >= 1:
             raise ValueError("validation and test leave nothing to train on.\nLower their shares.")
         return self
+
+    def splits(self) -> list[str]:
+        return [name for name in SPLITS if getattr(self, name)]
 
     def shares(self) -> dict[str, float]:
         """The splits that are cut from the training source."""

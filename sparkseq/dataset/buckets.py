@@ -27,7 +27,8 @@ def choose_edges(histogram: dict[int, int]) -> list[int]:
     size = np.where(edges[:, None] < edges, (up_to - up_to[:, None]) * edges, np.inf)
 
     most = np.clip(counts.sum() // _SEQUENCES_PER_BUCKET, 1, min(_MOST_BUCKETS, len(edges)))
-    padded, previous_edges = up_to * edges, []
+    padded = up_to * edges
+    previous_edges: list[np.ndarray] = []
     while 1 - tokens / padded[-1] > _PADDING_GOAL and len(previous_edges) + 1 < most:
         totals = padded[:, None] + size
         previous_edges.append(totals.argmin(axis=0))

@@ -52,7 +52,7 @@ class Step:
 
 class Plan:
     def __init__(self, split: Split, batch_tokens: int, seed: int) -> None:
-        self.split, self._seed = split, seed
+        self.split, self.seed = split, seed
         self._lanes = max(_FEWEST_LANES, batch_tokens // _TOKENS_PER_LANE)
 
         # (shard, bucket) tables
@@ -135,4 +135,4 @@ class Plan:
         return self._random(epoch, _ROWS, *block).permutation(size)
 
     def _random(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=purpose))
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))

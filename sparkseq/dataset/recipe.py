@@ -5,8 +5,9 @@ from typing import Literal, Self
 
 import pyarrow as pa
 
-from sparkseq.columns import AnyColumn, Column, arrays
+from sparkseq.columns import AnyColumn, arrays
 from sparkseq.columns.category import Category
+from sparkseq.columns.column import Column
 from sparkseq.errors import InputError, suggest
 from sparkseq.settings import Settings
 

@@ -22,7 +22,7 @@ from sparkseq.columns.statistics import Moments, Statistics
 from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
 from sparkseq.dataset.encoding import Encoding, Lookup
 from sparkseq.dataset.examples import Examples
-from sparkseq.dataset.manifest import Account
+from sparkseq.dataset.manifest import Account, Bucket, Shard, Split
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import SPLITS
 from sparkseq.errors import InputError
@@ -130,6 +130,15 @@ class Survey:
 
     def histogram(self, split: str) -> dict[int, int]:
         return {int(length): count for length, count in self._topics[f"lengths/{split}"].counts().items()}
+
+    def split(self, name: str, buckets: list[Bucket], written: list[tuple[str, Shard]]) -> Split:
+        """A split's entry in the manifest, given the shards that were written for all splits."""
+        return Split(
+            account=self.account(name),
+            tokens=sum(length * count for length, count in self.histogram(name).items()),
+            buckets=buckets,
+            shards=sorted((shard for split, shard in written if split == name), key=lambda shard: shard.file),
+        )
 
     def targets(self) -> int:
         """How many known targets the training split holds."""

@@ -16,7 +16,6 @@ from sparkseq.errors import InputError
 from sparkseq.model import store
 from sparkseq.model.network import Network
 from sparkseq.model.scorer import Scorer
-from sparkseq.storage import Folder
 from sparkseq.tasks.labels import labels_of
 from sparkseq.tasks.tally import Metrics
 
@@ -26,12 +25,7 @@ _CHUNK_BYTES = 64 << 20
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":
     """Open a model's folder, or the folder of a finished run."""
-    return Model(store.load_network(model_folder(path)).to(device))
-
-
-def model_folder(path: str | Path) -> Folder:
-    folder = Folder.at(path)
-    return folder / "model" if folder.has("model") else folder
+    return Model(store.load_network(store.model_folder(path)).to(device))
 
 
 class Model:

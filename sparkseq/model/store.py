@@ -1,5 +1,7 @@
 """The model folder: JSON and safetensors. Loading it runs none of its content."""
 
+from pathlib import Path
+
 import safetensors
 import safetensors.torch
 import torch
@@ -21,6 +23,12 @@ _WEIGHTS = "weights.safetensors"
 class _Description(Settings):
     model: ModelConfig
     task: AnyTask
+
+
+def model_folder(path: str | Path) -> Folder:
+    """A model may be named by its own folder or by its run's."""
+    folder = Folder.at(path)
+    return folder / "model" if folder.has("model") else folder
 
 
 def snapshot(network: Network) -> dict[str, Tensor]:

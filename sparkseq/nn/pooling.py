@@ -24,4 +24,4 @@ def _max(outputs: Padded, bidirectional: bool) -> Tensor:
     return outputs.filled(-torch.inf).max(dim=1).values
 
 
-POOLINGS: dict[str, Callable[[Padded, bool], Tensor]] = {"last": _last, "mean": _mean, "max": _max}
+POOLINGS: dict[str, Callable[..., Tensor]] = {"last": _last, "mean": _mean, "max": _max}

@@ -52,9 +52,8 @@ def _reading(own: str, name: str | None, recipe: Recipe) -> tuple[Column, dict[s
     """A column's values, the pattern of each type that it may get, and whether it may stay text."""
     declared = recipe.columns(labelled=True).get(name) if name else None
     patterns = {t: p for t, p in _LOSSLESS.items() if declared is None or declared.takes(_AS_ARROW[t])}
-    if name in recipe.group_by or (declared and declared.verbatim):
-        if declared is None or declared.takes(pa.large_string()):
-            return column(own), {t: p for t, p in patterns.items() if t != "double"}, True
+    if declared.verbatim if declared else name in recipe.group_by:
+        return column(own), {t: p for t, p in patterns.items() if t != "double"}, True
     value = F.when(~F.lower(F.trim(column(own))).isin(_MISSING), F.trim(column(own)))
     if declared and not declared.takes(pa.large_string()):
         return value, patterns | {"double": _ANY_NUMBER}, False

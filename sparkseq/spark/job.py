@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from pyspark.sql import SparkSession
 
-from sparkseq.config.defaults import resolve
+from sparkseq.config.defaults import check_fits, resolve
 from sparkseq.config.schema import Config
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import Manifest
@@ -53,14 +53,14 @@ class Job:
                 "Pass --overwrite to start anew."
             )
         if manifest and manifest.origin == config.origin() and (trust_prepared or self._is_current(manifest)):
+            self._begin(Encoding.load(run.data))
             self._observer.say(f"Reusing the prepared data in {run.data}.")
-            run.begin(config)
         else:
             self._check_sources()
-            tables = open_tables(self._spark(), config)  # Before anything is cleared away.
-            run.begin(config)
+            tables = open_tables(self._spark(), config)
+            run.claim()
             self._observer.say("Preparing the data.")
-            manifest = prepare(tables, config, run.data)
+            manifest = prepare(tables, config, run.data, self._begin)
         self._resumed = None
         self._observer.prepared(manifest)
         return manifest
@@ -81,6 +81,11 @@ class Job:
         run.save_config(self._resumed or resolve(self._config, manifest, Encoding.load(run.data)))
         launch(self._spark(), run, workers, self._observer.progress)
         return run.root.read_json(METRICS)
+
+    def _begin(self, encoding: Encoding) -> None:
+        """An earlier run is cleared away only now, so that a mistake in this one does not cost it."""
+        check_fits(self._config, encoding)
+        self.run.begin(self._config)
 
     def _prepared(self) -> Manifest | None:
         with suppress(InputError):

@@ -1,5 +1,6 @@
 """Prepare: from tables to a prepared data set, in two passes over one snapshot. No rows reach the driver."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -11,7 +12,7 @@ from pyspark.sql import functions as F
 from sparkseq.config.schema import Config
 from sparkseq.dataset import shards
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.manifest import FORMAT, Manifest, Shard, Split
+from sparkseq.dataset.manifest import FORMAT, Manifest, Shard
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import Router
 from sparkseq.dataset.survey import ROWS, Survey
@@ -43,7 +44,8 @@ def open_tables(spark: SparkSession, config: Config) -> Tables:
     return Tables(recipe, frames, source_files)
 
 
-def prepare(tables: Tables, config: Config, folder: Folder) -> Manifest:
+def prepare(tables: Tables, config: Config, folder: Folder, begin: Callable[[Encoding], None]) -> Manifest:
+    """`begin` is called between the passes: when the data is known to be usable, and `folder` is still intact."""
     recipe = tables.recipe
     with translated("data"):
         # Both passes must see the same rows, though the source may be live or random. A cache would be
@@ -53,26 +55,18 @@ def prepare(tables: Tables, config: Config, folder: Folder) -> Manifest:
             for router, frame in tables.frames.items()
         }
         survey = _survey(snapshots, recipe)
-        names = [*config.data.sources(), *config.data.shares()]
         _check_usable(survey, config)
         encoding = survey.fit()
-        layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in names}
+        layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in config.data.splits()}
 
+        begin(encoding)
         folder.remove(FORMAT.file)
         folder.remove("")
         written = [
             row for router, frame in snapshots.items() for row in _write(frame, router, encoding, layouts, folder)
         ]
 
-    splits = {
-        name: Split(
-            account=survey.account(name),
-            tokens=sum(length * count for length, count in survey.histogram(name).items()),
-            buckets=layouts[name].buckets,
-            shards=sorted((shard for split, shard in written if split == name), key=lambda shard: shard.file),
-        )
-        for name in sorted(names, key=["train", "validation", "test"].index)
-    }
+    splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
     manifest = Manifest(
         splits=splits, targets=survey.targets(), origin=config.origin(), source_files=tables.source_files
     )

@@ -1,22 +1,43 @@
 """Evaluate and predict, with the model loaded in each task and each partition batched by length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import torch
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from sparkseq.config.schema import Source
 from sparkseq.model.scorer import Scorer
-from sparkseq.model.store import load_network
+from sparkseq.model.store import load_network, model_folder
+from sparkseq.spark import sinks, sources
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import arrow_schema, grouped, map_batches, spark_schema
-from sparkseq.storage import Folder
+from sparkseq.storage import Folder, absolute
 from sparkseq.tasks import tally
 
 _TALLY = pa.schema([("tally", pa.binary())])
+
+
+def evaluate(spark: Callable[[], SparkSession], model: str, source: Source) -> tally.Metrics:
+    """A model's metrics on a source. `spark` is first called when the checks that need none have passed."""
+    scorer = SparkScorer(model_folder(model))
+    sources.check_exists(source, "INPUT")
+    return scorer.evaluate(sources.read(spark(), source, scorer.recipe, True, "INPUT"))
+
+
+def predict(
+    spark: Callable[[], SparkSession], model: str, source: Source, output: str, prefix: str, overwrite: bool
+) -> None:
+    """Write a source's rows to `output`, with a model's predictions added."""
+    folder, output = model_folder(model), absolute(output)
+    scorer = SparkScorer(folder)
+    sources.check_exists(source, "INPUT")
+    sinks.check_free(output, overwrite, in_use=[str(folder), str(source)])
+    frame = sources.read(spark(), source, scorer.recipe, False, "INPUT")
+    sinks.write(scorer.predict(frame, prefix), output, overwrite)
 
 
 class SparkScorer:

@@ -1,5 +1,8 @@
 """Predictions, written as a folder of files in the format that its extension names."""
 
+import tempfile
+from pathlib import Path
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType
@@ -36,17 +39,18 @@ def write(frame: DataFrame, path: str, overwrite: bool) -> None:
         options = {"ignoreNullFields": "false"}
     if path.endswith(".gz"):
         options = options | {"compression": "gzip"}
-    # A local path was checked by `check_free`, which lets an empty folder pass.
-    is_local = "://" not in path
-    existed = is_local and Folder(path).has()
-    try:
-        with translated("predict"):
-            mode = "overwrite" if overwrite or is_local else "errorifexists"
-            frame.write.format(kind).options(**options).mode(mode).save(path)
-    except Exception:
-        if is_local and not existed:
+    writer = frame.write.format(kind).options(**options)
+    with translated("predict"):
+        if "://" in path:
+            writer.mode("overwrite" if overwrite else "errorifexists").save(path)
+            return
+        # Spark would delete the old output first, and a failure would then leave neither.
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".sparkseq-", dir=Path(path).parent) as scratch:
+            Path(scratch).chmod(Path(path).parent.stat().st_mode)
+            writer.save(f"file://{scratch}/new")
             Folder(path).remove("")
-        raise
+            Path(scratch, "new").rename(path)
 
 
 def _cell(values: Column, dtype: DataType) -> Column:

@@ -7,8 +7,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from sparkseq.columns import Column, arrays
+from sparkseq.columns import arrays
 from sparkseq.columns.category import Category, as_text
+from sparkseq.columns.column import Column
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding

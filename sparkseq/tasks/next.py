@@ -9,8 +9,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from sparkseq.columns import Column, arrays
+from sparkseq.columns import arrays
 from sparkseq.columns.category import Category
+from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
 from sparkseq.columns.vocabulary import FIRST_ID
 from sparkseq.dataset.batch import Batch

@@ -4,7 +4,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from sparkseq.columns import Column
+from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding

@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from sparkseq.columns import Column
+from sparkseq.columns.column import Column
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.recipe import matching
 from sparkseq.nn import Padded

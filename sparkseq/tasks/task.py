@@ -8,8 +8,7 @@ from typing import Self
 import pyarrow as pa
 from torch import Tensor, nn
 
-from sparkseq.columns import Column
-from sparkseq.columns.column import Per
+from sparkseq.columns.column import Column, Per
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.nn import Padded

@@ -1,6 +1,7 @@
 """The Horovod backend, over Gloo. No other file imports Horovod."""
 
 import os
+import time
 
 import horovod.torch as hvd
 from torch import Tensor
@@ -9,6 +10,8 @@ from sparkseq.errors import SparkseqError
 from sparkseq.training.collective import Collective
 from sparkseq.training.place import Place
 from sparkseq.training.rendezvous import TIMEOUT_SECONDS
+
+_POLL_SECONDS = 0.0003
 
 # Without its compiled extension, `horovod.torch` imports and is merely empty.
 if not hasattr(hvd, "init") or not hvd.gloo_built():
@@ -45,7 +48,12 @@ class Horovod(Collective):
             )
 
     def _sum(self, tensor: Tensor) -> None:
-        hvd.allreduce_(tensor, op=hvd.Sum)
+        # A name that comes again is agreed on from Horovod's cache, with no round trip to rank 0.
+        handle = hvd.allreduce_async_(tensor, name=f"{tensor.dtype}.{tensor.numel()}", op=hvd.Sum)
+        # `synchronize` alone would spin, on a core that the thread doing the sum may need.
+        while not hvd.poll(handle):
+            time.sleep(_POLL_SECONDS)
+        hvd.synchronize(handle)
 
     def close(self) -> None:
         hvd.shutdown()

@@ -29,6 +29,8 @@ def train(output: str, place: Place) -> None:
     assert settings.epochs, "the driver resolves the config"
     assert settings.batch_tokens, "the driver resolves the config"
 
+    # Adam's averages for rare tokens decay into denormal numbers, on which Intel processors crawl.
+    torch.set_flush_denormal(True)
     torch.set_num_threads(place.threads)
     device = _device(settings.device, place)
     collective, why_not_horovod = join(settings.backend, place)

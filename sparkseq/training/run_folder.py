@@ -13,6 +13,7 @@ FORMAT = Format("run", "run.json", version=1)
 
 CONFIG, METRICS, HISTORY, PROGRESS = "config.yaml", "metrics.json", "history.jsonl", "progress.json"
 _TRAINING = (METRICS, "model", "checkpoints", HISTORY, PROGRESS, CONFIG)
+_OWN = ("data", *_TRAINING)
 _PLACEMENT = {"workers", "backend", "device"}
 
 
@@ -41,17 +42,15 @@ class RunFolder:
         if self.root.info().is_file:
             raise InputError(f"output: {self.root} is a file.\nChoose a folder that does not exist yet.")
         for split, source in config.data.sources().items():
-            if any(f"{source.path}/".startswith(f"{self.root / name}/") for name in ("data", *_TRAINING)):
+            if any(f"{source.path}/".startswith(f"{self.root / name}/") for name in _OWN):
                 raise InputError(
                     f"data.{split}: {source} lies where the run keeps its own files.\nChoose another output."
                 )
-        if overwrite or not self.root.names():
-            return None
         if not self.root.has(FORMAT.file):
-            raise InputError(
-                f"output: {self.root} is not empty, and is not a run's folder.\n"
-                "Choose another output, or pass --overwrite to write the run into it."
-            )
+            self._check_vacant(overwrite)
+            return None
+        if overwrite:
+            return None
         given = FORMAT.read(self.root)["given"]
         if not self.root.has(CONFIG):
             return None
@@ -67,14 +66,32 @@ class RunFolder:
             )
         return None
 
-    def begin(self, config: Config) -> None:
-        """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
+    def _check_vacant(self, overwrite: bool) -> None:
+        """A folder that is not a run's may be written into with leave, but nothing in it is ever deleted."""
+        names = self.root.names()
+        if names and not overwrite:
+            raise InputError(
+                f"output: {self.root} is not empty, and is not a run's folder.\n"
+                "Choose another output, or pass --overwrite to write the run beside what is there."
+            )
+        for name in sorted(set(names) & set(_OWN)):
+            raise InputError(
+                f"output: {self.root} is not a run's folder, and has a {name} of its own that a run would replace.\n"
+                "Choose another output, or move that away."
+            )
+
+    def claim(self) -> None:
+        """Mark the folder as a run's, which also shows that it can be written."""
         try:
-            for name in _TRAINING:
-                self.root.remove(name)
-            FORMAT.write(self.root, {"given": config.model_dump(mode="json", exclude_unset=True)})
+            FORMAT.write(self.root, FORMAT.read(self.root) if self.root.has(FORMAT.file) else {"given": {}})
         except OSError as error:
             raise InputError(f"output: cannot write to {self.root}: {error}") from None
+
+    def begin(self, config: Config) -> None:
+        """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
+        for name in _TRAINING:
+            self.root.remove(name)
+        FORMAT.write(self.root, {"given": config.model_dump(mode="json", exclude_unset=True)})
 
 
 def _changes(config: Config, given_then: dict[str, Any], resolved: Config) -> list[str]:

@@ -10,7 +10,7 @@ from sparkseq.training.place import Place
 from sparkseq.training.rendezvous import TIMEOUT_SECONDS, Rendezvous
 
 
-class _Store(distributed.Store):
+class _Store(distributed.Store):  # type: ignore[name-defined,misc]
     """The part of a store that Gloo needs. torch's own would listen on every interface."""
 
     def __init__(self, rendezvous: Rendezvous) -> None:

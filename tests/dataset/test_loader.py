@@ -1,0 +1,89 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from sparkseq.columns.vocabulary import FIRST_ID
+from sparkseq.dataset import shards
+from sparkseq.dataset.loader import Loader
+from sparkseq.dataset.plan import Plan
+from sparkseq.errors import SparkseqError
+from tests import support
+
+
+def prepared(tmp_path, table):
+    run, manifest, encoding = support.prepare(table, support.config(output=tmp_path))
+    return run.data, encoding, manifest.splits["train"]
+
+
+@pytest.fixture
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(shards, "BLOCK_BYTES", 400)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 50_000)
+
+
+def decoded(batch, encoding):
+    words, labels = (encoding.codecs[name].values for name in ("words", "label"))
+    rows = zip(batch.columns["words"].to_ragged().to_list(), batch.columns["label"].values[:, 0], strict=True)
+    return [(tuple(words[i - FIRST_ID] for i in ids), labels[label - FIRST_ID]) for ids, label in rows]
+
+
+@pytest.mark.usefixtures("_small_blocks")
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_ranks_load_the_table_once_between_them_padded_to_total_length(tmp_path, ranks):
+    table = support.sentences(2000)
+    folder, encoding, split = prepared(tmp_path, table)
+    plan, found = Plan(split, 300, seed=0), Counter()
+    for rank in range(ranks):
+        for number, batch in enumerate(Loader(folder, encoding, plan, rank, ranks).epoch(0)):
+            assert batch.columns["words"].values.shape[1] == plan.step(0, number).total_length
+            found.update(decoded(batch, encoding))
+    assert len(split.shards) > 1
+    assert found == Counter((tuple(row["words"]), row["label"]) for row in table.to_pylist())
+
+
+def test_an_epoch_resumes_at_any_step(tmp_path):
+    folder, encoding, split = prepared(tmp_path, support.sentences())
+    plan = Plan(split, 64, seed=0)
+    whole = [decoded(batch, encoding) for batch in Loader(folder, encoding, plan).epoch(1)]
+    for start in range(plan.steps + 1):
+        assert [decoded(b, encoding) for b in Loader(folder, encoding, plan).epoch(1, start)] == whole[start:]
+
+
+@pytest.mark.usefixtures("_small_blocks")
+def test_a_rank_reads_its_share_of_the_bytes_and_keeps_to_its_budget(tmp_path):
+    random = np.random.default_rng(0)
+    table = pa.table({"words": random.integers(99, size=(3000, 6)).tolist(), "label": random.integers(2, size=3000)})
+    folder, encoding, split = prepared(tmp_path, table)
+    plan = Plan(split, 288, seed=0)
+    alone, third = Loader(folder, encoding, plan), Loader(folder, encoding, plan, 1, 3)
+    tight = Loader(folder, encoding, plan, buffer_bytes=2000)
+
+    expected = [decoded(batch, encoding) for batch in alone.epoch(0)]
+    assert abs(sum(map(len, third.epoch(0))) - 1000) < plan.steps
+    assert third.bytes_read < 0.37 * alone.bytes_read
+    assert 2000 < alone.buffered_bytes < 0.15 * alone.bytes_read
+    for batch, rows in zip(tight.epoch(0), expected, strict=True):
+        assert tight.buffered_bytes <= 2000
+        assert decoded(batch, encoding) == rows
+
+
+@pytest.mark.usefixtures("_small_blocks")
+def test_a_table_sorted_by_label_gives_the_same_shards_and_mixed_batches(tmp_path):
+    table = support.sentences(2000)
+    folder, encoding, split = prepared(tmp_path / "sorted", table.sort_by("label"))
+    other, _, _ = prepared(tmp_path / "shuffled", table)
+    assert all(folder.read(name) == other.read(name) for name in folder.names())
+    for batch in Loader(folder, encoding, Plan(split, 1200, seed=0), 0, 2).epoch(0):
+        assert len({label for _, label in decoded(batch, encoding)}) == 2
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b.replace(b"\5\0\0\0\6", b"\6\0\0\0\5")])
+def test_a_damaged_shard_is_named(tmp_path, damage):
+    folder, encoding, split = prepared(tmp_path, support.sentences())
+    shard = Path(str(folder), "train-00000.arrow")
+    shard.write_bytes(damage(shard.read_bytes()))
+    with pytest.raises(SparkseqError, match=r"train-00000\.arrow cannot be read"):
+        list(Loader(folder, encoding, Plan(split, 64, seed=0)).epoch(0))

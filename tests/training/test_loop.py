@@ -1,0 +1,175 @@
+"""The loop on one rank, in this process."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+import torch
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+
+from sparkseq import InputError, load
+from sparkseq.dataset.loader import Loader
+from sparkseq.dataset.plan import Plan
+from sparkseq.dataset.splits import Router
+from sparkseq.model.network import Network
+from sparkseq.training import checkpoints, rank
+from sparkseq.training.optimizer import SCHEDULES
+from sparkseq.training.place import Place
+from sparkseq.training.rendezvous import Rendezvous
+from sparkseq.training.run_folder import RunFolder
+from tests import support
+
+
+def train(run):
+    with Rendezvous.serve("127.0.0.1") as rendezvous:
+        try:
+            rank.train(str(run.root), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+        finally:
+            if torch.distributed.is_initialized():
+                torch.distributed.destroy_process_group()
+    return support.metrics_of(run.root)
+
+
+def prepare(output, table=None, train=None, **sections):
+    job = support.config(output=output, train={"backend": "torch", "device": "cpu"} | (train or {}), **sections)
+    return support.prepare(table or support.sentences(), job)
+
+
+def epochs_of(output):
+    lines = map(json.loads, (output / "history.jsonl").read_text().splitlines())
+    return [line for line in lines if line["kind"] == "epoch"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "optimizer", "clip"),
+    [
+        ({"optimizer": "sgd", "clip_norm": None}, lambda p: torch.optim.SGD(p, 0.05, 0.9), lambda p: None),
+        (
+            {"optimizer": "sgd", "clip_norm": 0.05},
+            lambda p: torch.optim.SGD(p, 0.05, 0.9),
+            lambda p: clip_grad_norm_(p, 0.05),
+        ),
+        (
+            {"optimizer": "adamw", "weight_decay": 0.1, "clip_norm": None, "clip_value": 0.001},
+            lambda p: torch.optim.AdamW(p, 0.05, eps=1e-6, weight_decay=0.1),
+            lambda p: clip_grad_value_(p, 0.001),
+        ),
+    ],
+)
+def test_training_equals_a_plain_torch_loop_in_which_every_target_weighs_the_same(tmp_path, settings, optimizer, clip):
+    run, manifest, encoding = prepare(tmp_path, train=settings | {"schedule": "constant", "lr": 0.05})
+    train(run)
+
+    config, plan = run.config(), Plan(manifest.splits["train"], 64, seed=0)
+    torch.manual_seed(0)
+    network = Network(encoding, config.model, config.task)
+    plain, sizes = optimizer(network.parameters()), set()
+    for epoch in range(2):
+        for batch in Loader(run.data, encoding, plan).epoch(epoch):
+            plain.zero_grad()
+            (network.loss(batch) / (60 / plan.steps)).backward()
+            clip(network.parameters())
+            plain.step()
+            sizes.add(len(batch))
+    assert len(sizes) > 1
+    torch.testing.assert_close(support.weights_of(tmp_path), dict(network.state_dict()), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "task", "model", "settings", "metric", "good"),
+    [
+        ({"text": "text"}, {"type": "classify", "target": "label"}, {}, {}, "accuracy", 0.95),
+        ({"words": "category"}, {"type": "classify", "target": "tags", "per": "token"}, {"cell": "rnn"}, {"optimizer": "rmsprop", "lr": 0.01}, "accuracy", 0.99),
+        ({"sizes": "number"}, {"type": "regress", "target": "total"}, {"cell": "gru", "pooling": "last"}, {"schedule": "cosine"}, "rmse", 4.0),
+        ({"words": "category"}, {"type": "regress", "target": "sizes", "per": "token"}, {"layers": 2}, {"optimizer": "adagrad", "lr": 0.1}, "rmse", 4.0),
+    ],
+)  # fmt: skip
+def test_it_learns(tmp_path, inputs, task, model, settings, metric, good):
+    settings = {"epochs": 6, "lr": 0.03, "batch_tokens": 128} | settings
+    run, _, _ = prepare(
+        tmp_path, support.sentences(400), settings, inputs=inputs, task=task, model=model, data={"test": 0.2}
+    )
+    score = train(run)["test"][metric]
+    assert score < good if metric == "rmse" else score > good
+
+
+def test_it_learns_the_next_number_of_a_wave(tmp_path):
+    waves = (torch.arange(200)[:, None] * 0.37 + torch.arange(20) * 0.8).sin()
+    settings = {"epochs": 8, "lr": 0.03, "batch_tokens": 200}
+    task = {"type": "next", "target": "x", "score": "last"}
+    run, _, _ = prepare(
+        tmp_path, pa.table({"x": waves.tolist()}), settings, inputs={"x": "number"}, task=task, data={"test": 0.2}
+    )
+    scores = train(run)["test"]
+    assert scores["rmse"] < 0.2 * scores["baseline_rmse"]
+
+
+def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
+    noise = support.sentences(120).drop_columns("label").append_column("label", support.sentences(120, 1)["label"])
+    settings = {"epochs": 60, "lr": 0.03, "schedule": "constant", "patience": 3, "metric": "loss"}
+    run, _, _ = prepare(tmp_path, noise, settings, data={"validation": 0.3})
+    metrics, losses = train(run), [line["validation"]["loss"] for line in epochs_of(tmp_path)]
+
+    best = losses.index(min(losses)) + 1
+    assert (metrics["training"]["best_epoch"], metrics["training"]["epochs"]) == (best, best + 3)
+    assert metrics["validation"]["loss"] == min(losses)
+    (chunk,) = support.examples_of(noise, run.config().recipe().bind(noise.schema, True, ""))
+    held_out = noise.filter(Router("train", validation=0.3)(chunk) == 1)
+    assert load(tmp_path).evaluate(held_out) == pytest.approx(metrics["validation"], abs=1e-3)
+
+
+def test_a_run_resumed_from_any_checkpoint_ends_with_identical_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_KEPT", 1000)
+    whole = tmp_path / "whole"
+    run, _, _ = prepare(
+        whole, train={"checkpoint_steps": 1, "batch_tokens": 150}, model={"dropout": 0.3}, data={"validation": 0.2}
+    )
+    expected, names = train(run), run.checkpoints.names()
+    assert len(names) == expected["training"]["steps"] + 2
+
+    for count in range(1, len(names) + 1):
+        cut = Path(
+            shutil.copytree(whole, tmp_path / str(count), ignore=shutil.ignore_patterns("model", "metrics.json"))
+        )
+        for name in names[count:]:
+            (cut / "checkpoints" / name).unlink()
+        found = train(RunFolder(cut))
+        support.assert_same_weights(cut, whole)
+        assert (found["validation"], found["training"]["restarts"]) == (expected["validation"], 1)
+        assert found["training"]["tokens"] == expected["training"]["tokens"]
+        assert [line["loss"] for line in epochs_of(cut)] == [line["loss"] for line in epochs_of(whole)]
+
+
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path):
+    run, _, _ = prepare(tmp_path / "cut", model={"dropout": 0.3})
+    train(run)
+    shutil.copytree(tmp_path / "cut", tmp_path / "whole")
+    newest = tmp_path / "cut" / "checkpoints" / run.checkpoints.names()[-1]
+    newest.write_bytes(newest.read_bytes()[:-100])
+    assert train(run)["training"]["restarts"] == 1
+    support.assert_same_weights(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_a_diverged_run_stops_before_it_saves_anything(tmp_path):
+    settings = {"optimizer": "sgd", "lr": 1e30, "clip_norm": None}
+    run, _, _ = prepare(tmp_path, train=settings, task={"type": "regress", "target": "total"})
+    with pytest.raises(InputError, match="training diverged"):
+        train(run)
+    assert not run.checkpoints.names()
+
+
+def test_one_cycle_rises_to_the_rate_and_falls_to_nothing():
+    rates = [SCHEDULES["one_cycle"](done / 100) for done in range(101)]
+    peak = rates.index(max(rates))
+    assert (rates[0], rates[peak], rates[-1]) == pytest.approx((0, 1, 0))
+    assert (rates[:peak], rates[peak:]) == (sorted(rates[:peak]), sorted(rates[peak:], reverse=True))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_trains_the_same_model_as_a_cpu(tmp_path):
+    for device in ("cpu", "cuda"):
+        run, _, _ = prepare(tmp_path / device, train={"device": device, "optimizer": "sgd"}, data={"validation": 0.2})
+        assert train(run)["training"]["device"] == device
+    support.assert_same_weights(tmp_path / "cpu", tmp_path / "cuda", 1e-3)
