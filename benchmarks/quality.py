@@ -1,6 +1,6 @@
 """Test scores of the default settings on public data sets, as a mean over seeds.
 
-    python benchmarks/quality.py DATA [NAME ...] [--seeds 3] [--workers 2]
+    python benchmarks/quality.py DATA [NAME ...] [--seeds 3] [--workers 1]
 
 DATA holds a folder for each data set, as docs/quality.md describes. A job sets only the required keys, its
 test data, `train.epochs`, and `per: token` where that applies. Finished runs under --output are not run again.
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", default=list(JOBS), metavar="NAME")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--output", type=Path, default=Path("runs/quality"))
     arguments = parser.parse_args()
 

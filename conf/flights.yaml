@@ -11,5 +11,6 @@ inputs:
   carrier: category
   time_hour: time
 task: {type: next, target: dest}
-train: {workers: 2, epochs: 5, batch_tokens: 2048, lr: 0.01}
+model: {hidden: 64, dropout: 0.1}
+train: {workers: 2, epochs: 4, batch_tokens: 2048, lr: 0.02}
 output: runs/flights

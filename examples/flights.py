@@ -5,6 +5,7 @@ compiled by Hadley Wickham in the `nycflights13` package (CC0).
 """
 
 import sys
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -18,9 +19,8 @@ TABLE = Path("data/flights.csv")
 def fetch() -> None:
     # Importing the package needs pkg_resources, which setuptools no longer has.
     archive = metadata.distribution("nycflights13").locate_file("nycflights13/data/flights.csv.zip")
-    TABLE.parent.mkdir(exist_ok=True)
-    # Written anew so that an unknown aircraft is an empty cell. As a key, `NA` would be a name like any other.
-    pd.read_csv(str(archive)).convert_dtypes().to_csv(TABLE, index=False)
+    with zipfile.ZipFile(str(archive)) as files:
+        files.extract(TABLE.name, TABLE.parent)
 
 
 def show() -> None:

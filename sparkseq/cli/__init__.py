@@ -11,6 +11,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit: 0 when done, 2 for a mistake in the config or the data, 1 for anything else."""
     try:
         app(args=arguments, prog_name="sparkseq")
-    except SparkseqError as error:
+    except (SparkseqError, OSError) as error:
         print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

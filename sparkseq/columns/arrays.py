@@ -36,9 +36,18 @@ def widen(dtype: pa.DataType) -> pa.DataType:
     return pa.large_string() if pa.types.is_string(dtype) or pa.types.is_string_view(dtype) else dtype
 
 
-def column_of(table: pa.Table, name: str) -> pa.Array:
-    """A column as one widened array."""
-    return table[name].cast(widen(table[name].type)).combine_chunks()
+def narrow(dtype: pa.DataType) -> pa.DataType:
+    """`dtype` with 32-bit offsets in its lists, as Spark needs them."""
+    return pa.list_(narrow(dtype.value_type)) if is_list(dtype) else dtype
+
+
+def as_type(values: pa.Array, dtype: pa.DataType) -> pa.Array:
+    """Arrow refuses to cast a null ML vector even to its own type, so that is not asked of it."""
+    return values if values.type == dtype else values.cast(dtype)
+
+
+def widened(values: pa.Array) -> pa.Array:
+    return as_type(values, widen(values.type))
 
 
 def is_list(dtype: pa.DataType) -> bool:

@@ -29,10 +29,13 @@ class Category(Column):
         value = token.value_type if arrays.is_list(token) else token
         return arrays.is_text(value) or arrays.is_numeric(value) or pa.types.is_null(value)
 
+    def comparable(self, cells: pa.Array) -> pa.Array:
+        if arrays.is_list(cells.type):
+            return arrays.nest(arrays.within(cells, as_text), arrays.lengths_of(cells))
+        return as_text(cells)
+
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
-        if arrays.is_list(values.type):
-            return arrays.nest(arrays.within(values, as_text), arrays.lengths_of(values))
-        return as_text(values)
+        return self.comparable(values)
 
     def observe(self, values: pa.Array, statistics: Statistics) -> None:
         statistics.count(values.flatten() if arrays.is_list(values.type) else values)

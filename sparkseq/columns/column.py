@@ -46,6 +46,10 @@ class Column(Settings, ABC):
         """Cells that each hold the value of one token, or of one whole sequence."""
         return cells
 
+    def comparable(self, cells: pa.Array) -> pa.Array:
+        """Event rows' cells in a form that is equal whenever they mean the same, however a table types them."""
+        return cells
+
     @abstractmethod
     def takes(self, token: pa.DataType) -> bool:
         """Whether one token's value may have this type."""

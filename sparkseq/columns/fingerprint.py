@@ -44,7 +44,7 @@ def _hash(values: pa.Array) -> Hashes:
     if pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype):
         return _hash(values.cast(pa.large_binary()).view(pa.large_string()))
     if pa.types.is_struct(dtype):
-        return fingerprint([field.cast(arrays.widen(field.type)) for field in values.flatten()], len(values))
+        return fingerprint(map(arrays.widened, values.flatten()), len(values))
     if arrays.is_time(dtype):
         return _hash(microseconds(values))
     if pa.types.is_integer(dtype):

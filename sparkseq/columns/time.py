@@ -29,6 +29,9 @@ class Time(Column):
     def takes(self, token: pa.DataType) -> bool:
         return arrays.is_time(token) or arrays.is_text(token) or pa.types.is_null(token)
 
+    def comparable(self, cells: pa.Array) -> pa.Array:
+        return microseconds(cells)
+
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
         seconds = arrays.to_numpy(microseconds(values).cast(pa.float64(), safe=False)) / 1e6
         gaps = np.diff(seconds, prepend=np.nan)

@@ -1,5 +1,6 @@
 """Every key of a config."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -56,6 +57,8 @@ class Source(Settings):
 
 
 def _share_or_source(given: Any) -> Any:
+    if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+(e-\d+)?", given):  # YAML takes 1e-1 for a string.
+        given = float(given)
     if isinstance(given, str | dict | Source):
         return Source.model_validate(given)
     if given is None or (isinstance(given, int | float) and 0 <= given < 1):

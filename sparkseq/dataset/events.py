@@ -149,16 +149,15 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
     The hash takes in the time, or one value would always precede another and a model would learn that.
     The inputs decide first, so that a model sees the same sequence whether the target is there or not.
     """
-    recipe = tied.recipe
-    others = sorted(set(tied.table.column_names) - {ROW_NUMBER})
-    tiers = [
-        [place.take(positions) for place in places] + [tied[name] for name in recipe.inputs],
-        [tied[recipe.target]] if recipe.target in tied else [],
-        [tied[name] for name in others],
-    ]
-    hashes = fingerprint(tiers[0], len(tied))
-    keys = [hashes] + [fingerprint([pa.array(hashes), *tier], len(tied)) for tier in tiers[1:]]
-    return positions[np.lexsort([*reversed(keys), runs])]
+    recipe, inputs = tied.recipe, []
+    for name, column in recipe.inputs.items():
+        with tied.blaming(name):
+            inputs.append(column.comparable(tied[name]))
+    first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
+    target = [tied[recipe.target]] if recipe.target in tied else []
+    everything = [tied[name] for name in sorted(set(tied.table.column_names) - {ROW_NUMBER})]
+    second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (target, everything))
+    return positions[np.lexsort([third, second, first, runs])]
 
 
 def _sorted(columns: list[pa.Array]) -> Ints:

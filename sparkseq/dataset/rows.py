@@ -26,7 +26,7 @@ class Rows:
         return len(self.table)
 
     def __getitem__(self, name: str) -> pa.Array:
-        return arrays.column_of(self.table, self.own_name(name))
+        return arrays.widened(self.table[self.own_name(name)]).combine_chunks()
 
     def __contains__(self, name: str) -> bool:
         return bool(matching(name, self.table.column_names))

@@ -86,7 +86,7 @@ def write_shards(
         buckets = layouts[split].buckets
         rows = np.bincount(table["bucket"].to_numpy(), minlength=len(buckets))
         table = table.drop_columns(PLACE)
-        table = table.cast(pa.schema([(field.name, arrays.widen(field.type)) for field in table.schema]))
+        table = pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
         sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, table.schema) as writer:
             for bucket, end, count in zip(buckets, np.cumsum(rows), rows, strict=True):

@@ -56,7 +56,7 @@ class Model:
         positions, added = np.concatenate(numbers), pa.concat_tables(parts)
 
         if self._scorer.by_group:
-            keys = [names.index(name) for name in self._scorer.kept(names)]
+            keys = self._scorer.kept(names)
             if is_pandas:
                 frame = frame.iloc[positions, keys].reset_index(drop=True)
             else:
@@ -90,7 +90,7 @@ class Model:
         """The table as Spark would give it to a task: in bounded batches, with each key's rows adjacent."""
         recipe = self._scorer.recipe
         if recipe.events and len(table):
-            table = table.cast(pa.schema([field.with_type(arrays.widen(field.type)) for field in table.schema]))
+            table = pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
             keys = [(Rows(table, recipe).own_name(name), "ascending") for name in recipe.group_by]
             table = table.take(pc.sort_indices(table, keys))
         fit = _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
@@ -110,6 +110,8 @@ def _from_pandas(frame: pd.DataFrame, needed: set[str]) -> pa.Table:
 
 
 def _from_series(series: pd.Series) -> pa.Array:
+    if series.isna().all():  # pandas calls a column of nothing floats, whatever it stands for.
+        return pa.nulls(len(series))
     with contextlib.suppress(pa.ArrowInvalid):
         return pa.array(series, from_pandas=True)
     # Arrow takes only one-dimensional numpy arrays, and a sequence of frames is usually held with more.

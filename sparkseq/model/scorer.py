@@ -28,16 +28,17 @@ class Scorer:
         """Whether `predict` gives a row for each group of events, rather than for each row."""
         return self.recipe.events and not self._per_token
 
-    def kept(self, columns: Sequence[str]) -> list[str]:
-        """The input's columns that the output has too."""
+    def kept(self, columns: Sequence[str]) -> list[int]:
+        """The positions of the input's columns that the output has too."""
         located = self.recipe.locate(columns, labelled=False)
-        return [located[name] for name in self.recipe.group_by] if self.by_group else list(columns)
+        keys = [columns.index(located[name]) for name in self.recipe.group_by]
+        return keys if self.by_group else list(range(len(columns)))
 
     def added(self, columns: Sequence[str], prefix: str) -> pa.Schema:
         """The columns that `predict` adds to an input with these."""
         as_lists = self._per_token and not self.recipe.events
         fields = [(prefix + f.name, pa.large_list(f.type) if as_lists else f.type) for f in self._nothing.schema]
-        taken = {name.casefold() for name in self.kept(columns)}
+        taken = {columns[position].casefold() for position in self.kept(columns)}
         for name, _ in fields:
             if name.casefold() in taken:
                 raise InputError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark import BarrierTaskContext
 
+from sparkseq.columns import arrays
 from sparkseq.dataset import shards
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.examples import read_examples
@@ -29,12 +30,11 @@ class Task:
 
     work: Callable[[Batches], Iterator[pa.RecordBatch]]
     names: list[str]
-    types: list[pa.DataType]
 
     def __call__(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         with reported():
             for result in self.work(batch.rename_columns(self.names) for batch in batches):
-                columns = [values.cast(t) for values, t in zip(result.columns, self.types, strict=True)]
+                columns = [arrays.as_type(values, arrays.narrow(values.type)) for values in result.columns]
                 yield pa.record_batch(columns, names=[f"c{i}" for i in range(len(columns))])
 
 

@@ -49,6 +49,8 @@ def _translate(error: Exception, subject: str) -> SparkseqError:
     text = str(error)
     if found := re.search(f"{_MARKER}([A-Za-z0-9+/=]+)", text):
         return from_report(json.loads(base64.b64decode(found[1])))
+    if found := re.search(r"CSV header does not conform.*?CSV file: (\S+)", text, re.DOTALL):
+        return InputError(f"{subject}: the header of {found[1]} differs from another file's.\nMake them all alike.")
     for condition, mend in _BAD_DATA.items():
         if found := re.search(rf"\[{condition}[.\w]*\] (.*)", text):
             return InputError(f"{subject}: {_sentence(found[1])}\n{mend}")

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StructField, StructType
 
+from sparkseq.columns import arrays
 from sparkseq.dataset.recipe import Recipe
-from sparkseq.errors import InputError
 from sparkseq.spark import executor
+from sparkseq.spark.failures import translated
 
 
 def column(name: str) -> Column:
@@ -19,20 +20,14 @@ def column(name: str) -> Column:
 
 
 def arrow_schema(frame: DataFrame) -> pa.Schema:
-    fields = []
-    for field in frame.schema:
-        try:
-            fields.append((field.name, to_arrow_type(field.dataType)))
-        except TypeError:
-            raise InputError(
-                f'the column "{field.name}" is {field.dataType.simpleString()}, which Arrow cannot hold.\n'
-                "Cast it or leave it out, with {sql: ...} as the source."
-            ) from None
-    return pa.schema(fields)
+    """The schema of the batches that a task would get."""
+    with translated("the data"):
+        schema = numbered_columns(frame).limit(0).toArrow().schema
+    return pa.schema([field.with_name(name) for field, name in zip(schema, frame.columns, strict=True)])
 
 
 def spark_schema(schema: pa.Schema) -> StructType:
-    return StructType([StructField(field.name, from_arrow_type(field.type)) for field in schema])
+    return StructType([StructField(field.name, from_arrow_type(arrays.narrow(field.type))) for field in schema])
 
 
 def grouped(frame: DataFrame, recipe: Recipe) -> DataFrame:
@@ -50,8 +45,12 @@ def map_batches(
     schema: StructType,
     barrier: bool = False,
 ) -> DataFrame:
-    """`mapInArrow`, with errors reported and with the results cast to `schema`, which Spark does not check."""
-    task = executor.Task(work, frame.columns, [to_arrow_type(field.dataType) for field in schema])
+    """`mapInArrow`, with a task's errors reported to the driver."""
     numbered = StructType([StructField(f"c{i}", field.dataType) for i, field in enumerate(schema)])
-    frame = frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))
-    return frame.mapInArrow(task, numbered, barrier=barrier).toDF(*schema.names)
+    task = executor.Task(work, frame.columns)
+    return numbered_columns(frame).mapInArrow(task, numbered, barrier=barrier).toDF(*schema.names)
+
+
+def numbered_columns(frame: DataFrame) -> DataFrame:
+    """Spark trips over names that repeat or hold a dot."""
+    return frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))

@@ -76,7 +76,7 @@ class Job:
             return run.root.read_json(METRICS)
         if not self._prepared():
             self._check_sources()
-        check_can_train(self._spark(), workers)
+        check_can_train(self._spark(), workers, self._config.train.backend)
         manifest = self.prepare(trust_prepared)
         run.save_config(self._resumed or resolve(self._config, manifest, Encoding.load(run.data)))
         launch(self._spark(), run, workers, self._observer.progress)

@@ -50,8 +50,7 @@ class SparkScorer:
     def predict(self, frame: DataFrame, prefix: str = "") -> DataFrame:
         """Lazy: the model runs when the result is used."""
         self.recipe.bind(arrow_schema(frame), labelled=False, table="the input")
-        kept = [frame.columns.index(name) for name in self._scorer.kept(frame.columns)]
-        kept = kept if self._scorer.by_group else list(range(len(frame.columns)))
+        kept = self._scorer.kept(frame.columns)
         added = spark_schema(self._scorer.added(frame.columns, prefix))
         schema = StructType([frame.schema[index] for index in kept] + added.fields)
         return map_batches(grouped(frame, self.recipe), partial(_predict, self._folder, kept), schema)

@@ -1,5 +1,6 @@
 """The Spark session: the cluster's if there is one, or else an embedded one."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -79,7 +80,7 @@ def _children_silenced() -> Iterator[None]:
             os.close(original)
 
 
-def check_can_train(spark: SparkSession, workers: int) -> None:
+def check_can_train(spark: SparkSession, workers: int, backend: str) -> None:
     """Refuse now what a barrier stage would refuse after the data was prepared, or after ten minutes."""
     local = re.fullmatch(r"local(?:\[(\d+|\*)(?:, *\d+)?\])?", _setting(spark, "spark.master", ""))
     if local:
@@ -88,6 +89,11 @@ def check_can_train(spark: SparkSession, workers: int) -> None:
             raise InputError(
                 f"train.workers: {workers} workers must run at once, and Spark has {slots} task slot(s).\n"
                 "Lower train.workers, or give Spark more cores."
+            )
+        if backend == "horovod" and importlib.util.find_spec("horovod") is None:
+            raise InputError(
+                "train.backend: Horovod is not installed.\n"
+                "Run `sparkseq install-horovod`, or set train.backend to auto."
             )
     elif _setting(spark, "spark.dynamicAllocation.enabled", "false").lower() == "true":
         raise InputError(

@@ -9,6 +9,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructTy
 
 from sparkseq.errors import InputError
 from sparkseq.spark.failures import translated
+from sparkseq.spark.frames import numbered_columns
 from sparkseq.spark.sources import FORMATS, format_of
 from sparkseq.storage import Folder
 
@@ -31,7 +32,7 @@ def check_free(path: str, overwrite: bool, in_use: list[str]) -> None:
 def write(frame: DataFrame, path: str, overwrite: bool) -> None:
     kind, options = FORMATS[format_of(path) or "parquet"]
     if kind == "csv":
-        numbered = frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))
+        numbered = numbered_columns(frame)
         cells = [_cell(F.col(field.name), field.dataType) for field in numbered.schema]
         frame = numbered.select(*cells).toDF(*frame.columns)
         options = options | {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructField, StructType
 
 from sparkseq.config.schema import Source
 from sparkseq.dataset.recipe import Recipe
@@ -19,14 +20,15 @@ from sparkseq.spark.frames import column
 from sparkseq.storage import Folder
 
 # Quotes as RFC 4180 has them. Spark's defaults end a row inside quotes, and turn a bad row into nulls.
-CSV_DIALECT = {"header": "true", "escape": '"', "multiLine": "true"}
+_CSV = {"header": "true", "escape": '"', "multiLine": "true"}
+_CSV |= {"ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
 _STRICT = {"mode": "FAILFAST"}
 
 FORMATS: dict[str, tuple[str, dict[str, str]]] = {
     "parquet": ("parquet", {}),
     "orc": ("orc", {}),
-    "csv": ("csv", CSV_DIALECT | _STRICT),
-    "tsv": ("csv", CSV_DIALECT | _STRICT | {"sep": "\t"}),
+    "csv": ("csv", _CSV | _STRICT),
+    "tsv": ("csv", _CSV | _STRICT | {"sep": "\t"}),
     "json": ("json", _STRICT),
     "jsonl": ("json", _STRICT),
     "ndjson": ("json", _STRICT),
@@ -61,7 +63,9 @@ def read(spark: SparkSession, source: Source, recipe: Recipe, labelled: bool, ke
                 hint = 'The header has one column. If commas do not part its fields, set options: {sep: ";"}.'
                 raise InputError(f"{error}\n{hint}") from None
             raise
-        return with_types(frame, recipe, located, str(source)) if kind == "csv" else frame
+        if kind != "csv":
+            return frame
+        return with_types(frame, recipe, located, source)
 
 
 def _read_files(spark: SparkSession, source: Source, key: str) -> tuple[DataFrame, str]:
@@ -78,9 +82,14 @@ def _read_files(spark: SparkSession, source: Source, key: str) -> tuple[DataFram
         spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
     # A parser that skips the unused columns does not notice a row with too many.
     spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
-    if kind == "csv":
-        options = options | {"enforceSchema": "false"}  # Files whose headers differ are refused.
-    frame = spark.read.format(kind).options(**(options | source.options)).load(source.path)
+    reader = spark.read.format(kind).options(**(options | source.options))
+    frame = reader.load(source.path)
+    if kind == "csv" and len(files) > 1:
+        # Spark would read every file by the first one's header. It calls a nameless column `_c0`, `_c1` and so on.
+        header = [StructField("" if f.name == f"_c{i}" else f.name, f.dataType) for i, f in enumerate(frame.schema)]
+        frame = (
+            reader.option("enforceSchema", "false").schema(StructType(header)).load(source.path).toDF(*frame.columns)
+        )
     for field in nanoseconds:
         frame = frame.withColumn(field.name, _from_nanoseconds(column(field.name), field.type))
     return frame, kind

@@ -30,6 +30,10 @@ def test_overrides_reach_into_short_forms(read):
     assert config.data.splits() == ["train"]
 
 
+def test_a_share_is_a_share_however_it_is_written(read):
+    assert read("data.validation='0.2'", "data.test=1e-1").data.shares() == {"validation": 0.2, "test": 0.1}
+
+
 def test_a_written_config_reads_back_equal(read):
     config = read("data.test={sql: select 1}", "inputs.note={type: text, split: chars}")
     assert read(text=to_yaml(config).decode()) == config

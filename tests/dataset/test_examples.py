@@ -47,6 +47,13 @@ def test_tied_events_get_one_order_whatever_order_they_came_in(order, batch_rows
     assert support.survey_of(table.take(order), job, batch_rows).account("train").ties == 9
 
 
+def test_ties_are_ordered_alike_however_a_table_types_its_columns():
+    job = support.config({"page": "category", "at": "time"}, NEXT_PAGE["task"], data=support.EVENTS)
+    typed = one_user(at=pa.array([0] * 9, pa.timestamp("s")))
+    as_text = one_user(at=["1970-01-01T00:00Z"] * 9, page=[str(page) for page in range(9)])
+    assert sequences(as_text, job, "page") == sequences(typed, job, "page")
+
+
 def test_ties_do_not_put_one_value_always_before_another():
     table = one_user(at=np.repeat(np.arange(200), 2), page=[0, 1] * 200)
     (found,) = sequences(table, support.config(**NEXT_PAGE, data=support.EVENTS), "page")

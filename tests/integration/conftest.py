@@ -35,7 +35,7 @@ def job(tmp_path):
     def write(table, data=None, **sections):
         source = table if isinstance(table, str | dict) else support.parquet(table, tmp_path / "train.parquet")
         given = support.settings(output=tmp_path / "run", data={"train": source} | (data or {}), **sections)
-        (tmp_path / "job.yaml").write_text(yaml.safe_dump(given))
+        (tmp_path / "job.yaml").write_text(yaml.safe_dump(given, sort_keys=False))
         return tmp_path / "job.yaml"
 
     return write

@@ -71,7 +71,8 @@ def test_sequence_rows_give_the_same_data_however_they_are_sorted_and_partitione
 def test_a_table_that_changes_as_it_is_read_gives_one_snapshot(cli, job, tmp_path):
     # Unlike rand(), whose seed is fixed with the plan, this differs at every read.
     chance = "cast(reflect('java.lang.Math', 'random') as double)"
-    query = f"select array_repeat(string({chance}), 1 + int(9 * {chance})) words, id % 2 label from range(900) where {chance} < 0.5"
+    words = f"array_repeat(string({chance}), 1 + int(9 * {chance}))"
+    query = f"select {words} words, id % 2 label from range(900) where {chance} < 0.5"
     cli("prepare", job({"sql": query}, {"validation": 0.3}))
     for name, split in Manifest.load(Folder.at(tmp_path / "run" / "data")).splits.items():
         stored = pa.ipc.open_file(tmp_path / "run" / "data" / split.shards[0].file).read_all()
@@ -112,14 +113,28 @@ def test_bad_values_reach_the_user_as_an_error_with_their_column_and_row(cli, jo
 
 
 def test_a_csv_file_keeps_its_ids_and_categories_as_written(cli, job, tmp_path):
-    rows = ["user,at,code.x,spend", "007,10,NA,NA", '007,9,"a,\n""b""",1.5', "7,1,01,", "7,2,1, 2.5 ", "NA,1,,1e0"]
+    rows = ["user,at,code.x,spend", "007,10,NA,NA", '007,9,"a,\n""b""",1.5', "7,1, 01,", "7,2,1, 2.5 ", "NA,1,,1e0"]
     (tmp_path / "events.csv").write_text("\ufeff" + "\n".join(rows))
     inputs, task = {"code.x": "category", "spend": "number"}, {"type": "next", "target": "code.x"}
-    cli("prepare", job(str(tmp_path / "events.csv"), support.EVENTS, inputs=inputs, task=task))
+    config = job(str(tmp_path / "events.csv"), support.EVENTS, inputs=inputs, task=task)
+    assert "1 rows skipped: null_key" in cli("prepare", config).out
+    cli("prepare", config, "data.train.options.nullValue=''")
     _, splits, codecs = contents(tmp_path / "run")
     assert (splits["train"].sequences, splits["train"].account.used) == (3, 5)
     assert codecs["code.x"].values == ["01", "1", "NA", 'a,\n"b"']
     assert codecs["spend"].mean == pytest.approx([5 / 3], abs=1e-3)
+
+
+def test_the_files_of_a_csv_source_must_have_one_header_which_may_have_a_nameless_column(cli, job, tmp_path):
+    frame, folder = support.clicks().to_pandas(), tmp_path / "parts"
+    folder.mkdir()
+    frame[:50].to_csv(folder / "a.csv")
+    frame[50:].to_csv(folder / "b.csv")
+    config = job(str(folder), support.EVENTS, **EVENT_JOB)
+    cli("prepare", config)
+    assert accounts(tmp_path / "run")["train"].used == len(frame)
+    frame[50:].iloc[:, ::-1].to_csv(folder / "b.csv")
+    assert "differs from another file's" in cli("prepare", config, status=2).err
 
 
 @pytest.mark.parametrize(
@@ -127,9 +142,10 @@ def test_a_csv_file_keeps_its_ids_and_categories_as_written(cli, job, tmp_path):
     [
         ("a.csv", b"user,at,x\nu,1,1\nu,2,2,extra\n", "more or fewer fields than the header"),
         ("a.csv", b"user,at,x\nu,1,1\nu,2,twelve\n", '"x" must hold numbers, but'),
+        ("a.csv", "user,at,x\nJosé,1,1\n".encode("latin-1"), "is not in UTF-8"),
         ("a.csv", b"user;at;x\nu;1;1\n", 'set options: {sep: ";"}'),
         ("a.csv", b"user,at,x\nu,01/02/2024,1\n", "would be ordered as text"),
-        ("a.csv.gz", gzip.compress(b"user,at,x\n"), "no row is left to train on"),
+        ("a.csv.gz", gzip.compress(b"user,at,x\n", mtime=0), "no row is left to train on"),
         ("a.jsonl", b'{"user": "u", "at": 1, "x": 1}\n{"user": \n', "one whole object on each line"),
         ("a.parquet", b"not parquet at all", "Check that the file is whole"),
         ("a.xlsx", b"PK", "names no format"),

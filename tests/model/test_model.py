@@ -88,6 +88,14 @@ def test_what_cannot_be_scored_gets_a_null_in_its_own_row():
     assert list(model.predict(frame[:0]).columns) == list(predicted.columns)
 
 
+def test_an_event_alone_may_lack_anything():
+    job = support.config(MIXED_EVENTS, EVENT_TASKS["next page"], data=support.EVENTS)
+    model, event = support.untrained_model(support.clicks(), job), support.clicks().to_pandas()[:1]
+    for name in ("user", *MIXED_EVENTS):
+        (prediction,) = model.predict(event.assign(**{name: float("nan")})).prediction
+        assert (prediction is None) == (name in ("user", "at"))
+
+
 def test_events_that_are_cut_off_or_unplaced_get_nulls():
     task = {"type": "next", "target": "page", "per": "token"}
     job = support.config({"page": "category"}, task, data=support.EVENTS | {"max_length": 2})

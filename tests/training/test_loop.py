@@ -81,11 +81,32 @@ def test_training_equals_a_plain_torch_loop_in_which_every_target_weighs_the_sam
     ("inputs", "task", "model", "settings", "metric", "good"),
     [
         ({"text": "text"}, {"type": "classify", "target": "label"}, {}, {}, "accuracy", 0.95),
-        ({"words": "category"}, {"type": "classify", "target": "tags", "per": "token"}, {"cell": "rnn"}, {"optimizer": "rmsprop", "lr": 0.01}, "accuracy", 0.99),
-        ({"sizes": "number"}, {"type": "regress", "target": "total"}, {"cell": "gru", "pooling": "last"}, {"schedule": "cosine"}, "rmse", 4.0),
-        ({"words": "category"}, {"type": "regress", "target": "sizes", "per": "token"}, {"layers": 2}, {"optimizer": "adagrad", "lr": 0.1}, "rmse", 4.0),
+        (
+            {"words": "category"},
+            {"type": "classify", "target": "tags", "per": "token"},
+            {"cell": "rnn"},
+            {"optimizer": "rmsprop", "lr": 0.01},
+            "accuracy",
+            0.99,
+        ),
+        (
+            {"sizes": "number"},
+            {"type": "regress", "target": "total"},
+            {"cell": "gru", "pooling": "last"},
+            {"schedule": "cosine"},
+            "rmse",
+            4.0,
+        ),
+        (
+            {"words": "category"},
+            {"type": "regress", "target": "sizes", "per": "token"},
+            {"layers": 2},
+            {"optimizer": "adagrad", "lr": 0.1},
+            "rmse",
+            4.0,
+        ),
     ],
-)  # fmt: skip
+)
 def test_it_learns(tmp_path, inputs, task, model, settings, metric, good):
     settings = {"epochs": 6, "lr": 0.03, "batch_tokens": 128} | settings
     run, _, _ = prepare(
