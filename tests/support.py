@@ -109,7 +109,7 @@ def batch_of(table, encoding, total_length=None):
 def untrained(table, job):
     encoding = survey_of(table, job).fit()
     bidirectional = job.task.looks_ahead(encoding.recipe.events)
-    model = job.model.model_copy(update={"bidirectional": bidirectional})
+    model = job.model.model_copy(update={"bidirectional": None if job.model.encoder else bidirectional})
     return Network(encoding, model, job.task.resolve(encoding)).eval()
 
 

@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sparkseq import nn
 from sparkseq.config.files import make_config, read_config
 from sparkseq.config.schema import DataConfig, ModelConfig, TrainConfig
+from sparkseq.nn import registry
+from tests import support
 
 ROOT = Path(__file__).parents[1]
 
@@ -16,9 +19,22 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_example_of_the_layers_runs():
-    (example,) = blocks("docs/layers.md", "python")
-    exec(example, {})
+def test_the_examples_of_the_layers_run_in_order(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "examples"}
+    for example in blocks("docs/layers.md", "python"):
+        exec(example, names)
+    (job,) = blocks("docs/layers.md", "yaml")
+    network = support.untrained(
+        support.sentences(), support.config(model={"hidden": 128} | yaml.safe_load(job)["model"])
+    )
+    assert any(isinstance(part, names["MinimalCell"]) for part in network.modules())
+
+
+def test_the_layers_page_has_every_public_and_registered_name():
+    page = (ROOT / "docs/layers.md").read_text()
+    ours = [name for name, cls in registry.CLASSES.items() if cls.__module__.startswith(("sparkseq.", "torch."))]
+    assert [name for name in nn.__all__ + ours if not re.search(rf"[`.]{name}\b", page)] == []
 
 
 def test_the_configs_that_users_start_from_are_valid():

@@ -20,6 +20,10 @@ Overrides = Annotated[
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or its run's.")]
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="A path, or a source as in a config: '{table: events}'.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already in the output.")]
+Modules = Annotated[
+    list[str] | None,
+    typer.Option("--module", help="A Python file or module that registers the model's own layers."),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Spark's log.")]
 
 
@@ -72,6 +76,7 @@ def evaluate(
     model: ModelPath,
     table: Input,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    modules: Modules = None,
     verbose: Verbose = False,
 ) -> None:
     """Score a model on a table that has the target."""
@@ -79,7 +84,7 @@ def evaluate(
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), model, read_source(table))
+    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), model, modules or [], read_source(table))
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -92,6 +97,7 @@ def predict(
     table: Input,
     output: Annotated[str, typer.Argument(help="A folder of Parquet, unless it ends in .csv, .tsv, .jsonl or .orc.")],
     prefix: Annotated[str, typer.Option(help="Goes before the name of each added column.")] = "",
+    modules: Modules = None,
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
@@ -100,7 +106,9 @@ def predict(
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    scoring.predict(lambda: get_session(verbose=verbose), model, read_source(table), output, prefix, overwrite)
+    scoring.predict(
+        lambda: get_session(verbose=verbose), model, modules or [], read_source(table), output, prefix, overwrite
+    )
     print(f"The predictions are in {output}")
 
 

@@ -1,5 +1,7 @@
 """`sparkseq inspect`."""
 
+import json
+
 from sparkseq.cli.terminal import describe_splits, show_results
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset import manifest
@@ -43,16 +45,15 @@ def _data(folder: Folder, with_columns: bool = True) -> None:
 
 
 def _model(folder: Folder) -> None:
-    network = store.load_network(folder)
-    config, task = network.config, network.task
+    """From the description alone, so that a model with layers of its own needs no code to be looked at."""
+    description, encoding = store.Description.load(folder), Encoding.load(folder)
+    config, task = description.model, description.task
+    directions = "both directions" if config.bidirectional else "one direction"
+    named = f"{config.layers} {config.cell} layer(s) of {config.hidden}, in {directions}"
     print(f"Model {folder}")
     print(f"  task: {task.type} {task.target}, per {task.per}")
-    print(
-        f"  encoder: {config.layers} {config.cell} layer(s) of {config.hidden}, in "
-        f"{'both directions' if config.bidirectional else 'one direction'}; "
-        f"{sum(parameter.numel() for parameter in network.parameters()):,} parameters in all"
-    )
-    _columns(network.encoding)
+    print(f"  encoder: {json.dumps(config.encoder) if config.encoder else named}")
+    _columns(encoding)
 
 
 def _columns(encoding: Encoding) -> None:

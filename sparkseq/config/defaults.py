@@ -28,7 +28,7 @@ def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
     batch_tokens = train.batch_tokens or _batch_tokens(split)
     epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed).steps)
     bidirectional = config.model.bidirectional
-    if bidirectional is None:
+    if bidirectional is None and not config.model.encoder:
         bidirectional = task.looks_ahead(encoding.recipe.events)
     chosen = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric}
     return config.model_copy(

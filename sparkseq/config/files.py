@@ -1,5 +1,6 @@
 """A config from YAML and `key=value` overrides, with mistakes reported in the config's own terms."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,6 +56,10 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 takes 1e-4 for a string, and inside a tree of layers no schema would convert it.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]\d+$"), "-+0123456789")
 
 
 def _parse(text: bytes | str, name: str) -> Any:

@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
@@ -17,13 +18,18 @@ from pydantic import (
 from sparkseq.columns import AnyColumn
 from sparkseq.dataset.recipe import Overlong, Recipe
 from sparkseq.dataset.splits import SPLITS
-from sparkseq.nn.encoder import cell_named
+from sparkseq.nn.stack import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 from sparkseq.tasks import AnyTask
 
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
-Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
 FileFormat = Literal["parquet", "orc", "csv", "tsv", "json", "jsonl"]
 
 
@@ -57,7 +63,7 @@ class Source(Settings):
 
 
 def _share_or_source(given: Any) -> Any:
-    if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+(e-\d+)?", given):  # YAML takes 1e-1 for a string.
+    if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+", given):
         given = float(given)
     if isinstance(given, str | dict | Source):
         return Source.model_validate(given)
@@ -107,25 +113,63 @@ class DataConfig(Settings):
         return {name: source for name, source in splits.items() if isinstance(source, Source)}
 
 
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Module = Annotated[str, AfterValidator(lambda module: absolute(module) if module.endswith(".py") else module)]
+
+_CELL_KEYS = (
+    "cell",
+    "cell_options",
+    "layers",
+    "hidden",
+    "bidirectional",
+    "batch_norm",
+    "input_dropout",
+    "recurrent_dropout",
+    "penalties",
+)
+
+
 class ModelConfig(Settings):
     cell: str = "lstm"
+    cell_options: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Arguments for the cell, such as `kernel_size`."""
     layers: PositiveInt = 1
     hidden: PositiveInt = 128
     """The width of each layer, in each direction."""
     bidirectional: bool | None = None
     """By default true, except where a prediction must not see later tokens."""
+    batch_norm: bool = False
+    input_dropout: Rate = 0.0
+    """On each layer's input, with one mask for all of a sequence."""
+    recurrent_dropout: Rate = 0.0
+    """The same on each layer's state."""
+    penalties: dict[str, dict[str, NonNegativeFloat]] = {}  # noqa: RUF012
+    """L1 and L2 rates, as in `{recurrent: {l2: 0.0001}}`."""
+    encoder: dict[str, JsonValue] | None = None
+    """A tree of registered layers, in place of all the keys above."""
+    modules: Annotated[list[Module], BeforeValidator(_listed)] = []  # noqa: RUF012
+    """Python files or modules that register the user's own layers."""
     pooling: Literal["last", "mean", "max"] = "max"
     """How a sequence's outputs become one vector, for a per-sequence task."""
     embedding: PositiveInt = 128
     """The widest embedding. A small vocabulary gets a narrower one."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    """0 turns off all training noise."""
+    dropout: Rate = 0.3
+    """0 turns off all training noise that no other key asks for."""
 
     @field_validator("cell")
     @classmethod
     def _known_cell(cls, name: str) -> str:
+        if "." in name:  # A registered name, which is looked up once the modules are imported.
+            return name
         cell_named(name)
         return name.lower()
+
+    @model_validator(mode="after")
+    def _one_description(self) -> Self:
+        for key in _CELL_KEYS if self.encoder else ():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} and encoder both describe the encoder.\nRemove {key}, and say it in the tree.")
+        return self
 
 
 class TrainConfig(Settings):

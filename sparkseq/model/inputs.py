@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
+from sparkseq.errors import InputError
 
 
 class Embedded(nn.Module):
@@ -51,3 +53,20 @@ class Standardised(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         known = values.nan_to_num()
         return torch.cat([known, values.isnan().to(known.dtype)], dim=-1) if self.marks else known
+
+
+def grid_of(codecs: dict[str, Codec], dims: int) -> tuple[int, ...]:
+    """The one shape of the frames (2 dims) or volumes (3) among the inputs. A leading axis is their channels."""
+    shapes = {name: c.shape for name, c in codecs.items() if isinstance(c, Scale) and len(c.shape) >= dims}
+    grids = {shape[-dims:] for shape in shapes.values()}
+    if len(grids) != 1:
+        raise InputError(
+            f"model: a convolutional cell needs number inputs whose tokens share their last {dims} axes, "
+            f"and the inputs have {shapes or 'none'}.\n"
+            "Give it a column of frames, as (height, width) or (channels, height, width)."
+        )
+    return grids.pop()
+
+
+def is_on(grid: tuple[int, ...], codec: Codec) -> bool:
+    return bool(grid) and isinstance(codec, Scale) and codec.shape[-len(grid) :] == grid

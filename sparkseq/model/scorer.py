@@ -20,7 +20,7 @@ class Scorer:
     def __init__(self, network: Network) -> None:
         self.network, self.encoding, self.recipe = network, network.encoding, network.encoding.recipe
         self._per_token = network.task.per == "token"
-        self._batch_tokens = min(_BATCH_TOKENS, _BATCH_OUTPUTS // network.head.outputs)
+        self._batch_tokens = min(_BATCH_TOKENS, _BATCH_OUTPUTS // network.floats_per_token)
         self._nothing = network.predict(Batch.empty(self.encoding, 1))
 
     @property

@@ -6,12 +6,12 @@ import safetensors
 import safetensors.torch
 import torch
 from pydantic import ValidationError
-from torch import Tensor
 
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.errors import InputError
 from sparkseq.model.network import Network
+from sparkseq.nn.store import snapshot
 from sparkseq.settings import Settings
 from sparkseq.storage import Folder, Format
 from sparkseq.tasks import AnyTask
@@ -20,9 +20,13 @@ FORMAT = Format("model", "model.json", version=1)
 _WEIGHTS = "weights.safetensors"
 
 
-class _Description(Settings):
+class Description(Settings):
     model: ModelConfig
     task: AnyTask
+
+    @classmethod
+    def load(cls, folder: Folder) -> "Description":
+        return cls.model_validate(FORMAT.read(folder))
 
 
 def model_folder(path: str | Path) -> Folder:
@@ -31,21 +35,17 @@ def model_folder(path: str | Path) -> Folder:
     return folder / "model" if folder.has("model") else folder
 
 
-def snapshot(network: Network) -> dict[str, Tensor]:
-    """A copy of the weights on the CPU. Each has its own storage, as safetensors requires."""
-    return {name: weight.detach().to("cpu", copy=True) for name, weight in network.state_dict().items()}
-
-
 def save_network(network: Network, folder: Folder) -> None:
     network.encoding.save(folder)
     folder.write(_WEIGHTS, safetensors.torch.save(snapshot(network)))
-    FORMAT.write(folder, _Description(model=network.config, task=network.task).model_dump(mode="json"))
+    # Which code to run is for whoever loads the model to say, so the modules are not part of it.
+    config = network.config.model_copy(update={"modules": []})
+    FORMAT.write(folder, Description(model=config, task=network.task).model_dump(mode="json"))
 
 
 def load_network(folder: Folder) -> Network:
-    stored = FORMAT.read(folder)
     try:
-        description = _Description.model_validate(stored)
+        description = Description.load(folder)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
             network = Network(Encoding.load(folder), description.model, description.task)
         network.load_state_dict(safetensors.torch.load(folder.read(_WEIGHTS)))

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sparkseq.nn.cell import State
+from sparkseq.nn.layer import Layer
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
-from sparkseq.nn.recurrent import Recurrent
+from sparkseq.nn.registry import register
+from sparkseq.nn.sizes import Shape, expect_output
+from sparkseq.nn.state import State, one_for_each
 
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: torch.cat([a, b], dim=2),
@@ -19,37 +21,58 @@ _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-class Bidirectional(nn.Module):
+@register("bidirectional.v1")
+class Bidirectional(Layer):
     """Runs one layer forward and another over each sequence reversed within its own length.
 
     Without `backward_layer`, a copy of `forward_layer` with fresh weights is used. The state is the pair
     of the two layers' states.
     """
 
-    def __init__(
-        self, forward_layer: Recurrent, backward_layer: Recurrent | None = None, *, merge: str = "concat"
-    ) -> None:
+    def __init__(self, forward_layer: Layer, backward_layer: Layer | None = None, *, merge: str = "concat") -> None:
         super().__init__()
         if merge not in _MERGES:
             raise ValueError(f'Bidirectional: unknown merge "{merge}". The merges: {", ".join(_MERGES)}')
+        for layer in (forward_layer, backward_layer or forward_layer):
+            if not isinstance(layer, Layer):
+                raise TypeError(f"Bidirectional: expected a layer such as Recurrent(cell), got {type(layer).__name__}")
         if backward_layer is None:
             backward_layer = copy.deepcopy(forward_layer)
-            for module in backward_layer.modules():
-                if reset := getattr(module, "reset_parameters", None):
-                    reset()
+            backward_layer.reset_parameters()
         self.forward_layer, self.backward_layer, self.merge = forward_layer, backward_layer, merge
 
     @property
-    def output_size(self) -> int:
-        ahead = self.forward_layer.output_size
-        return ahead + self.backward_layer.output_size if self.merge == "concat" else ahead
+    def looks_ahead(self) -> bool:
+        return True
 
-    def forward(self, x: Sequences, state: Any = None) -> tuple[Any, tuple[State, State]]:
-        batch, restore = as_padded(x, "Bidirectional")
-        state = (None, None) if state is None else state
-        if len(state) != 2:
-            raise ValueError(f"Bidirectional: expected 2 states, one per direction, got {len(state)}")
-        ahead, ahead_state = self.forward_layer(batch, state[0])
-        back, back_state = self.backward_layer(batch.reversed(), state[1])
+    @property
+    def output_size(self) -> int | None:
+        ahead, back = (getattr(layer, "output_size", None) for layer in (self.forward_layer, self.backward_layer))
+        return ahead + back if ahead and back and self.merge == "concat" else ahead
+
+    def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
+        batch, restore = as_padded(x, self.name)
+        starts = one_for_each(state, 2, self.name, "direction")
+        ahead, ahead_state = self.forward_layer(batch, starts[0])
+        back, back_state = self.backward_layer(batch.reversed(), starts[1])
+        self._merged_shape(ahead.values.shape, back.values.shape)
         merged = _MERGES[self.merge](ahead.values, back.reversed().values)
         return restore(Padded(merged, batch.lengths)), (ahead_state, back_state)
+
+    def shapes(self, shape: Shape) -> tuple[Shape, Any]:
+        (ahead, ahead_state), (back, back_state) = self.forward_layer.shapes(shape), self.backward_layer.shapes(shape)
+        return self._merged_shape(ahead, back), (ahead_state, back_state)
+
+    def _merged_shape(self, ahead: Shape, back: Shape) -> Shape:
+        if self.merge == "concat":
+            return (*ahead[:2], ahead[2] + back[2], *ahead[3:])
+        if ahead != back:
+            raise ValueError(f"{self.name}: expected equal widths to {self.merge}, got {ahead[2]} and {back[2]}")
+        return ahead
+
+    def state_widths(self) -> Any:
+        return self.forward_layer.state_widths(), self.backward_layer.state_widths()
+
+    def _expect_output(self, width: int) -> None:
+        for layer in (self.forward_layer, self.backward_layer):
+            expect_output(layer, width // 2 if self.merge == "concat" else width)

@@ -1,76 +1,104 @@
 """What a cell is: one time step of a recurrence."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar
+from abc import abstractmethod
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sparkseq.nn.layouts import Padded
-
-State = Tensor | tuple[Tensor, ...]
-"""A cell's state, batch first: `h`, or `(h, c)` for an LSTM."""
-
-
-def parts(state: State) -> tuple[Tensor, ...]:
-    return (state,) if isinstance(state, Tensor) else tuple(state)
+from sparkseq.nn.sizes import Sized
+from sparkseq.nn.state import State, map_state
 
 
-def choose(rows: Tensor, chosen: State, otherwise: State) -> State:
-    """`chosen` in the rows where `rows` is true, and `otherwise` in the rest."""
-    if isinstance(chosen, Tensor):
-        return chosen.where(rows.view(-1, *[1] * (chosen.dim() - 1)), parts(otherwise)[0])
-    return tuple(parts(choose(rows, a, b))[0] for a, b in zip(chosen, otherwise, strict=True))
+class Cell(Sized):
+    """One time step, in two parts: `project` needs only the input, and `advance` needs the state too.
 
+    A token is (features,), or (channels, *grid) for a frame or a volume. A cell that makes its weights in
+    `build` may have its sizes inferred.
+    """
 
-class Cell(nn.Module, ABC):
-    """One time step, in two parts: `project` needs only the input, and `advance` needs the state too."""
+    dims: int | None = None
+    """The axes of a token's grid: 0 for vectors, 2 for frames, 3 for volumes, or None for any of these."""
 
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__()
-        self.input_size = input_size
-        self.hidden_size = hidden_size
+    def __init__(self, input_size: int | None = None, hidden_size: int | None = None) -> None:
+        super().__init__(input_size, hidden_size)
+
+    @property
+    def hidden_size(self) -> int:
+        return self.output_size
 
     def initial_state(self, x: Tensor) -> State:
-        """The state before the first token, for the batch `x`."""
-        return x.new_zeros(len(x), self.hidden_size)
+        """The state before the first token, given one time step `x` of the batch."""
+        return x.new_zeros(len(x), self.hidden_size, *x.shape[2:])
 
     def project(self, x: Tensor) -> Tensor:
-        """The work that depends on the input alone. It runs once, over all time steps."""
+        """The work that depends on the input alone. It runs once, on all the tokens together."""
         return x
 
     @abstractmethod
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
         """One time step's output and the next state."""
 
-    def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        return self.advance(self.project(x), self.initial_state(x) if state is None else state)
+    def advance_with_dropout(self, projected: Tensor, state: State, mask: Tensor) -> tuple[Tensor, State]:
+        """`advance`, with the first tensor of the state seen through a dropout mask.
 
-    def _scan(self, x: Padded, state: State) -> tuple[Tensor, State]:
-        """The outputs and final state of a batch padded with zeros. Cells with a fused kernel override it."""
-        outputs = []
-        # `unbind` keeps the backward pass linear in the length, which indexing each time step would not.
-        for projected, real in zip(self.project(x.values).unbind(1), x.mask.unbind(1), strict=True):
-            output, advanced = self.advance(projected, state)
-            state = choose(real, advanced, state)
-            outputs.append(output)
-        return torch.stack(outputs, dim=1), state
+        A cell that carries that tensor forward must override this, or the mask's scale compounds.
+        """
+        return self.advance(projected, state * mask if isinstance(state, Tensor) else (state[0] * mask, *state[1:]))
 
-    def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}"
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        state = self._start(x, state, type(self).__name__, ("batch",))
+        return self.advance(self.project(x), state)
+
+    step = forward
+
+    def _start(self, x: Tensor, state: State, layer: str, axes: tuple[str, ...]) -> State:
+        """The state to start from, once `x`, whose leading axes are `axes`, and `state` are known to fit."""
+        self._check_rank(tuple(x.shape), layer, axes)
+        self._meet(x, x.shape[len(axes)])
+        self._check_width(tuple(x.shape), layer, axes)
+        initial = self.initial_state(x.new_zeros(()).expand(len(x), *x.shape[len(axes) :]))
+        if state is None:
+            return initial
+        wanted, got = (map_state(lambda part: [*getattr(part, "shape", ())], s) for s in (initial, state))
+        if wanted != got:
+            raise ValueError(f"{layer}: expected a state of the shapes {wanted}, got {got}")
+        return state
+
+    def _check_rank(self, shape: tuple[Any, ...], layer: str, axes: tuple[str, ...]) -> None:
+        ranks = [len(axes) + 1 + dims for dims in ((0, 2, 3) if self.dims is None else (self.dims,))]
+        if len(shape) not in ranks:
+            token = {0: "features", 2: "channels, height, width", 3: "channels, depth, height, width", None: "..."}
+            expected = f"rank {' or '.join(map(str, ranks))}, ({', '.join(axes)}, {token[self.dims]})"
+            raise ValueError(f"{layer}: expected input of {expected}, got {shape}")
+
+    def _check_width(self, shape: tuple[Any, ...], layer: str, axes: tuple[str, ...]) -> None:
+        if shape[len(axes)] != self.input_size:
+            expected = f"({', '.join(axes)}, {self.input_size}{', ...' if len(shape) > len(axes) + 1 else ''})"
+            raise ValueError(f"{layer}: expected input of shape {expected}, got {shape}")
+
+    @property
+    def _is_fused(self) -> bool:
+        """Whether `_fused` computes what this cell does."""
+        return False
+
+    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+        """The outputs and final states of a batch padded with zeros, by one call of the device's kernel."""
+        raise NotImplementedError
 
 
 class GatedCell(Cell):
     """A cell whose gates are affine in the input and in `h`, with torch's weight layout."""
 
+    dims = 0
     gates: ClassVar[int]
 
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__(input_size, hidden_size)
-        width = self.gates * hidden_size
-        self.weight_ih = nn.Parameter(torch.empty(width, input_size))
-        self.weight_hh = nn.Parameter(torch.empty(width, hidden_size))
+    def build(self) -> None:
+        width = self.gates * self.hidden_size
+        self.weight_ih = nn.Parameter(torch.empty(width, self.input_size))
+        self.weight_hh = nn.Parameter(torch.empty(width, self.hidden_size))
         self.bias_ih = nn.Parameter(torch.empty(width))
         self.bias_hh = nn.Parameter(torch.empty(width))
         self.reset_parameters()
@@ -84,6 +112,10 @@ class GatedCell(Cell):
 
     def _recur(self, h: Tensor) -> Tensor:
         return functional.linear(h, self.weight_hh, self.bias_hh)
+
+    def _steps_as(self, stock: type[Cell]) -> bool:
+        """False for a subclass that has changed the equations, which the kernel would ignore."""
+        return type(self).advance is stock.advance and type(self).project is stock.project
 
     def _kernel_arguments(self, weight_ih: Tensor) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
         """For torch's dense kernels: weights, biases, depth, dropout, train, bidirectional, batch first."""

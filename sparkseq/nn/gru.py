@@ -2,26 +2,54 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from sparkseq.nn.cell import GatedCell, State, parts
+from sparkseq.nn.cell import GatedCell
 from sparkseq.nn.layouts import Padded
+from sparkseq.nn.registry import register
+from sparkseq.nn.state import State
 
 
+@register("gru_cell.v1")
 class GRUCell(GatedCell):
-    """A GRU whose reset gate acts after the recurrent product. Its gates: reset, update, candidate."""
+    """A GRU, with its gates in the order reset, update, candidate.
+
+    The reset gate acts after the recurrent product, as in torch, or with `reset_after=False` before it. No
+    mapping of the weights turns one into the other.
+    """
 
     gates = 3
 
+    def __init__(
+        self, input_size: int | None = None, hidden_size: int | None = None, *, reset_after: bool = True
+    ) -> None:
+        super().__init__(input_size, hidden_size)
+        self.reset_after = reset_after
+
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
-        (h,) = parts(state)
-        x_reset, x_keep, x_candidate = projected.chunk(3, dim=-1)
-        h_reset, h_keep, h_candidate = self._recur(h).chunk(3, dim=-1)
-        candidate = (x_candidate + (x_reset + h_reset).sigmoid() * h_candidate).tanh()
-        h = candidate.lerp(h, (x_keep + h_keep).sigmoid())
+        return self._update(projected, state, seen=state)
+
+    def advance_with_dropout(self, projected: Tensor, state: State, mask: Tensor) -> tuple[Tensor, State]:
+        return self._update(projected, state, seen=state * mask)
+
+    def _update(self, projected: Tensor, h: Tensor, seen: Tensor) -> tuple[Tensor, State]:
+        sizes = [2 * self.hidden_size, self.hidden_size]
+        x_gates, x_candidate = projected.split(sizes, dim=1)
+        (w_gates, w_candidate), (b_gates, b_candidate) = self.weight_hh.split(sizes), self.bias_hh.split(sizes)
+        reset, keep = (x_gates + functional.linear(seen, w_gates, b_gates)).sigmoid().chunk(2, dim=1)
+        if self.reset_after:
+            recalled = reset * functional.linear(seen, w_candidate, b_candidate)
+        else:
+            recalled = functional.linear(reset * seen, w_candidate, b_candidate)
+        h = (x_candidate + recalled).tanh().lerp(h, keep)
         return h, h
 
-    def _scan(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    @property
+    def _is_fused(self) -> bool:
+        return self._steps_as(GRUCell) and self.reset_after
+
+    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """The dense kernel runs on through the padding, so the final state is read from the outputs."""
-        start = parts(state)[0].unsqueeze(0).contiguous()
+        start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.gru(x.values, start, *self._kernel_arguments(self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()

@@ -47,6 +47,11 @@ class Padded:
                 f"Padded: a length of {_longest(self.lengths)} is beyond the time axis of {self.total_length}"
             )
 
+    @staticmethod
+    def of(x: "Sequences", total_length: int | None = None, padding_value: float = 0) -> "Padded":
+        """A batch in any layout, padded anew: to its longest sequence, unless `total_length` is given."""
+        return Ragged.of(x).to_padded(total_length, padding_value)
+
     @property
     def total_length(self) -> int:
         return self.values.shape[1]
@@ -73,7 +78,30 @@ class Padded:
         source += torch.arange(len(lengths))[:, None] * self.total_length
         return Padded(self._take(source.flatten()).view(self.values.shape), self.lengths)
 
+    def map_tokens(self, function: Callable[[Tensor], Tensor]) -> "Padded":
+        """Apply `function` to all the real tokens at once. It never sees the padding, which becomes zero."""
+        return Ragged(function(self.to_ragged().values), self.lengths).to_padded(self.total_length)
+
+    def to_list(self) -> list[Tensor]:
+        return self.to_ragged().to_list()
+
+    def to_packed(self, enforce_sorted: bool = False) -> PackedSequence:
+        if not len(self.lengths) or not self.lengths.all():
+            raise ValueError(f"PackedSequence: expected lengths of at least 1, got {self.lengths.tolist()}")
+        lengths, order = self.lengths.sort(descending=True, stable=True)
+        if enforce_sorted and not lengths.equal(self.lengths):
+            raise ValueError(
+                f"PackedSequence: expected the longest sequence first, got the lengths {self.lengths.tolist()}. "
+                "Pass enforce_sorted=False."
+            )
+        present = torch.arange(int(lengths[0]))[:, None] < lengths
+        time, row = present.nonzero(as_tuple=True)
+        indices = None if enforce_sorted else order.to(self.values.device)
+        return PackedSequence(self._take(order[row] * self.total_length + time), present.sum(dim=1), indices)
+
     def to_ragged(self) -> "Ragged":
+        if (self.lengths == self.total_length).all():
+            return Ragged(self.values.flatten(0, 1), self.lengths)
         return Ragged(self._take(_token_positions(self.lengths, self.total_length)), self.lengths)
 
     def to(self, device: torch.device | str) -> "Padded":
@@ -99,12 +127,26 @@ class Ragged:
                 f"got {tuple(self.values.shape)}"
             )
 
+    @staticmethod
+    def of(x: "Sequences") -> "Ragged":
+        """A batch in any layout, without its padding."""
+        return as_ragged(x, "Ragged")[0]
+
+    @property
+    def longest(self) -> int:
+        return _longest(self.lengths)
+
+    def to_packed(self, enforce_sorted: bool = False) -> PackedSequence:
+        return self.to_padded().to_packed(enforce_sorted)
+
     def to_padded(self, total_length: int | None = None, padding_value: float = 0) -> Padded:
-        longest = _longest(self.lengths)
+        longest = self.longest
         total_length = longest if total_length is None else total_length
         if total_length < longest:
             raise ValueError(f"total_length is {total_length}, below the longest sequence of {longest}")
         rows, token_shape = len(self.lengths), self.values.shape[1:]
+        if len(self.values) == rows * total_length:
+            return Padded(self.values.reshape(rows, total_length, *token_shape), self.lengths)
         positions = _token_positions(self.lengths, total_length).to(self.values.device)
         values = self.values.new_full((rows * total_length, *token_shape), padding_value)
         values = values.index_copy(0, positions, self.values)
@@ -127,8 +169,7 @@ def as_padded(x: Sequences, layer: str) -> tuple[Padded, Callable[[Padded], Any]
         case PackedSequence():
             return _unpack(x)
         case list() if x:
-            ragged = Ragged(torch.cat(x), torch.tensor([len(row) for row in x]))
-            return ragged.to_padded(), lambda y: y.to_ragged().to_list()
+            return _join(x, layer).to_padded(), lambda y: y.to_ragged().to_list()
         case Tensor() if x.dim() >= 2:
             return Padded(x, torch.full((len(x),), x.shape[1])), lambda y: y.values
     got = f"a tensor of shape {tuple(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
@@ -136,6 +177,23 @@ def as_padded(x: Sequences, layer: str) -> tuple[Padded, Callable[[Padded], Any]
         f"{layer}: expected a Padded, Ragged or PackedSequence batch, a non-empty list of tensors "
         f"or a (batch, time, ...) tensor, got {got}"
     )
+
+
+def as_ragged(x: Sequences, layer: str) -> tuple[Ragged, Callable[[Ragged], Any]]:
+    """`x` without padding, and the function that gives a layer's output the layout of `x`."""
+    if isinstance(x, Ragged):
+        return x, lambda y: y
+    if isinstance(x, list) and x:
+        return _join(x, layer), Ragged.to_list
+    padded, restore = as_padded(x, layer)
+    return padded.to_ragged(), lambda y: restore(y.to_padded(padded.total_length))
+
+
+def _join(rows: list[Tensor], layer: str) -> Ragged:
+    kinds = {tuple(row.shape[1:]) if isinstance(row, Tensor) and row.dim() else type(row).__name__ for row in rows}
+    if len(kinds) > 1 or isinstance(next(iter(kinds)), str):
+        raise ValueError(f"{layer}: expected a list of tensors whose tokens have one shape, got {kinds}")
+    return Ragged(torch.cat(rows), torch.tensor([len(row) for row in rows]))
 
 
 def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequence]]:

@@ -1,31 +1,57 @@
 """The long short-term memory cell."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sparkseq.nn.cell import GatedCell, State
+from sparkseq.nn.cell import GatedCell
 from sparkseq.nn.layouts import Padded
+from sparkseq.nn.plain import FunctionLike, as_module, is_function
+from sparkseq.nn.registry import register
+from sparkseq.nn.state import State
 
 # Saturates a sigmoid to exactly 0 or 1 in every float type, and is finite in float16.
 _SATURATE = 1e4
 
 
+def remember(gates: Tensor, c: Tensor, gate: nn.Module, peepholes: Tensor | None = None) -> tuple[Tensor, State]:
+    """The LSTM's update, from its four gates' inputs. `peepholes` is (3, channels)."""
+    write, keep, candidate, show = gates.chunk(4, dim=1)
+    if peepholes is not None:
+        peepholes = peepholes.view(3, -1, *[1] * (c.dim() - 2))
+        write, keep = write + peepholes[0] * c, keep + peepholes[1] * c
+    c = gate(keep) * c + gate(write) * candidate.tanh()
+    h = gate(show if peepholes is None else show + peepholes[2] * c) * c.tanh()
+    return h, (h, c)
+
+
+@register("lstm_cell.v1")
 class LSTMCell(GatedCell):
     """An LSTM. Its state is `(h, c)`, and its gates lie in the order input, forget, candidate, output."""
 
     gates = 4
 
+    def __init__(
+        self,
+        input_size: int | None = None,
+        hidden_size: int | None = None,
+        *,
+        gate_activation: FunctionLike = "sigmoid",
+    ) -> None:
+        super().__init__(input_size, hidden_size)
+        self.gate_activation = as_module(gate_activation)
+
     def initial_state(self, x: Tensor) -> State:
-        return x.new_zeros(len(x), self.hidden_size), x.new_zeros(len(x), self.hidden_size)
+        return super().initial_state(x), super().initial_state(x)
 
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
         h, c = state
-        write, keep, candidate, show = (projected + self._recur(h)).chunk(4, dim=-1)
-        c = keep.sigmoid() * c + write.sigmoid() * candidate.tanh()
-        h = show.sigmoid() * c.tanh()
-        return h, (h, c)
+        return remember(projected + self._recur(h), c, self.gate_activation)
 
-    def _scan(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    @property
+    def _is_fused(self) -> bool:
+        return self._steps_as(LSTMCell) and is_function(self.gate_activation, "sigmoid")
+
+    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """Exact results from the dense kernel, the only one that reaches oneDNN.
 
         That kernel runs on through the padding. Each row's `h` can be read from the outputs, but `c` is

@@ -12,12 +12,13 @@ def _last(outputs: Padded, bidirectional: bool) -> Tensor:
     """The output after the whole sequence has been read: for the backward half, at the first token."""
     if not bidirectional:
         return outputs.last()
-    half = outputs.values.shape[-1] // 2
-    return torch.cat([outputs.last()[:, :half], outputs.values[:, 0, half:]], dim=-1)
+    half = outputs.values.shape[2] // 2
+    return torch.cat([outputs.last()[:, :half], outputs.values[:, 0, half:]], dim=1)
 
 
 def _mean(outputs: Padded, bidirectional: bool) -> Tensor:
-    return outputs.filled(0).sum(dim=1) / outputs.lengths.to(outputs.values)[:, None]
+    total = outputs.filled(0).sum(dim=1)
+    return total / outputs.lengths.to(total).view(-1, *[1] * (total.dim() - 1))
 
 
 def _max(outputs: Padded, bidirectional: bool) -> Tensor:

@@ -1,56 +1,172 @@
 """A cell, run over time."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from sparkseq.nn.cell import Cell, State, choose, parts
-from sparkseq.nn.layouts import Padded, Sequences, as_padded
+from sparkseq.nn.batch_norm import BatchNorm
+from sparkseq.nn.cell import Cell
+from sparkseq.nn.clock import Clock, Lap
+from sparkseq.nn.layer import Layer, Times
+from sparkseq.nn.layouts import Padded, Ragged, Sequences, as_padded
+from sparkseq.nn.penalties import Penalties, check_penalties, penalty_of
+from sparkseq.nn.registry import register
+from sparkseq.nn.sizes import Shape
+from sparkseq.nn.stacked import StackedCell
+from sparkseq.nn.state import State, choose, leaves, map_state
+
+_AXES = ("batch", "time")
 
 
-class Recurrent(nn.Module):
+@register("recurrent.v1")
+class Recurrent(Layer):
     """Runs `cell` over each sequence, and returns the outputs and the state after its last token.
 
-    Outputs at the padding are zero. A sequence of length 0 returns the state it was given.
+    batch_norm: normalise the cell's projected input over the real tokens. True, or options from among `eps`,
+        `momentum`, and the initial `weight` and `bias`.
+    mask_zero: a token of all zeros gives a zero output, and leaves the state as it was.
+    input_dropout, recurrent_dropout: on the input and on the state, with one mask for all of a sequence.
+    penalties: L1 and L2 rates, which `penalty()` applies.
     """
 
-    def __init__(self, cell: Cell) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        *,
+        batch_norm: bool | Mapping[str, Any] = False,
+        mask_zero: bool = False,
+        input_dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        penalties: Penalties | None = None,
+    ) -> None:
         super().__init__()
+        if isinstance(cell, StackedCell):
+            raise TypeError(
+                "Recurrent: expected one cell, got a StackedCell, which is for decoding. Stack layers instead, as in "
+                "RNNEncoder([Recurrent(a), Recurrent(b)]), so that each runs over all time steps at once."
+            )
+        if not isinstance(cell, Cell):
+            raise TypeError(f"Recurrent: expected a sparkseq.nn.Cell, got {type(cell).__name__}")
         self.cell = cell
+        if batch_norm and type(cell).project is Cell.project:
+            raise ValueError(
+                f"{self.name}: batch_norm normalises the work that depends on the input alone, and this cell declares "
+                "none. Add a `project` method to it."
+            )
+        if not (0 <= input_dropout < 1 and 0 <= recurrent_dropout < 1):
+            raise ValueError(f"{self.name}: expected dropouts in [0, 1), got {input_dropout} and {recurrent_dropout}")
+        check_penalties(penalties or {}, self.name)
+        self.batch_norm, self.mask_zero, self.penalties = batch_norm, mask_zero, penalties
+        self.input_dropout, self.recurrent_dropout = input_dropout, recurrent_dropout
+        self.norm: BatchNorm | None = None
+        self._clock = Clock()
+        self._build_norm()
+
+    @staticmethod
+    def from_torch(module: nn.RNNBase) -> Layer:
+        """A layer equal to a `torch.nn.RNN`, `LSTM` or `GRU`, with a copy of its weights. It is batch first."""
+        from sparkseq.nn.from_torch import from_torch  # It builds the containers, which are made of this class.
+
+        return from_torch(module, share=False)
+
+    @property
+    def name(self) -> str:
+        return f"Recurrent({type(self.cell).__name__})"
 
     @property
     def output_size(self) -> int:
         return self.cell.hidden_size
 
-    def forward(self, x: Sequences, state: State | None = None) -> tuple[Any, State]:
-        batch, restore = as_padded(x, self._name)
-        values, lengths = batch.values, batch.lengths
-        start = self._start(values, state, ("batch", "time"))
-        if not lengths.any():
-            return restore(Padded(values.new_zeros(*values.shape[:2], self.output_size), lengths)), start
+    def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
+        lap = Lap(self._clock)
+        batch, restore = as_padded(x, self.name)
+        start = self.cell._start(batch.values, state, self.name, _AXES)
+        self._build_norm()
+        start = lap.open(start, [batch.values, *self.parameters()])
+        outputs, final = self._skipping_zeros(batch, start) if self.mask_zero else self._run(batch, start)
+        lap.close((outputs.values, final))
+        return restore(outputs), final
+
+    def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        if self.batch_norm or self.mask_zero or (self.training and (self.input_dropout or self.recurrent_dropout)):
+            return super().step(x, state)
+        lap = Lap(self._clock)
+        start = lap.open(self.cell._start(x, state, self.name, _AXES[:1]), [x, *self.parameters()])
+        results = self.cell.advance(self.cell.project(x), start)
+        lap.close(results)
+        return results
+
+    def _skipping_zeros(self, batch: Padded, start: State) -> tuple[Padded, State]:
+        """Takes the zero tokens out and runs on the rest, so the fused kernels and batch_norm need not know."""
+        kept = batch.mask & batch.values.flatten(2).ne(0).any(dim=2)
+        outputs, final = self._run(Ragged(batch.values[kept], kept.sum(dim=1)).to_padded(), start)
+        spread = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
+        return Padded(spread.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
+
+    def _run(self, batch: Padded, start: State) -> tuple[Padded, State]:
         # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
-        outputs, final = self.cell._scan(Padded(batch.filled(0), lengths), start)
-        if not lengths.all():
-            final = choose((lengths > 0).to(values.device), final, start)
-        return restore(Padded(Padded(outputs, lengths).filled(0), lengths)), final
+        values, lengths = batch.filled(0), batch.lengths
+        if self.training and self.input_dropout:
+            values = values * functional.dropout(values.new_ones(len(values), 1, *values.shape[2:]), self.input_dropout)
+        drops_state = self.training and self.recurrent_dropout
+        if self.cell._is_fused and lengths.any() and not (self.norm or drops_state):
+            outputs, final = self.cell._fused(Padded(values, lengths), start)
+            if not lengths.all():
+                final = choose((lengths > 0).to(values.device), final, start)
+            return Padded(Padded(outputs, lengths).filled(0), lengths), final
+        mask = functional.dropout(torch.ones_like(leaves(start)[0]), self.recurrent_dropout) if drops_state else None
+        tokens, final = self._loop(Padded(values, lengths).to_ragged(), start, mask)
+        return tokens.to_padded(batch.total_length), final
 
-    def step(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """Advance by one time step. `x` is (batch, features)."""
-        return self.cell(x, self._start(x, state, ("batch",)))
+    def _loop(self, x: Ragged, state: State, mask: Tensor | None) -> tuple[Ragged, State]:
+        """Takes one time step even with no tokens, so that an idle rank's graph has the same sums as the others'."""
+        projected = self.cell.project(x.values)
+        steps = Ragged(self.norm(projected) if self.norm else projected, x.lengths).to_padded(max(x.longest, 1))
+        everyone = int(x.lengths.min()) if len(x.lengths) else 0
+        outputs = []
+        # `unbind` keeps the backward pass linear in the length, which indexing each time step would not.
+        for time, (token, real) in enumerate(zip(steps.values.unbind(1), steps.mask.unbind(1), strict=True)):
+            if mask is None:
+                output, advanced = self.cell.advance(token, state)
+            else:
+                output, advanced = self.cell.advance_with_dropout(token, state, mask)
+            state = advanced if time < everyone else choose(real, advanced, state)
+            outputs.append(output)
+        return Padded(torch.stack(outputs, dim=1), x.lengths).to_ragged(), state
 
-    @property
-    def _name(self) -> str:
-        return f"Recurrent({type(self.cell).__name__})"
+    def _build_norm(self) -> None:
+        if self.batch_norm and self.norm is None and self.cell.is_built:
+            like = next(self.cell.parameters(), torch.zeros(()))
+            with torch.no_grad():
+                width = self.cell.project(like.new_zeros(self._token_shape(self.cell.input_size))).shape[1]
+            options = self.batch_norm if isinstance(self.batch_norm, Mapping) else {}
+            self.norm = BatchNorm(width, **options).to(like).train(self.training)
 
-    def _start(self, x: Tensor, state: State | None, axes: tuple[str, ...]) -> State:
-        """The state to start from, once the shapes of `x` and `state` are known to fit."""
-        if x.dim() != len(axes) + 1 or x.shape[-1] != self.cell.input_size:
-            expected = f"({', '.join(axes)}, {self.cell.input_size})"
-            raise ValueError(f"{self._name}: expected input of shape {expected}, got {tuple(x.shape)}")
-        initial = self.cell.initial_state(x)
-        if state is None:
-            return initial
-        wanted, got = ([tuple(getattr(part, "shape", ())) for part in parts(s)] for s in (initial, state))
-        if wanted != got:
-            raise ValueError(f"{self._name}: expected a state of the shapes {wanted}, got {got}")
-        return state
+    def _token_shape(self, width: int) -> Shape:
+        return (1, width, *[1] * (self.cell.dims or 0))
+
+    def shapes(self, shape: Shape) -> tuple[Shape, Any]:
+        self.cell._check_rank(tuple(shape), self.name, _AXES)
+        if self.cell.input_size:
+            self.cell._check_width(tuple(shape), self.name, _AXES)
+        state = self.cell.initial_state(torch.empty(1, *shape[2:], device="meta"))
+        return (*shape[:2], self.output_size, *shape[3:]), map_state(lambda part: (shape[0], *part.shape[1:]), state)
+
+    def state_widths(self) -> Any:
+        token = torch.empty(self._token_shape(self.cell.input_size or 1), device="meta")
+        return map_state(lambda part: part.shape[1], self.cell.initial_state(token))
+
+    def _expect_output(self, width: int) -> None:
+        self.cell._expect_output(width)
+
+    def penalty(self) -> Tensor:
+        return penalty_of(self.cell, self.penalties or {})
+
+    def times(self) -> Times:
+        return Times(self._clock.forward, self._clock.backward)
+
+    def reset_times(self) -> None:
+        self._clock.forward = self._clock.backward = 0.0

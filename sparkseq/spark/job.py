@@ -11,10 +11,13 @@ from sparkseq.config.schema import Config
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.errors import InputError
+from sparkseq.model.encoders import make_encoder
+from sparkseq.model.modules import import_modules
+from sparkseq.model.network import Network
 from sparkseq.spark import sources
 from sparkseq.spark.launch import launch
 from sparkseq.spark.prepare import open_tables, prepare
-from sparkseq.spark.session import check_can_train
+from sparkseq.spark.session import check_can_train, ship
 from sparkseq.training.run_folder import METRICS, RunFolder
 
 
@@ -33,6 +36,8 @@ class Job:
         self, config: Config, spark: Callable[[], SparkSession], observer: Observer, overwrite: bool = False
     ) -> None:
         self._config, self._spark, self._observer = config, spark, observer
+        import_modules(config.model.modules)
+        make_encoder(config.model, config.task)
         self.run = RunFolder(config.output)
         self._resumed = self.run.continued_by(config, overwrite)
 
@@ -79,12 +84,14 @@ class Job:
         check_can_train(self._spark(), workers, self._config.train.backend)
         manifest = self.prepare(trust_prepared)
         run.save_config(self._resumed or resolve(self._config, manifest, Encoding.load(run.data)))
+        ship(self._spark(), self._config.model.modules)
         launch(self._spark(), run, workers, self._observer.progress)
         return run.root.read_json(METRICS)
 
     def _begin(self, encoding: Encoding) -> None:
         """An earlier run is cleared away only now, so that a mistake in this one does not cost it."""
         check_fits(self._config, encoding)
+        Network(encoding, self._config.model, self._config.task)
         self.run.begin(self._config)
 
     def _prepared(self) -> Manifest | None:

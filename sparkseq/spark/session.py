@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkseq.errors import InputError, SparkseqError
+from sparkseq.model.modules import is_file
+from sparkseq.spark.failures import translated
 
 JAVA_HELP = "Install Java 17 or newer: `apt install openjdk-17-jre-headless`, or `brew install openjdk@17`."
 
@@ -100,6 +102,13 @@ def check_can_train(spark: SparkSession, workers: int, backend: str) -> None:
             "Spark cannot run a barrier stage under dynamic allocation.\n"
             "Submit with --conf spark.dynamicAllocation.enabled=false."
         )
+
+
+def ship(spark: SparkSession, modules: Iterable[str]) -> None:
+    """Put the modules that are files on the executors' Python path. The others must be installed there."""
+    for module in filter(is_file, modules):
+        with translated(module):
+            spark.addArtifact(module, pyfile=True)
 
 
 def threads_per_worker(spark: SparkSession, workers: int) -> int:

@@ -27,6 +27,8 @@ from sparkseq.tasks.task import Features, Head, Task
 class Next(Task):
     """Trains on every transition. `per` decides only whether `predict` answers at each token or the last."""
 
+    is_causal = True
+
     score: Literal["all", "last"] = "all"
     """Whether the metrics cover all of a sequence's transitions, or its last."""
     top_k: PositiveInt = 10
@@ -117,9 +119,9 @@ class _NextNumber(_NextHead):
 
     def __init__(self, task: Next, encoding: Encoding, features: Features) -> None:
         super().__init__(task, features)
-        self.output = Quantities(features.width, encoding)
-        self.outputs = self.output.out_features
-        self.persistence = nn.Parameter(torch.ones(self.outputs))
+        self.output = Quantities(features, encoding)
+        self.outputs = self.output.scale.width
+        self.persistence = nn.Parameter(torch.ones(1 if features.grid else self.outputs))
 
     def estimate(self, vectors: Tensor, current: Tensor) -> Tensor:
         return self.output(vectors) + self.persistence * current.nan_to_num()

@@ -1,5 +1,7 @@
 """An output layer over standardised numbers."""
 
+import math
+
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 from sparkseq.columns.scale import Scale
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.tasks.tally import Metrics, Tally, ratio, root
+from sparkseq.tasks.task import Features
 
 
 class Quantities(nn.Linear):
@@ -14,16 +17,20 @@ class Quantities(nn.Linear):
 
     deviation: Tensor
 
-    def __init__(self, width: int, encoding: Encoding) -> None:
+    def __init__(self, features: Features, encoding: Encoding) -> None:
         scale = encoding.codecs[encoding.recipe.target]
         assert isinstance(scale, Scale)
-        super().__init__(width, scale.width)
+        super().__init__(features.width, scale.width // math.prod(features.grid))
         self.scale = scale
         self.register_buffer("deviation", torch.tensor(scale.deviation, dtype=torch.float64), persistent=False)
 
+    def forward(self, input: Tensor) -> Tensor:
+        """(targets, width, *grid) to (targets, features). On a grid, one map serves every position."""
+        return super().forward(input.movedim(1, -1)).movedim(-1, 1).flatten(1)
+
     def loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
         """A vector weighs as much as a number."""
-        return _errors(estimates, targets).square().sum() / self.out_features
+        return _errors(estimates, targets).square().sum() / self.scale.width
 
     def tally(self, estimates: Tensor, targets: Tensor, baseline: Tensor) -> Tally:
         tally = {

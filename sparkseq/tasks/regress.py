@@ -29,8 +29,8 @@ class Regress(Supervised):
 class _Head(SupervisedHead):
     def __init__(self, task: Regress, encoding: Encoding, features: Features) -> None:
         super().__init__(task, features)
-        self.output = Quantities(features.width, encoding)
-        self.outputs = self.output.out_features
+        self.output = Quantities(features, encoding)
+        self.outputs = self.output.scale.width
 
     def loss(self, encoded: Padded, batch: Batch) -> Tensor:
         return self.output.loss(self.output(self.vectors(encoded)), self.targets(batch))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import pyarrow as pa
 from torch import Tensor, nn
@@ -23,6 +23,8 @@ class Features:
     """What the encoder offers a head."""
 
     width: int
+    grid: tuple[int, ...]
+    """Where the target is a frame or a volume with an output at each position, the shape of those positions."""
     pool: Callable[[Padded], Tensor]
     dropout: float
 
@@ -49,6 +51,9 @@ class Head(nn.Module, ABC):
 
 
 class Task(Settings, ABC):
+    is_causal: ClassVar[bool] = False
+    """Whether later tokens hold the answer, so that the encoder must never see them."""
+
     type: str
     target: str
     """The column to predict."""

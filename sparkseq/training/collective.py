@@ -1,8 +1,9 @@
 """All that training asks of a backend: a sum across the ranks."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from sparkseq.errors import PeerError
@@ -24,6 +25,10 @@ class Collective(ABC):
             raise PeerError(f"rank {self.rank} lost another rank: {error}") from error
         return tensor
 
+    def differentiable_sum(self, tensor: Tensor) -> Tensor:
+        """A new tensor with the sum. Every rank must take part in its backward pass too."""
+        return _Sum.apply(tensor, self)
+
     def broadcast(self, tensor: Tensor) -> Tensor:
         """Replace a tensor with rank 0's."""
         return self.sum(tensor.zero_() if self.rank else tensor)
@@ -33,3 +38,16 @@ class Collective(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+class _Sum(torch.autograd.Function):
+    """Every rank's loss depends on the sum, so each addend's gradient is the sum of the ranks' gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, collective: Collective) -> Tensor:
+        ctx.collective = collective
+        return collective.sum(tensor.clone(memory_format=torch.contiguous_format))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.collective.differentiable_sum(gradient), None

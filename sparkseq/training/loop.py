@@ -11,7 +11,7 @@ from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
 from sparkseq.model.network import Network
-from sparkseq.model.store import snapshot
+from sparkseq.nn.store import snapshot
 from sparkseq.tasks import tally
 from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.collective import Collective
@@ -65,6 +65,8 @@ class Trainer:
         noise = np.random.SeedSequence(self.config.seed, spawn_key=(state.steps, self.collective.rank))
         torch.manual_seed(int(noise.generate_state(1)[0]))
         loss = self.network.loss(batch) / self.targets_per_step
+        if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
+            loss = loss + self.network.encoder.penalty()
         total_loss, sequences, tokens = self.optimizer.step(loss, batch, state.steps)
         state.steps += 1
         state.sequences += sequences

@@ -47,7 +47,7 @@ class Optimizer:
 
     def __init__(self, network: nn.Module, config: TrainConfig, total_steps: int, collective: Collective) -> None:
         self._config, self._total_steps, self._collective = config, total_steps, collective
-        parameters = list(network.parameters())
+        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         sizes = [parameter.numel() for parameter in parameters]
         # The step's loss and its counts of sequences and tokens ride along at the end.
         self._buffer = parameters[0].new_zeros(sum(sizes) + 3)

@@ -9,8 +9,10 @@ from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
 from sparkseq.errors import InputError
+from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
 from sparkseq.model.store import save_network
+from sparkseq.nn import share_batch_statistics
 from sparkseq.training.backends import join
 from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.journal import Journal
@@ -50,8 +52,10 @@ def train(output: str, place: Place) -> None:
             "are workers. Raise train.batch_tokens, or lower train.workers."
         )
 
+    import_modules(config.model.modules)
     torch.manual_seed(settings.seed)
     network = Network(encoding, config.model, config.task).to(device)
+    share_batch_statistics(network, collective.differentiable_sum)
     trainer = Trainer(
         config=settings,
         network=network,

@@ -78,6 +78,50 @@ def test_total_length_changes_no_loss_and_an_empty_batch_has_none(name):
     assert nothing == 0
 
 
+@pytest.mark.parametrize(
+    ("shape", "options", "task", "predicted"),
+    [
+        ((4, 3), {}, {"type": "next", "target": "frames"}, (4, 3)),
+        ((2, 4, 3), {"peepholes": True}, {"type": "regress", "target": "mask", "per": "sequence"}, (4, 3)),
+        ((2, 4, 3), {"dims": 3}, {"type": "classify", "target": "label"}, ()),
+    ],
+)
+def test_a_convolutional_cell_reads_frames_beside_other_inputs(shape, options, task, predicted, tmp_path):
+    random = np.random.default_rng(0)
+    frames = [random.normal(size=(length, *shape)).tolist() for length in (3, 1, 2)]
+    table = pa.table({"frames": frames, "site": list("aab"), "mask": [[[0.0, 1, 2]] * 4] * 3, "label": list("xyx")})
+    model = {"cell": "ConvLSTM", "cell_options": options, "hidden": 2, "pooling": "last"}
+    network = support.untrained(table, support.config({"frames": "number", "site": "category"}, task, model=model))
+    save_network(network, Folder.at(tmp_path))
+    together = sparkseq.Model(network).predict(table).to_pylist()
+    assert np.shape(together[0]["prediction"]) == predicted
+    support.assert_close([sparkseq.load(tmp_path).predict(table[i : i + 1]).to_pylist()[0] for i in range(3)], together)
+
+
+GRU = {"type": "recurrent.v1", "cell": {"type": "gru_cell.v1", "hidden_size": 4}}
+NEXT_WORD = {"type": "next", "target": "words"}
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "message"),
+    [
+        (NEXT_WORD, {"batch_norm": True}, "with batch normalisation, a next model would see"),
+        (NEXT_WORD, {"encoder": GRU | {"batch_norm": True}}, "with batch normalisation"),
+        (NEXT_WORD, {"encoder": {"type": "bidirectional.v1", "forward_layer": GRU}}, "reading in both directions"),
+        (None, {"encoder": GRU, "layers": 2}, "layers and encoder both describe"),
+        (None, {"encoder": GRU | {"type": "recurent.v1"}}, r'(?s)^model.encoder: .*Did you mean "recurrent.v1"'),
+        (None, {"encoder": GRU | {"mask": True}}, "^model.encoder: recurrent.v1: .*'mask'"),
+        (None, {"encoder": GRU["cell"]}, "expected a layer, got GRUCell"),
+        (None, {"encoder": GRU | {"cell": GRU["cell"] | {"input_size": 99}}}, r"\(batch, time, 99\), got \(1, 1, 8\)"),
+        (None, {"cell": "convlstm"}, "a convolutional cell needs number inputs"),
+        (None, {"cell_options": {"reset_after": False}}, "^model: .*'reset_after'"),
+    ],
+)
+def test_an_encoder_that_cannot_work_is_refused(task, model, message):
+    with pytest.raises(sparkseq.InputError, match=message):
+        support.untrained(support.sentences(), support.config(task=task, model={"hidden": 128} | model))
+
+
 def test_what_cannot_be_scored_gets_a_null_in_its_own_row():
     model = support.untrained_model(support.sentences(), support.config({"text": "text"}))
     frame = pd.DataFrame({"text": ["w1 w2", "   ", None, "w3"], "other": [object()] * 4}, index=[9, 9, 2, 1])

@@ -1,0 +1,60 @@
+"""The encoder that a config describes: a named cell and its options, or a tree of registered layers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from sparkseq.config.schema import ModelConfig
+from sparkseq.errors import InputError
+from sparkseq.nn import Cell, Layer, Recurrent, RNNEncoder, build
+from sparkseq.nn.sizes import inferring
+from sparkseq.tasks.task import Task
+
+
+@contextmanager
+def _blaming(config: ModelConfig) -> Iterator[None]:
+    """A layer's complaint about its arguments or its input is a mistake in the config."""
+    try:
+        yield
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{'model.encoder' if config.encoder else 'model'}: {error}") from error
+
+
+def make_encoder(config: ModelConfig, task: Task) -> Layer:
+    """With its input size still unset, so that it can be checked before any data is read."""
+    with _blaming(config):
+        encoder = build(config.encoder) if config.encoder else _named(config)
+        if not isinstance(encoder, Layer):
+            raise TypeError(
+                f"expected a layer, got {type(encoder).__name__}.\nPut it in recurrent.v1 or sequential.v1."
+            )
+    normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
+    if task.is_causal and (encoder.looks_ahead or normalises):
+        what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
+        raise InputError(f"model: with {what}, a {task.type} model would see the token it predicts.\nRemove it.")
+    return encoder
+
+
+def grid_dims(encoder: Layer) -> int:
+    """The axes of the frames or volumes that the encoder reads, or 0 if it reads vectors."""
+    return next((part.dims or 0 for part in encoder.modules() if isinstance(part, Cell)), 0)
+
+
+def fit_encoder(encoder: Layer, config: ModelConfig, token: tuple[int, ...]) -> tuple[int, ...]:
+    """Infer the encoder's sizes from the shape of an input token, and return that of an output token."""
+    with _blaming(config), inferring(encoder):
+        return tuple(encoder(torch.ones(1, 1, *token))[0].shape[2:])
+
+
+def _named(config: ModelConfig) -> RNNEncoder:
+    options = config.model_dump(include={"batch_norm", "input_dropout", "recurrent_dropout", "penalties"})
+    return RNNEncoder(
+        config.cell,
+        hidden_size=config.hidden,
+        layers=config.layers,
+        bidirectional=bool(config.bidirectional),
+        dropout=config.dropout,
+        cell_options=config.cell_options,
+        **options,
+    )

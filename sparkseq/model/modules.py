@@ -1,0 +1,28 @@
+"""A user's own modules, which register layers when they are imported."""
+
+import importlib
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from sparkseq.errors import InputError
+
+
+def is_file(module: str) -> bool:
+    return module.endswith(".py")
+
+
+def import_modules(modules: Iterable[str]) -> None:
+    """Each is a module's name or the path of a `.py` file. On an executor, Spark has put that file on the path."""
+    for module in modules:
+        name = Path(module).stem if is_file(module) else module
+        is_here = is_file(module) and Path(module).is_file()
+        if is_here and (folder := str(Path(module).parent)) not in sys.path:
+            sys.path.append(folder)
+        importlib.invalidate_caches()
+        try:
+            found = importlib.import_module(name)
+        except Exception as error:
+            raise InputError(f"{module} cannot be imported: {type(error).__name__}: {error}") from error
+        if is_here and not (found.__file__ and Path(found.__file__).read_bytes() == Path(module).read_bytes()):
+            raise InputError(f'{module} cannot be imported: "{name}" is already {found}.\nRename the file.')

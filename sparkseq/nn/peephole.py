@@ -1,0 +1,21 @@
+"""The LSTM whose gates see its memory."""
+
+import torch
+from torch import Tensor, nn
+
+from sparkseq.nn.lstm import LSTMCell, remember
+from sparkseq.nn.registry import register
+from sparkseq.nn.state import State
+
+
+@register("peephole_lstm_cell.v1")
+class PeepholeLSTMCell(LSTMCell):
+    """The input and forget gates see the old `c`, and the output gate the new: the rows of `weight_peephole`."""
+
+    def build(self) -> None:
+        self.weight_peephole = nn.Parameter(torch.empty(3, self.hidden_size))
+        super().build()
+
+    def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
+        h, c = state
+        return remember(projected + self._recur(h), c, self.gate_activation, self.weight_peephole)

@@ -1,0 +1,132 @@
+"""Layers by versioned name, and trees of them as plain data: `{"type": name, argument: value, ...}`.
+
+Building a tree calls registered constructors and nothing else.
+"""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any, TypeVar
+
+from torch import nn
+
+from sparkseq.errors import suggest
+
+ENTRY_POINTS = "sparkseq.layers"
+
+M = TypeVar("M", bound=type[nn.Module])
+Tree = dict[str, Any]
+
+CLASSES: dict[str, type[nn.Module]] = {}
+_NAMES: dict[type[nn.Module], str] = {}
+_READERS: dict[type[nn.Module], Callable[[Any], dict[str, Any]]] = {}
+
+
+def register(name: str) -> Callable[[M], M]:
+    """Register a module class under a name such as `my_cell.v1`. Its instances then remember their arguments."""
+
+    def decorate(cls: M) -> M:
+        register_as_is(name, cls, _remembered)
+        construct, signature = cls.__init__, inspect.signature(cls.__init__)
+
+        @functools.wraps(construct)
+        def remembering(self: nn.Module, *args: Any, **kwargs: Any) -> None:
+            construct(self, *args, **kwargs)
+            bound = signature.bind(self, *args, **kwargs)
+            bound.apply_defaults()
+            arguments: dict[str, Any] = {}
+            for key, value in list(bound.arguments.items())[1:]:
+                spread = signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
+                arguments |= value if spread else {key: value}
+            self.__dict__["_arguments"] = arguments
+
+        cls.__init__ = remembering  # type: ignore[method-assign]
+        return cls
+
+    return decorate
+
+
+def register_as_is(name: str, cls: type[nn.Module], arguments: Callable[[Any], dict[str, Any]]) -> None:
+    """Register a class without touching it. `arguments` reads an instance's arguments from it."""
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+\.v\d+", name):
+        raise ValueError(f'register: expected a name with a version, such as "my_cell.v1", got {name!r}')
+    holder = CLASSES.get(name, cls)
+    # The same class may come again, as when a notebook cell is run twice.
+    if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(f'register: "{name}" already names {holder.__module__}.{holder.__qualname__}')
+    CLASSES[name], _NAMES[cls], _READERS[cls] = cls, name, arguments
+
+
+def class_named(name: str) -> type[nn.Module]:
+    if name not in CLASSES:
+        for entry in metadata.entry_points(group=ENTRY_POINTS, name=name):
+            provided = entry.load()
+            if name not in CLASSES:
+                register(name)(provided)
+    if name not in CLASSES:
+        raise ValueError(
+            f'no layer is registered as "{name}". If it is yours, import its module first (--module).\n'
+            + suggest(name, CLASSES, "The layers")
+        )
+    return CLASSES[name]
+
+
+def build(tree: Tree) -> nn.Module:
+    """The module that a tree describes, with fresh weights."""
+    if not isinstance(tree, dict) or not isinstance(tree.get("type"), str):
+        raise ValueError(f"build: expected a layer as {{type: name, ...}}, got {tree!r}")
+    cls = class_named(tree["type"])
+    arguments = {key: _built(value) for key, value in tree.items() if key != "type"}
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    positional: list[Any] = []
+    for index, parameter in enumerate(parameters):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional = [arguments.pop(p.name, p.default) for p in parameters[:index]]
+            positional += arguments.pop(parameter.name, ())
+    try:
+        return cls(*positional, **arguments)
+    except TypeError as error:
+        raise TypeError(f"{tree['type']}: {error}") from None
+
+
+def describe(module: nn.Module) -> Tree:
+    """The tree that builds this module again, with the sizes that it has inferred."""
+    cls = type(module)
+    if cls not in _NAMES:
+        raise ValueError(f'{cls.__name__} is not registered, so it cannot be saved. Give it @register("its_name.v1").')
+    arguments = _READERS[cls](module)
+    return {"type": _NAMES[cls]} | {key: _described(value, cls) for key, value in arguments.items()}
+
+
+def _remembered(module: nn.Module) -> dict[str, Any]:
+    """The constructor's arguments. A size left unset, or a child, is read from the attribute of its name."""
+    arguments = dict(module.__dict__["_arguments"])
+    for key, value in arguments.items():
+        now = getattr(module, key, None)
+        is_child = isinstance(now, nn.Module) and not isinstance(value, int | float)
+        if is_child or (value is None and isinstance(now, int)):
+            arguments[key] = now
+    return arguments
+
+
+def _built(value: Any) -> Any:
+    if isinstance(value, dict):
+        return build(value) if "type" in value else {key: _built(inner) for key, inner in value.items()}
+    return [_built(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _described(value: Any, owner: type) -> Any:
+    if isinstance(value, list | tuple | nn.ModuleList):
+        return [_described(inner, owner) for inner in value]
+    if isinstance(value, nn.Module):
+        return describe(value)
+    if isinstance(value, dict):
+        return {key: _described(inner, owner) for key, inner in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(
+        f"{owner.__name__} was given {getattr(value, '__name__', type(value).__name__)}, which cannot be saved as "
+        "JSON. Use numbers, strings, lists and registered modules, and write a function as such a module."
+    )

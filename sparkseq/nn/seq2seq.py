@@ -1,0 +1,127 @@
+"""Encoder, bridge, decoder and generator."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from sparkseq.nn import decoding
+from sparkseq.nn.attention import Attention
+from sparkseq.nn.bridge import Bridge
+from sparkseq.nn.layer import Layer, initialize
+from sparkseq.nn.layouts import Padded, Sequences, as_padded
+from sparkseq.nn.registry import register
+from sparkseq.nn.sizes import Sized, expect_output
+from sparkseq.nn.state import State
+
+
+@register("seq2seq.v1")
+class Seq2seq(nn.Module):
+    """`generator` is a plain module from the decoder's output to logits, or to a continuous output."""
+
+    def __init__(
+        self,
+        encoder: Layer,
+        decoder: Layer,
+        *,
+        bridge: Bridge | None = None,
+        generator: nn.Module | None = None,
+        attention: bool = False,
+    ) -> None:
+        super().__init__()
+        for part, kind in ((encoder, Layer), (decoder, Layer), (bridge or Bridge(), Bridge)):
+            if not isinstance(part, kind):
+                raise TypeError(f"Seq2seq: expected a {kind.__name__}, got {type(part).__name__}")
+        if decoder.looks_ahead:
+            raise ValueError("Seq2seq: expected a decoder of one direction, got one that would see its answer")
+        self.encoder, self.decoder, self.bridge, self.generator = encoder, decoder, bridge or Bridge(), generator
+        self.attention = attention
+        self.attend: Attention | None = None
+        self._is_connected = False
+        self._connect()
+
+    def _connect(self) -> None:
+        """Check and build what lies between the two halves, as soon as their widths are known."""
+        sized = [part for half in (self.encoder, self.decoder) for part in half.modules() if isinstance(part, Sized)]
+        if self._is_connected or any(part.output_size is None for part in sized):
+            return
+        self.bridge.connect(self.encoder.state_widths(), self.decoder.state_widths())
+        if self.attention:
+            self.attend = Attention(self.decoder.output_size, self.encoder.output_size)  # type: ignore[arg-type]
+        if (like := next(self.decoder.parameters(), None)) is not None:
+            for part in filter(None, (self.bridge, self.attend)):
+                part.to(like)
+        self._is_connected = True
+
+    def forward(self, source: Sequences, target: Sequences, state: State = None) -> tuple[Any, State]:
+        """Teacher forcing: an output for each token of `target`, the decoder's input, and the decoder's state.
+
+        `target` begins with the start sign. With `state`, the decoder carries on from an earlier piece.
+        """
+        memory, start = self._encode(source)
+        inputs, restore = as_padded(target, "Seq2seq")
+        if len(inputs.lengths) != len(memory.lengths):
+            raise ValueError(
+                f"Seq2seq: expected a target for each of {len(memory.lengths)} sources, got {len(inputs.lengths)}"
+            )
+        outputs, state = self.decoder(inputs, start if state is None else state)
+        if self.attend:
+            outputs = Padded(self.attend(outputs.values, memory), outputs.lengths)
+        return restore(outputs.map_tokens(self._generate)), state
+
+    @torch.no_grad()
+    def decode(
+        self,
+        source: Sequences,
+        start: int | Tensor,
+        *,
+        max_length: int,
+        stop: int | Tensor | None = None,
+        beam_width: int | None = None,
+    ) -> decoding.Decoded:
+        """Decode each source, until `stop` or `max_length`. Call `eval()` first, as for any prediction.
+
+        An integer `start` is a token, and outputs are logits: decoding is greedy, or a beam search. A float
+        tensor is a continuous sign, with the shape of one output, and outputs are fed back as they are.
+        """
+        if max_length < 1 or (beam_width is not None and beam_width < 1):
+            raise ValueError(
+                f"Seq2seq: expected a positive max_length and beam_width, got {max_length} and {beam_width}"
+            )
+        memory, state = self._encode(source)
+        rows, sign = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
+
+        def advance(token: Tensor, state: State) -> tuple[Tensor, State]:
+            output, state = self.decoder.step(token, state)
+            if self.attend:  # A row's beams attend over its one memory.
+                output = self.attend(output.unflatten(0, (rows, beam_width or 1)), memory).flatten(0, 1)
+            return self._generate(output), state
+
+        if sign.is_floating_point():
+            if beam_width:
+                raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
+            sign, end = sign.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
+            return decoding.feed_back(advance, sign.expand(rows, *sign.shape), state, max_length, end)
+        tokens, stop_token = sign.long().expand(rows), None if stop is None else int(stop)
+        if beam_width is None:
+            return decoding.greedy(advance, tokens, state, max_length, stop_token)
+        return decoding.beam_search(advance, tokens, state, max_length, stop_token, beam_width)
+
+    def initialize(self, source: Sequences, target: Sequences, y: Sequences | None = None) -> Self:
+        """Infer the sizes left unset, from samples of the two inputs and, for the last width, of the output."""
+        initialize(self, (source, target), y)
+        return self
+
+    def penalty(self) -> Tensor:
+        return self.encoder.penalty() + self.decoder.penalty()
+
+    def _expect_output(self, width: int) -> None:
+        expect_output(self.decoder if self.generator is None else self.generator, width)
+
+    def _encode(self, source: Sequences) -> tuple[Padded, State]:
+        memory, state = self.encoder(as_padded(source, "Seq2seq")[0])
+        self._connect()
+        return memory, self.bridge(state)
+
+    def _generate(self, outputs: Tensor) -> Tensor:
+        return outputs if self.generator is None else self.generator(outputs)

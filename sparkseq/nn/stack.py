@@ -1,0 +1,133 @@
+"""What an encoder and a decoder share: an optional embedding, and a stack of recurrent layers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from sparkseq.errors import suggest
+from sparkseq.nn import registry
+from sparkseq.nn.bidirectional import Bidirectional
+from sparkseq.nn.cell import Cell
+from sparkseq.nn.conv_lstm import ConvLSTMCell
+from sparkseq.nn.gru import GRUCell
+from sparkseq.nn.layer import Layer
+from sparkseq.nn.layouts import Sequences, as_padded
+from sparkseq.nn.lstm import LSTMCell
+from sparkseq.nn.peephole import PeepholeLSTMCell
+from sparkseq.nn.recurrent import Recurrent
+from sparkseq.nn.rnn import RNNCell
+from sparkseq.nn.sizes import Shape, expect_output, plain_shape
+from sparkseq.nn.state import State, one_for_each
+
+CELLS: dict[str, type[Cell]] = {
+    "lstm": LSTMCell,
+    "gru": GRUCell,
+    "rnn": RNNCell,
+    "simplernn": RNNCell,
+    "peephole_lstm": PeepholeLSTMCell,
+    "convlstm": ConvLSTMCell,
+}
+
+
+def cell_named(name: str) -> type[Cell]:
+    """A stock cell by its short name, in any letter case, or any cell by its registered one."""
+    if name.lower() in CELLS:
+        return CELLS[name.lower()]
+    if "." in name and issubclass(found := registry.class_named(name), Cell):
+        return found
+    raise ValueError(f'unknown cell "{name}".\n{suggest(name, CELLS, "The cells")}')
+
+
+class Stack(Layer):
+    def __init__(
+        self,
+        cell: str | Sequence[Layer],
+        *,
+        input_size: int | None = None,
+        hidden_size: int | None = None,
+        layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        embedding: nn.Module | None = None,
+        cell_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.embedding, self.dropout = embedding, nn.Dropout(dropout)
+        self._named = isinstance(cell, str)
+        stack: list[Layer] = []
+        if isinstance(cell, str):
+            width = input_size or getattr(embedding, "embedding_dim", None)
+            for _ in range(layers):
+                one_way = Recurrent(cell_named(cell)(width, hidden_size, **(cell_options or {})), **options)
+                layer = Bidirectional(one_way) if bidirectional else one_way
+                stack.append(layer)
+                width = layer.output_size
+        elif input_size or hidden_size or layers != 1 or bidirectional or cell_options or options:
+            raise ValueError(f"{self.name}: expected only `embedding` and `dropout` beside a list of layers")
+        else:
+            stack = [cell] if isinstance(cell, nn.Module) and not isinstance(cell, nn.ModuleList) else list(cell)
+        if not stack or not all(isinstance(layer, Layer) for layer in stack):
+            got = [type(layer).__name__ for layer in stack]
+            raise TypeError(f"{self.name}: expected one or more layers such as Recurrent(cell), got {got}")
+        self.layers = nn.ModuleList(stack)
+
+    @property
+    def _stack(self) -> list[Layer]:
+        return list(self.layers)  # type: ignore[arg-type]
+
+    @property
+    def _first_cell(self) -> Cell | None:
+        return next(part for part in self.layers.modules() if isinstance(part, Cell)) if self._named else None
+
+    @property
+    def input_size(self) -> int | None:
+        return self._first_cell.input_size if self._first_cell else None
+
+    @property
+    def hidden_size(self) -> int | None:
+        return self._first_cell.hidden_size if self._first_cell else None
+
+    @property
+    def output_size(self) -> int | None:
+        return getattr(self.layers[-1], "output_size", None)
+
+    def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
+        batch, restore = as_padded(x, self.name)
+        if self.embedding is not None:
+            batch = batch.map_tokens(self.embedding)
+        finals: list[State] = []
+        for layer, start in self._with_states(state):
+            if finals and self.training and self.dropout.p:
+                batch = batch.map_tokens(self.dropout)
+            batch, final = layer(batch, start)
+            finals.append(final)
+        return restore(batch), tuple(finals)
+
+    def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+        x = x if self.embedding is None else self.embedding(x)
+        finals: list[State] = []
+        for layer, start in self._with_states(state):
+            x, final = layer.step(self.dropout(x) if finals else x, start)
+            finals.append(final)
+        return x, tuple(finals)
+
+    def _with_states(self, state: State) -> list[tuple[Layer, State]]:
+        return list(zip(self._stack, one_for_each(state, len(self.layers), self.name, "layer"), strict=True))
+
+    def shapes(self, shape: Shape) -> tuple[Shape, Any]:
+        if self.embedding is not None:
+            shape = (*shape[:2], *plain_shape(self.embedding, shape[2:]))
+        states = []
+        for layer in self._stack:
+            shape, state = layer.shapes(shape)
+            states.append(state)
+        return shape, tuple(states)
+
+    def state_widths(self) -> Any:
+        return tuple(layer.state_widths() for layer in self._stack)
+
+    def _expect_output(self, width: int) -> None:
+        for layer in self._stack if self._named else self._stack[-1:]:
+            expect_output(layer, width)
