@@ -21,7 +21,8 @@ class Decoded(NamedTuple):
 
 def feed_back(advance: Advance, start: Tensor, state: State, max_length: int, stop: Tensor | None) -> Decoded:
     """Continuous outputs, each the next input. A sequence ends at an output that is close to `stop`."""
-    outputs, output = [], start
+    outputs: list[Tensor] = []
+    output = start
     running, lengths = start.new_ones(len(start), dtype=torch.bool), start.new_zeros(len(start), dtype=torch.long)
     while len(outputs) < max_length and (not outputs or running.any()):
         output, state = advance(output, state)
@@ -36,7 +37,8 @@ def feed_back(advance: Advance, start: Tensor, state: State, max_length: int, st
 
 
 def greedy(advance: Advance, start: Tensor, state: State, max_length: int, stop: int | None) -> Decoded:
-    tokens, token = [], start
+    tokens: list[Tensor] = []
+    token = start
     running, lengths, scores = torch.ones_like(start, dtype=torch.bool), torch.zeros_like(start), torch.zeros(())
     while len(tokens) < max_length and (not tokens or running.any()):
         logits, state = advance(token, state)

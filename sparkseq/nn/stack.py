@@ -67,7 +67,7 @@ class Stack(Layer):
         elif input_size or hidden_size or layers != 1 or bidirectional or cell_options or options:
             raise ValueError(f"{self.name}: expected only `embedding` and `dropout` beside a list of layers")
         else:
-            stack = [cell] if isinstance(cell, nn.Module) and not isinstance(cell, nn.ModuleList) else list(cell)
+            stack = [cell] if isinstance(cell, Layer) else list(cell)
         if not stack or not all(isinstance(layer, Layer) for layer in stack):
             got = [type(layer).__name__ for layer in stack]
             raise TypeError(f"{self.name}: expected one or more layers such as Recurrent(cell), got {got}")

@@ -27,7 +27,7 @@ class Collective(ABC):
 
     def differentiable_sum(self, tensor: Tensor) -> Tensor:
         """A new tensor with the sum. Every rank must take part in its backward pass too."""
-        return _Sum.apply(tensor, self)
+        return _Sum.apply(tensor, self)  # type: ignore[no-untyped-call]
 
     def broadcast(self, tensor: Tensor) -> Tensor:
         """Replace a tensor with rank 0's."""

@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from sparkseq import load
+from sparkseq import load, nn
 from sparkseq.training.run_folder import RunFolder
 from tests import support
 
@@ -31,3 +31,8 @@ def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, 
     now, before = (load_file(folder / "run" / "checkpoints" / last) for folder in (tmp_path, stored))
     weights = [name for name in before if name.startswith("weights/")]
     assert_close({name: now[name] for name in weights}, {name: before[name] for name in weights}, atol=1e-4, rtol=0)
+
+
+def test_stored_layers_compute_what_they_did(stored):
+    example = load_file(stored / "layers-example.safetensors")
+    assert_close(nn.load(stored / "layers")(example["source"], example["target"])[0], example["output"])
