@@ -6,10 +6,16 @@ from typing import Any
 from sparkseq.errors import InputError, SparkseqError
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Model", "SparkseqError", "load"]
+__all__ = ["InputError", "Model", "SequenceEstimator", "SequenceModel", "SparkseqError", "load"]
 
-# Imported on first use, so that an executor that only prepares data never waits for torch.
-_LAZY = {"Model": "sparkseq.model.model", "load": "sparkseq.model.model"}
+# Imported on first use, so that an executor that only prepares data never waits for torch,
+# and a server that only predicts never needs Spark.
+_LAZY = {
+    "Model": "sparkseq.model.model",
+    "load": "sparkseq.model.model",
+    "SequenceEstimator": "sparkseq.spark.ml.estimator",
+    "SequenceModel": "sparkseq.spark.ml.model",
+}
 
 
 def __getattr__(name: str) -> Any:

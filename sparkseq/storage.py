@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -94,6 +94,28 @@ class Folder:
 
     def write_json(self, name: str, content: Any) -> None:
         self.write(name, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
+
+
+@dataclass(frozen=True)
+class Held(Folder):
+    """A folder's files in memory, to be read after the folder has gone, or where it cannot be reached."""
+
+    files: dict[str, bytes] = field(repr=False)
+
+    @classmethod
+    def copy_of(cls, folder: Folder) -> Self:
+        return cls(folder.uri, {name: folder.read(name) for name in folder.names() if folder.info(name).is_file})
+
+    def has(self, name: str = "") -> bool:
+        return not name or name in self.files
+
+    def names(self) -> list[str]:
+        return sorted(self.files)
+
+    def open(self, name: str = "") -> pa.NativeFile:
+        if name not in self.files:
+            raise FileNotFoundError(f"{self}/{name}")
+        return pa.BufferReader(self.files[name])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Tables to test with, and the pipeline's real parts driven without Spark."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,19 +15,26 @@ from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
 from sparkseq.dataset import shards
 from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.binding import Schema, bind
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.examples import read_examples
-from sparkseq.dataset.manifest import Manifest
-from sparkseq.dataset.splits import Router
+from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.survey import Survey
+from sparkseq.model import tables
 from sparkseq.model.model import Model
 from sparkseq.model.network import Network
+from sparkseq.training import rank
 from sparkseq.training.place import Place
 from sparkseq.training.process import run_rank
 from sparkseq.training.rendezvous import Rendezvous
 from sparkseq.training.run_folder import RunFolder
 
+ROOT = Path(__file__).parents[1]
 EVENTS = {"group_by": ["user"], "order_by": ["at"]}
+
+
+def blocks(page, language):
+    """The examples on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def sentences(rows=60, seed=0):
@@ -66,6 +74,15 @@ def clicks(users=30, seed=0):
     return table.take(random.permutation(len(table)))
 
 
+def cutoffs(users=30, seed=0):
+    """A label table for `clicks`, with two rows a user. Most fall exactly on an event, and some before all."""
+    random = np.random.default_rng(seed)
+    user = np.tile(np.arange(users), 2)
+    steps = (user + np.append([0], random.integers(8, size=len(user) - 1))) * np.timedelta64(37, "m")
+    cutoff = np.datetime64("2024-01-01T00:00:00", "us") + steps
+    return pa.table({"user": [f"u{n}" for n in user], "cutoff": cutoff, "left": np.arange(len(user)) % 3 == 0})
+
+
 def settings(inputs=None, task=None, output="/unused", data=None, model=None, train=None):
     """A config as a user would write it, for a small model. By default it classifies `sentences`."""
     return {
@@ -87,16 +104,24 @@ def parquet(table, path):
     return str(path)
 
 
-def examples_of(table, recipe, batch_rows=1000):
-    if recipe.events:
-        table = table.sort_by([(name, "ascending") for name in recipe.group_by])
-    return list(read_examples(table.to_batches(batch_rows), recipe, labelled=True))
+def bound(table, job):
+    return bind(job.recipe(), Schema(table.schema, "the table"), True)
 
 
-def survey_of(table, job, batch_rows=1000):
-    recipe = job.recipe().bind(table.schema, True, "the table")
-    survey, router = Survey(recipe), Router("train", **job.data.shares())
-    for examples in examples_of(table, recipe, batch_rows):
+def loss_of(network, batch):
+    ((loss, _),) = network.losses(batch)
+    return loss
+
+
+def examples_of(table, recipe, batch_rows=1000, labels=None, cuts=()):
+    rows = list(tables.stream(table, labels, recipe))
+    return list(read_examples(pa.Table.from_batches(rows).to_batches(batch_rows) if rows else [], recipe, True, cuts))
+
+
+def survey_of(table, job, batch_rows=1000, labels=None):
+    router, label_schema = job.data.router("train"), labels and Schema(labels.schema, "the labels")
+    survey = Survey(bind(job.recipe(), Schema(table.schema, "the table"), True, label_schema, router.cuts))
+    for examples in examples_of(table, survey.recipe, batch_rows, labels, router.cuts):
         survey.add(examples, router(examples))
     return survey
 
@@ -106,38 +131,52 @@ def batch_of(table, encoding, total_length=None):
     return Batch.of(encoded, encoding, total_length or max(encoded["length"].to_pylist()))
 
 
-def untrained(table, job):
-    encoding = survey_of(table, job).fit()
-    bidirectional = job.task.looks_ahead(encoding.recipe.events)
-    model = job.model.model_copy(update={"bidirectional": None if job.model.encoder else bidirectional})
+def untrained(table, job, labels=None):
+    encoding = survey_of(table, job, labels=labels).fit()
+    bidirectional = job.model.bidirectional
+    if bidirectional is None and not job.model.encoder:
+        bidirectional = job.task.looks_ahead(encoding.recipe.events)
+    model = job.model.model_copy(update={"bidirectional": bidirectional})
     return Network(encoding, model, job.task.resolve(encoding)).eval()
 
 
-def untrained_model(table, job):
-    return Model(untrained(table, job))
+def untrained_model(table, job, labels=None):
+    return Model(untrained(table, job, labels))
 
 
-def prepare(table, job):
+def prepare(table, job, labels=None):
     """What `sparkseq prepare` leaves, with Arrow doing Spark's sorting."""
-    run, survey = RunFolder(job.output), survey_of(table, job)
+    run, survey = RunFolder(job.output), survey_of(table, job, labels=labels)
     run.begin(job)
-    encoding, router = survey.fit(), Router("train", **job.data.shares())
+    encoding, router = survey.fit(), job.data.router("train")
     layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in job.data.splits()}
-    chunks = [shards.place(chunk, router(chunk), encoding, layouts) for chunk in examples_of(table, encoding.recipe)]
+    read = examples_of(table, encoding.recipe, labels=labels, cuts=router.cuts)
+    chunks = [shards.place(chunk, router(chunk), encoding, layouts) for chunk in read if len(chunk.lengths)]
     placed = pa.Table.from_batches(chunks).sort_by([(name, "ascending") for name in shards.PLACE])
     written = list(shards.write_shards(placed.to_batches(100), run.data, layouts))
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = Manifest(splits=splits, targets=survey.targets(), origin=job.origin())
+    manifest = survey.manifest(splits, job.origin())
     encoding.save(run.data)
     manifest.save(run.data)
     run.save_config(resolve(job, manifest, encoding))
     return run, manifest, Encoding.load(run.data)
 
 
+def train_here(run):
+    """Train a prepared run in this process, which only the torch backend can do twice."""
+    with Rendezvous.serve("127.0.0.1") as rendezvous:
+        try:
+            rank.train(str(run.root), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+        finally:
+            if torch.distributed.is_initialized():
+                torch.distributed.destroy_process_group()
+    return metrics_of(run.root)
+
+
 def run_ranks(run, workers):
     """Train a prepared run in real processes."""
     with Rendezvous.serve("127.0.0.1") as rendezvous, ThreadPoolExecutor(workers) as pool:
-        places = [Place(rank=rank, hosts=["127.0.0.1"] * workers, rendezvous=rendezvous) for rank in range(workers)]
+        places = [Place(rank=n, hosts=["127.0.0.1"] * workers, rendezvous=rendezvous) for n in range(workers)]
         list(pool.map(lambda place: run_rank(str(run.root), place), places))
     return metrics_of(run.root)
 

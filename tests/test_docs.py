@@ -1,22 +1,18 @@
 """The manual says what the code does."""
 
 import re
-from pathlib import Path
 
 import pytest
 import yaml
 
 from sparkseq import nn
+from sparkseq.config.data import DataConfig
 from sparkseq.config.files import make_config, read_config
-from sparkseq.config.schema import DataConfig, ModelConfig, TrainConfig
+from sparkseq.config.schema import ModelConfig, TrainConfig
 from sparkseq.nn import registry
+from sparkseq.tasks import TASKS
 from tests import support
-
-ROOT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+from tests.support import ROOT, blocks
 
 
 def test_the_examples_of_the_layers_run_in_order(tmp_path, monkeypatch):
@@ -29,6 +25,12 @@ def test_the_examples_of_the_layers_run_in_order(tmp_path, monkeypatch):
         support.sentences(), support.config(model={"hidden": 128} | yaml.safe_load(job)["model"])
     )
     assert any(isinstance(part, names["MinimalCell"]) for part in network.modules())
+
+
+@pytest.mark.parametrize("task", TASKS.values())
+def test_the_tasks_page_has_every_key(task):
+    page, keys = (ROOT / "docs/tasks.md").read_text(), task.model_fields.keys() - {"type", "target", "target_type"}
+    assert [key for key in keys if f"`{key}`" not in page] == []
 
 
 def test_the_layers_page_has_every_public_and_registered_name():

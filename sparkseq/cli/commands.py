@@ -1,7 +1,7 @@
 """The commands and their arguments. Each imports what it needs, so that `--help` need not wait for torch."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +10,7 @@ from sparkseq.cli.terminal import Terminal, show_scores
 
 if TYPE_CHECKING:
     from sparkseq.spark.job import Job
+    from sparkseq.spark.scoring import Inputs
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -23,6 +24,10 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is al
 Modules = Annotated[
     list[str] | None,
     typer.Option("--module", help="A Python file or module that registers the model's own layers."),
+]
+Labels = Annotated[
+    str | None,
+    typer.Option(metavar="SOURCE", help="A label table. Each of its rows is scored on the events before its as_of."),
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Spark's log.")]
 
@@ -76,15 +81,15 @@ def evaluate(
     model: ModelPath,
     table: Input,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    labels: Labels = None,
     modules: Modules = None,
     verbose: Verbose = False,
 ) -> None:
     """Score a model on a table that has the target."""
-    from sparkseq.config.files import read_source
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), model, modules or [], read_source(table))
+    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), _inputs(model, modules, table, labels))
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -97,18 +102,23 @@ def predict(
     table: Input,
     output: Annotated[str, typer.Argument(help="A folder of Parquet, unless it ends in .csv, .tsv, .jsonl or .orc.")],
     prefix: Annotated[str, typer.Option(help="Goes before the name of each added column.")] = "",
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add a vector for each sequence.")] = False,
+    per: Annotated[
+        Literal["token", "sequence"] | None,
+        typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
+    ] = None,
+    labels: Labels = None,
     modules: Modules = None,
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
     """Write a table with a model's predictions added."""
-    from sparkseq.config.files import read_source
+    from sparkseq.model.scorer import Request
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    scoring.predict(
-        lambda: get_session(verbose=verbose), model, modules or [], read_source(table), output, prefix, overwrite
-    )
+    inputs, request = _inputs(model, modules, table, labels), Request(prefix, embeddings, per, labels is not None)
+    scoring.predict(lambda: get_session(verbose=verbose), inputs, request, output, overwrite)
     print(f"The predictions are in {output}")
 
 
@@ -134,6 +144,13 @@ def install_horovod() -> None:
     from sparkseq.training.horovod_build import install
 
     install(lambda message: print(message, flush=True))
+
+
+def _inputs(model: str, modules: list[str] | None, table: str, labels: str | None) -> "Inputs":
+    from sparkseq.config.files import read_source
+    from sparkseq.spark.scoring import Inputs
+
+    return Inputs(model, modules or [], read_source(table), None if labels is None else read_source(labels, "--labels"))
 
 
 def _job(path: str, overrides: list[str] | None, overwrite: bool, verbose: bool, terminal: Terminal) -> "Job":

@@ -60,6 +60,8 @@ def _columns(encoding: Encoding) -> None:
     recipe = encoding.recipe
     if recipe.events:
         print(f"  events: grouped by {', '.join(recipe.group_by)}, ordered by {', '.join(recipe.order_by)}")
+    if recipe.label_table:
+        print(f"  labels: from a table{f', as of {recipe.as_of}' if recipe.as_of else ''}")
     for name, column in recipe.columns(labelled=True).items():
         codec = encoding.codecs[name]
         if isinstance(codec, Vocabulary):
@@ -67,5 +69,5 @@ def _columns(encoding: Encoding) -> None:
             learned = f"{size:,} values" + (f" ({', '.join(codec.values)})" if 0 < size <= 10 else "")
         else:
             learned = f"{codec.width} feature(s)"
-        role = "input" if name in recipe.inputs else "target"
+        role = "input" if name in recipe.inputs else "target" if name == recipe.target else "weight"
         print(f"  {role} {name}: {column.type} per {column.per}, {learned}")

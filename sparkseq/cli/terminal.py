@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 if TYPE_CHECKING:
-    from sparkseq.dataset.manifest import Manifest
+    from sparkseq.dataset.manifest import Account, Manifest
 
 _PLAIN_SECONDS = 30
 
@@ -70,18 +70,25 @@ class Terminal:
 
 
 def describe_splits(manifest: "Manifest") -> list[str]:
-    lines = []
+    lines, rows = [], "label rows" if manifest.events else "rows"
     for name, split in manifest.splits.items():
         account = split.account
-        line = f"  {name}: {account.used:,} of {account.read:,} rows, as {split.sequences:,} sequences"
+        line = f"  {name}: {account.used:,} of {account.read:,} {rows}, as {split.sequences:,} sequences"
         lines.append(f"{line} of {split.tokens:,} tokens; {len(split.buckets)} buckets, {split.padding:.1%} padding")
-        lines += [f"    {rows:,} rows skipped: {reason}" for reason, rows in account.skipped.items()]
-        if account.tokens_cut:
-            lines.append(f"    {account.tokens_cut:,} tokens cut by data.max_length")
-        if account.ties:
-            lines.append(f"    {account.ties:,} events tie on data.order_by, and were ordered by their content")
+        lines += _remarks(account)
         if not split.sequences:
             lines.append(f"    warning: the {name} split is empty, so it gets no scores")
+    if events := manifest.events:
+        lines += [f"  events: {events.used:,} of {events.read:,} rows are in an example", *_remarks(events)]
+    return lines
+
+
+def _remarks(account: "Account") -> list[str]:
+    lines = [f"    {rows:,} rows skipped: {reason}" for reason, rows in account.skipped.items()]
+    if account.tokens_cut:
+        lines.append(f"    {account.tokens_cut:,} tokens cut by data.max_length")
+    if account.ties:
+        lines.append(f"    {account.ties:,} events tie on data.order_by, and were ordered by their content")
     return lines
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays
@@ -29,6 +30,9 @@ class Column(Settings, ABC):
 
     verbatim: ClassVar[bool] = False
     """Whether a CSV cell is taken as written, with `NA` a value like any other."""
+
+    looks_back: ClassVar[bool] = False
+    """Whether a token's encoding depends on the token before. Its `comparable` form is then an int64."""
 
     type: str
     per: Per | None = None
@@ -57,6 +61,13 @@ class Column(Settings, ABC):
     @abstractmethod
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
         """The tokens of sequences of these lengths, in the form that the codec observes and encodes."""
+
+    def read_after(self, earlier: pa.Array, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
+        """`read`, for sequences that carry on from one `earlier` token each, as `comparable` gives it."""
+        firsts, counts = arrays.starts_of(lengths + 1), lengths + 1
+        own = arrays.spans(firsts + 1, lengths)
+        joined = pa.concat_arrays([earlier, self.comparable(values)])
+        return self.read(joined.take(np.argsort(np.append(firsts, own))), counts).take(own)
 
     @abstractmethod
     def observe(self, values: pa.Array, statistics: Statistics) -> None:

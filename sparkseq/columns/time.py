@@ -23,6 +23,7 @@ class Time(Column):
     """
 
     accepts = "dates, timestamps or ISO 8601 strings"
+    looks_back = True
 
     type: str = "time"
 

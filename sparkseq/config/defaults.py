@@ -4,12 +4,13 @@ import math
 
 from sparkseq.config.schema import Config
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.manifest import Manifest, Split
+from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
 from sparkseq.errors import InputError, suggest
 
 _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500
+_LONGEST_MEMORY = 500
 
 
 def check_fits(config: Config, encoding: Encoding) -> None:
@@ -23,27 +24,29 @@ def check_fits(config: Config, encoding: Encoding) -> None:
 def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
     """The config with every value filled in."""
     check_fits(config, encoding)
-    train, split, task = config.train, manifest.splits["train"], config.task.resolve(encoding)
+    train, model, task = config.train, config.model, config.task.resolve(encoding)
+    split, decoded = manifest.splits["train"], encoding.target_lengths.mean if encoding.target_lengths else 0
+    mean_length = min(split.tokens / split.sequences, train.truncate or math.inf)
     metric = train.metric or task.metric_names(encoding)[0]
-    batch_tokens = train.batch_tokens or _batch_tokens(split)
-    epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed).steps)
-    bidirectional = config.model.bidirectional
-    if bidirectional is None and not config.model.encoder:
-        bidirectional = task.looks_ahead(encoding.recipe.events)
-    chosen = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric}
+    batch_tokens = train.batch_tokens or _batch_tokens(split.tokens, mean_length)
+    epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed, train.truncate).updates)
+    bidirectional = model.bidirectional
+    if bidirectional is None and not model.encoder:
+        bidirectional = task.looks_ahead(encoding.recipe.events) and not train.truncate
+    # A tree of layers may have initial weights of its author's choosing.
+    memory = model.memory or (1 if model.encoder else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY))
     return config.model_copy(
         update={
             "task": task,
-            "model": config.model.model_copy(update={"bidirectional": bidirectional}),
-            "train": train.model_copy(update=chosen),
+            "model": model.model_copy(update={"bidirectional": bidirectional, "memory": memory}),
+            "train": train.model_copy(update={"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric}),
         }
     )
 
 
-def _batch_tokens(split: Split) -> int:
+def _batch_tokens(tokens: int, mean_length: float) -> int:
     """Small enough to give an epoch many steps, and large enough to hold several sequences."""
-    mean_length = split.tokens / split.sequences
-    wanted = max(min(split.tokens / _STEPS_PER_EPOCH, 8_192), 4 * mean_length, 128)
+    wanted = max(min(tokens / _STEPS_PER_EPOCH, 8_192), 4 * mean_length, 128)
     return int(2 ** round(math.log2(min(wanted, 65_536))))
 
 

@@ -8,9 +8,12 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sparkseq.config.schema import Config, Source
+from sparkseq.config.data import Source
+from sparkseq.config.schema import Config
 from sparkseq.errors import InputError, suggest
 from sparkseq.storage import Folder
+
+_SHORT_FORMS = {"data.labels": "source", "task.target": "column"}
 
 
 def read_config(path: str, overrides: Iterable[str] = ()) -> Config:
@@ -32,12 +35,16 @@ def make_config(given: dict[str, Any]) -> Config:
         raise InputError(_explain(error.errors()[0])) from None
 
 
-def read_source(text: str) -> Source:
+def read_source(text: str, key: str = "INPUT") -> Source:
     """A source given on the command line: a path, or a mapping in YAML's braces."""
+    return make_source(_parse(text, text) if text.startswith("{") and ": " in text else text, key)
+
+
+def make_source(given: Any, key: str) -> Source:
     try:
-        return Source.model_validate(_parse(text, text) if text.startswith("{") and ": " in text else text)
+        return Source.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"INPUT: {_explain(error.errors()[0])}") from None
+        raise InputError(f"{key}: {_explain(error.errors()[0])}") from None
 
 
 def to_yaml(config: Config) -> bytes:
@@ -81,7 +88,8 @@ def _apply(override: str, given: dict[str, Any]) -> None:
     for depth, parent in enumerate(parents):
         inner = section.get(parent)
         if isinstance(inner, str):  # The short form of a source or of a column.
-            inner = {"path" if parents[0] == "data" else "type": inner}
+            usual = "path" if parents[0] == "data" else "type"
+            inner = {_SHORT_FORMS.get(".".join(parents[: depth + 1]), usual): inner}
         elif isinstance(inner, list):
             raise InputError(f"{path}: {'.'.join(parents[: depth + 1])} is a list, so set it whole.")
         section[parent] = inner if isinstance(inner, dict) else {}

@@ -1,6 +1,5 @@
-"""Every key of a config."""
+"""A whole config, and the keys of its `model` and `train` sections."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,102 +15,12 @@ from pydantic import (
 )
 
 from sparkseq.columns import AnyColumn
-from sparkseq.dataset.recipe import Overlong, Recipe
-from sparkseq.dataset.splits import SPLITS
+from sparkseq.config.data import DataConfig, Location, listed
+from sparkseq.dataset.recipe import Recipe
 from sparkseq.nn.stack import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 from sparkseq.tasks import AnyTask
-
-
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
-Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
-FileFormat = Literal["parquet", "orc", "csv", "tsv", "json", "jsonl"]
-
-
-class Source(Settings):
-    """A table: files, a catalog table or a query. A bare string is a `path`."""
-
-    path: Location | None = None
-    """A file, a folder, a glob or a URI."""
-    format: FileFormat | None = None
-    """By default, what the files' extension says."""
-    options: dict[str, str | bool | int | float] = {}  # noqa: RUF012
-    """Options for Spark's reader, such as `sep`."""
-    table: str | None = None
-    sql: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if [self.path, self.table, self.sql].count(None) != 2:
-            raise ValueError("a source needs exactly one of path, table and sql.")
-        if self.path is None and (self.format or self.options):
-            raise ValueError("format and options go with a path.")
-        return self
-
-    def __str__(self) -> str:
-        return self.path or self.table or "the query"
-
-
-def _share_or_source(given: Any) -> Any:
-    if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+", given):
-        given = float(given)
-    if isinstance(given, str | dict | Source):
-        return Source.model_validate(given)
-    if given is None or (isinstance(given, int | float) and 0 <= given < 1):
-        return float(given or 0)
-    raise ValueError(f"expected a share from 0 to below 1, or a source, got {given}.")
-
-
-HeldOut = Annotated[float | Source, BeforeValidator(_share_or_source)]
-
-
-class DataConfig(Settings):
-    train: Source
-    validation: HeldOut = 0.1
-    """A share of the training source's sequences (0 for none), or a source."""
-    test: HeldOut = 0.0
-    """The same, scored once with the best weights."""
-    group_by: Names = []  # noqa: RUF012
-    """The columns that name an event's sequence. Without them, each row is a sequence."""
-    order_by: Names = []  # noqa: RUF012
-    """The columns that order a sequence's events."""
-    max_length: PositiveInt | None = None
-    overlong: Overlong = "keep_last"
-    """What happens to a sequence longer than `max_length`."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if bool(self.group_by) != bool(self.order_by):
-            raise ValueError(
-                "group_by and order_by go together.\n"
-                "Set both if each row is an event, and neither if each row is a sequence."
-            )
-        if sum(self.shares().values()) >= 1:
-            raise ValueError("validation and test leave nothing to train on.\nLower their shares.")
-        return self
-
-    def splits(self) -> list[str]:
-        return [name for name in SPLITS if getattr(self, name)]
-
-    def shares(self) -> dict[str, float]:
-        """The splits that are cut from the training source."""
-        splits = {"validation": self.validation, "test": self.test}
-        return {name: share for name, share in splits.items() if isinstance(share, float) and share}
-
-    def sources(self) -> dict[str, Source]:
-        splits = {"train": self.train, "validation": self.validation, "test": self.test}
-        return {name: source for name, source in splits.items() if isinstance(source, Source)}
-
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Module = Annotated[str, AfterValidator(lambda module: absolute(module) if module.endswith(".py") else module)]
@@ -147,12 +56,14 @@ class ModelConfig(Settings):
     """L1 and L2 rates, as in `{recurrent: {l2: 0.0001}}`."""
     encoder: dict[str, JsonValue] | None = None
     """A tree of registered layers, in place of all the keys above."""
-    modules: Annotated[list[Module], BeforeValidator(_listed)] = []  # noqa: RUF012
+    modules: Annotated[list[Module], BeforeValidator(listed)] = []  # noqa: RUF012
     """Python files or modules that register the user's own layers."""
     pooling: Literal["last", "mean", "max"] = "max"
     """How a sequence's outputs become one vector, for a per-sequence task."""
     embedding: PositiveInt = 128
     """The widest embedding. A small vocabulary gets a narrower one."""
+    memory: PositiveInt | None = None
+    """The time steps for which the slowest LSTM or GRU unit starts out remembering. By default, by the data."""
     dropout: Rate = 0.3
     """0 turns off all training noise that no other key asks for."""
 
@@ -181,6 +92,10 @@ class TrainConfig(Settings):
     """By default, chosen from the size of the data."""
     batch_tokens: PositiveInt | None = None
     """The padded positions of a global batch. By default, chosen from the size of the data."""
+    truncate: PositiveInt | None = None
+    """Update on this many tokens of each sequence at a time, and carry the state on."""
+    warm_start: Location | None = None
+    """A run or a model to start from, with its layers and its vocabularies."""
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop", "adagrad"] = "adam"
     lr: PositiveFloat = 0.003
     """The schedule's highest rate."""
@@ -214,14 +129,35 @@ class Config(Settings):
         self.task.check(self.inputs, self.model.bidirectional)
         if self.train.patience and not self.data.validation:
             raise ValueError("train.patience: early stopping needs validation data.\nSet data.validation.")
+        self._check_labels()
+        self._check_truncate()
+        if self.task.decodes and self.data.max_length and self.data.overlong == "split":
+            raise ValueError(
+                "data.overlong: split would give each piece of a source the whole of its target.\n"
+                "Set it to keep_last, keep_first or error."
+            )
         return self
+
+    def _check_labels(self) -> None:
+        if self.data.labels and self.task.learns_per_token:
+            raise ValueError(
+                "data.labels: a label row has one target for a whole history, and this task has one at each event.\n"
+                "Remove it, or classify or regress per sequence."
+            )
+
+    def _check_truncate(self) -> None:
+        if self.train.truncate and not self.task.learns_per_token:
+            raise ValueError(
+                "train.truncate: it needs a target in every window, which only next and the per-token tasks have.\n"
+                "Bound the length with data.max_length instead."
+            )
 
     def recipe(self) -> Recipe:
         return Recipe(
             inputs=self.inputs,
-            target=self.task.target,
-            target_column=self.task.target_column(),
-            reduce=getattr(self.task, "reduce", None),
+            label_table=bool(self.data.labels),
+            as_of=self.data.labels and self.data.labels.as_of,
+            **self.task.reading(),
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
 

@@ -1,14 +1,16 @@
 """Encoded sequences, from Arrow buffers to padded tensors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from sparkseq.columns import arrays
+from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.encoding import Encoding
@@ -19,50 +21,102 @@ from sparkseq.nn import Padded
 class Batch:
     """Each column as ids (batch, time), bags of ids (batch, time, bag) or floats (batch, time, width).
 
-    The time axis is `total_length`, or 1 for a column that describes the whole sequence.
+    The time axis is `total_length`; or 1 for a column that describes the whole sequence; or the target's own,
+    where that is a second sequence. A batch may be one window of longer sequences.
     """
 
     columns: dict[str, Padded]
-    lengths: torch.Tensor
+    aligned: frozenset[str]
+    """The columns that have a value for each token."""
+    remaining: Tensor
+    """Each sequence's tokens from here to its end."""
     total_length: int
+    context: Tensor
+    """How many of each sequence's tokens, from here on, are not scored."""
+    following: Padded | None = None
+    """For `next`: at each token, the target's value at the token after."""
+    target_tokens: int = 0
+    """Of the second sequences."""
+    start: int = 0
+    """Where in its sequences this window begins."""
+    seed: int = 0
+    """For what is random in a training step, and must be alike on all ranks."""
 
     @classmethod
-    def of(cls, encoded: pa.RecordBatch, encoding: Encoding, total_length: int) -> Self:
-        lengths = torch.tensor(arrays.to_numpy(encoded["length"]))
-        columns = {}
-        # Rows to predict have no target, which is the last column.
-        for (name, column), lists in zip(encoding.recipe.columns(True).items(), encoded.columns[1:], strict=False):
-            codec, values = encoding.codecs[name], lists.flatten()
-            if isinstance(codec, Scale):
-                tokens = arrays.to_numpy(values).reshape(-1, codec.width)
-            elif arrays.is_list(values.type):
-                sizes = arrays.lengths_of(values)
-                tokens = _pad(arrays.to_numpy(values.flatten()), sizes, sizes.max(initial=1))
-            else:
-                tokens = arrays.to_numpy(values)
-            counts, axis = (lengths, total_length) if column.per == "token" else (torch.ones_like(lengths), 1)
-            columns[name] = Padded(torch.from_numpy(_pad(tokens, counts.numpy(), axis)), counts)
-        return cls(columns, lengths, total_length)
+    def of(cls, encoded: pa.RecordBatch, encoding: Encoding, total_length: int, target_length: int = 0) -> Self:
+        recipe, lengths = encoding.recipe, torch.tensor(arrays.to_numpy(encoded["length"]))
+        columns, target_tokens = {}, 0
+        for index, name in enumerate(recipe.columns(labelled=True)):
+            if f"c{index}" not in encoded.schema.names:  # Rows to predict have no target, and rows to score no weight.
+                break
+            lists, codec = encoded[f"c{index}"], encoding.codecs[name]
+            counts = arrays.lengths_of(lists) // codec.width
+            axis = total_length if recipe.is_aligned(name) else 1
+            if recipe.decodes and name == recipe.target:
+                axis, target_tokens = max(target_length, counts.max(initial=1)), int(counts.sum())
+            columns[name] = Padded(torch.from_numpy(_pad(_tokens(lists, codec), counts, axis)), torch.tensor(counts))
+        has_context = "context" in encoded.schema.names
+        context = torch.tensor(arrays.to_numpy(encoded["context"])) if has_context else torch.zeros_like(lengths)
+        following = Padded(columns[recipe.target].values.roll(-1, 1), lengths - 1) if recipe.predicts_next else None
+        aligned = frozenset(filter(recipe.is_aligned, columns))
+        return cls(columns, aligned, lengths, total_length, context, following, target_tokens)
 
     @classmethod
-    def empty(cls, encoding: Encoding, total_length: int) -> Self:
+    def empty(cls, encoding: Encoding, total_length: int, target_length: int = 0) -> Self:
         """A batch of no sequences."""
         encoded = {"length": pa.array([], pa.int64())}
         for index, codec in enumerate(encoding.codecs.values()):
             value = pa.float32() if isinstance(codec, Scale) else pa.int32()
             encoded[f"c{index}"] = pa.array([], pa.large_list(value))
-        return cls.of(pa.record_batch(encoded), encoding, total_length)
+        return cls.of(pa.record_batch(encoded), encoding, total_length, target_length)
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return len(self.remaining)
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.remaining.clamp(0, self.total_length)
+
+    @property
+    def scored_lengths(self) -> Tensor:
+        return (self.lengths - self.context.clamp(min=0)).clamp(min=0)
 
     @property
     def tokens(self) -> int:
-        return int(self.lengths.sum())
+        return int(self.lengths.sum()) + self.target_tokens
+
+    @property
+    def sequences(self) -> int:
+        """Those that begin here, so that a sequence counts once however many windows it has."""
+        return 0 if self.start else len(self)
+
+    def scored(self, column: Padded) -> Tensor:
+        """The tokens of something on this batch's time axis, one sequence after another, without the context."""
+        if not (self.context > 0).any():
+            return column.to_ragged().values
+        time = torch.arange(self.total_length)
+        return column.values[(time >= self.context[:, None]) & (time < self.lengths[:, None])]
+
+    def windows(self, size: int | None) -> Iterator["Batch"]:
+        """Views of `size` time steps each. Their number depends on `total_length` alone, so all ranks agree on it."""
+        if size is None or size >= self.total_length:
+            yield self
+            return
+        for start in range(0, self.total_length, size):
+            columns = {n: _part(c, start, size) if n in self.aligned else c for n, c in self.columns.items()}
+            yield replace(
+                self,
+                columns=columns,
+                remaining=self.remaining - start,
+                total_length=min(size, self.total_length - start),
+                context=self.context - start,
+                following=self.following and _part(self.following, start, size),
+                start=start,
+            )
 
     def to(self, device: torch.device) -> "Batch":
         columns = {name: column.to(device) for name, column in self.columns.items()}
-        return Batch(columns, self.lengths, self.total_length)
+        return replace(self, columns=columns, following=self.following and self.following.to(device))
 
 
 def by_length(encoded: pa.RecordBatch, encoding: Encoding, batch_tokens: int) -> Iterator[tuple[arrays.Ints, Batch]]:
@@ -70,11 +124,26 @@ def by_length(encoded: pa.RecordBatch, encoding: Encoding, batch_tokens: int) ->
     lengths = arrays.to_numpy(encoded["length"])
     order = np.argsort(-lengths, kind="stable")
     descending = lengths[order]
+    decoded = encoding.target_lengths.longest if encoding.target_lengths else 0
     while len(order):
         longest = int(descending[0])
-        like = np.count_nonzero(descending[: max(1, batch_tokens // longest)] * 2 >= longest)
+        like = np.count_nonzero(descending[: max(1, batch_tokens // (longest + decoded))] * 2 >= longest)
         yield order[:like], Batch.of(encoded.take(order[:like]), encoding, longest)
         order, descending = order[like:], descending[like:]
+
+
+def _part(column: Padded, start: int, size: int) -> Padded:
+    return Padded(column.values[:, start : start + size], (column.lengths - start).clamp(0, size))
+
+
+def _tokens(lists: pa.Array, codec: Codec) -> np.ndarray:
+    values = lists.flatten()
+    if isinstance(codec, Scale):
+        return arrays.to_numpy(values).reshape(-1, codec.width)
+    if not arrays.is_list(values.type):
+        return arrays.to_numpy(values)
+    sizes = arrays.lengths_of(values)
+    return _pad(arrays.to_numpy(values.flatten()), sizes, sizes.max(initial=1))
 
 
 def _pad(values: np.ndarray, lengths: arrays.Ints, axis: int) -> np.ndarray:

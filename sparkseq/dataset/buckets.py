@@ -1,14 +1,37 @@
 """Bucket edges, chosen from the length histogram."""
 
+import bisect
+from collections import Counter, defaultdict
+
 import numpy as np
+
+Histogram = dict[tuple[int, int], int]
+"""How many sequences have each length and target length. The second is 0 unless the target is a sequence."""
 
 _PADDING_GOAL = 0.025
 _MOST_BUCKETS = 64
+_MOST_PER_SIDE = 16
 _SEQUENCES_PER_BUCKET = 16
 """At least this many on average, so that a small data set still fills its batches."""
 
 
-def choose_edges(histogram: dict[int, int]) -> list[int]:
+def choose_shapes(histogram: Histogram) -> list[tuple[int, int]]:
+    """Each bucket's two lengths, ascending: edges for the source, and within each of those, edges for the target."""
+    sources: Counter[int] = Counter()
+    for (length, _), count in histogram.items():
+        sources[length] += count
+    if not any(target_length for _, target_length in histogram):
+        return [(edge, 0) for edge in choose_edges(sources)]
+    # The two sides share out the buckets that the data can bear.
+    per_side = min(int((sources.total() / _SEQUENCES_PER_BUCKET) ** 0.5), _MOST_PER_SIDE)
+    edges = choose_edges(sources, per_side)
+    targets: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    for (length, target_length), count in histogram.items():
+        targets[edges[bisect.bisect_left(edges, length)]][max(target_length, 1)] += count
+    return [(edge, inner) for edge in edges for inner in choose_edges(targets[edge], per_side)]
+
+
+def choose_edges(histogram: dict[int, int], most_buckets: int = _MOST_BUCKETS) -> list[int]:
     """The longest length of each bucket, ascending.
 
     For any number of buckets, dynamic programming gives the edges with the least padding. Buckets are added
@@ -26,7 +49,7 @@ def choose_edges(histogram: dict[int, int]) -> list[int]:
     # The padded size of a bucket that starts after edges[i] and ends at edges[j].
     size = np.where(edges[:, None] < edges, (up_to - up_to[:, None]) * edges, np.inf)
 
-    most = np.clip(counts.sum() // _SEQUENCES_PER_BUCKET, 1, min(_MOST_BUCKETS, len(edges)))
+    most = max(min(counts.sum() // _SEQUENCES_PER_BUCKET, most_buckets, len(edges)), 1)
     padded = up_to * edges
     previous_edges: list[np.ndarray] = []
     while 1 - tokens / padded[-1] > _PADDING_GOAL and len(previous_edges) + 1 < most:

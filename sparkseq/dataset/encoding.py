@@ -24,17 +24,33 @@ class Lookup(Settings):
     """For each id of the cue, the index of a label."""
 
 
+class TargetLengths(Settings):
+    """Of the second sequences in the training split."""
+
+    mean: int
+    longest: int
+
+
 class Encoding(Settings):
     recipe: Recipe
     codecs: dict[str, Annotated[Codec, Field(discriminator="kind")]]
     lookup: Lookup | None = None
+    target_lengths: TargetLengths | None = None
 
     def encode(self, examples: Examples) -> pa.RecordBatch:
-        """A row for each sequence: its `length`, then a list for each column, named `c0`, `c1` and so on."""
+        """A row for each sequence: its `length`, then a list for each column, named `c0`, `c1` and so on.
+
+        Under a split by time, its `context` comes last.
+        """
         encoded = {"length": pa.array(examples.lengths, pa.int64())}
         for index, name in enumerate(examples.columns):
             encoded[f"c{index}"] = examples.read(name, partial(_encode, self.codecs[name]))
+        if examples.contexts is not None:
+            encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
+
+    def with_recipe(self, recipe: Recipe) -> Self:
+        return self.model_copy(update={"recipe": recipe})
 
     def save(self, folder: Folder) -> None:
         folder.write(FILE, self.model_dump_json().encode())

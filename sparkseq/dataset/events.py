@@ -4,29 +4,25 @@ Spark only brings each key's rows together. The order within a key is decided he
 prepare, in Spark's predict and in predict without Spark.
 """
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import fingerprint
-from sparkseq.columns.time import ISO_HELP, ISO_TIME, microseconds
-from sparkseq.dataset.recipe import LENGTH_LIMIT, Recipe
-from sparkseq.dataset.rows import ROW_NUMBER, Rows
-from sparkseq.errors import InputError
-
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
+from sparkseq.dataset.order import Instants, sort_keys
+from sparkseq.dataset.rows import Rows
+from sparkseq.dataset.splits import Cut
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Rows by group. Within a group come its events in order, then any rows that cannot be placed."""
+    """Rows by group. Within a group come its events in order, then any label rows and rows with no place."""
 
     rows: Rows
     sizes: Ints
@@ -39,74 +35,45 @@ class Groups:
     surplus: bool = False
     """Whether these are only the rows that a long group shed. The rest of it comes in a later chunk."""
 
+    @property
+    def firsts(self) -> Ints:
+        return arrays.starts_of(self.sizes)
 
-def whole_groups(batches: Iterable[pa.RecordBatch], recipe: Recipe) -> Iterator[Groups]:
-    """Cut a stream in which each key's rows are adjacent into chunks of whole groups, in bounded memory."""
-    unfinished: list[pa.Table] = []
-    for batch in filter(len, batches):
-        table = pa.concat_tables([*unfinished, pa.table(batch)])
-        last_start = int(np.flatnonzero(_starts_group(Rows(table, recipe)))[-1])
-        if last_start:
-            yield _order(Rows(table[:last_start], recipe))
-        rest = Rows(table[last_start:], recipe)
-        if len(rest) > _most_held(recipe):
-            rest, surplus = _shed(rest)
-            yield surplus
-        unfinished = [rest.table]
-    if unfinished:
-        yield _order(Rows(unfinished[0], recipe))
+    def place_of(self, cut: Cut) -> float:
+        return cut.on(self._instants, self.rows.recipe.order_by[0])
 
+    def before_cut(self, cut: Cut) -> Ints:
+        """For each group, how many of its events come strictly before the cut."""
+        return self._before(np.arange(len(self.sizes)), np.full(len(self.sizes), self.place_of(cut)))
 
-def too_long(rows: Rows, row: int, length: str) -> InputError:
-    recipe = rows.recipe
-    if recipe.max_length and recipe.overlong == "error":
-        limit, mend = (
-            f"data.max_length is {recipe.max_length:,}",
-            "Raise it, or set data.overlong to keep_last.",
-        )
-    else:
-        limit = f"the limit is {length_limit(recipe):,}"
-        mend = "Set data.max_length, with data.overlong at keep_last or keep_first."
-    name = (recipe.group_by or list(recipe.inputs))[0]
-    return rows.error(row, name, f"a sequence has {length} tokens and {limit}", mend)
+    def before_labels(self, labels: Ints) -> tuple[Ints, NDArray[np.float64]]:
+        """For the label rows at these positions: how many of their group's events they see, and their `as_of`."""
+        recipe, groups = self.rows.recipe, arrays.owners_of(self.sizes)[labels]
+        if recipe.as_of is None:
+            return self.lengths[groups], np.full(len(labels), np.inf)
+        rows = self.rows.take(labels).labels()
+        with rows.blaming(recipe.as_of):
+            as_of = Instants.of(rows[recipe.as_of])
+        as_of.check_like(self._instants, "data.labels.as_of", recipe.order_by[0])
+        return self._before(groups, as_of.values) * ~np.isnan(as_of.values), as_of.values
 
+    @cached_property
+    def _instants(self) -> Instants:
+        name = self.rows.recipe.order_by[0]
+        with self.rows.blaming(name):
+            return Instants.of(self.rows[name])
 
-def length_limit(recipe: Recipe) -> float:
-    """The length past which a sequence is refused."""
-    if recipe.max_length is None:
-        return LENGTH_LIMIT
-    limits = {"error": recipe.max_length, "split": max(recipe.max_length, LENGTH_LIMIT)}
-    return limits.get(recipe.overlong, np.inf)
+    def _before(self, groups: Ints, instants: NDArray[np.float64]) -> Ints:
+        """Sorts the instants in among the events, ahead of any that are equal, and counts the events passed."""
+        times = self._instants.values[arrays.spans(self.firsts, self.lengths)]
+        is_event = np.arange(len(groups) + len(times)) >= len(groups)
+        order = np.lexsort([is_event, np.append(instants, times), np.append(groups, arrays.owners_of(self.lengths))])
+        passed = np.empty_like(order)
+        passed[order] = np.cumsum(is_event[order])
+        return passed[: len(groups)] - arrays.starts_of(self.lengths)[groups]
 
 
-def _most_held(recipe: Recipe) -> float:
-    cuts = recipe.max_length and recipe.overlong.startswith("keep")
-    return 2 * (recipe.max_length or 0) + 1_000 if cuts else length_limit(recipe)
-
-
-def _shed(group: Rows) -> tuple[Rows, Groups]:
-    """Part one long group's rows into those that can still matter, and those that cannot."""
-    recipe, ordered = group.recipe, _order(group)
-    rows, length = ordered.rows, int(ordered.lengths[0])
-    if length > length_limit(recipe):
-        raise too_long(rows, 0, f"at least {length:,}")
-    kept = min(length, recipe.max_length or length) if recipe.overlong.startswith("keep") else length
-    first = length - kept if recipe.overlong == "keep_last" else 0
-    keep = np.zeros(len(rows), bool)
-    keep[first : first + max(kept, 1)] = True
-    if recipe.target_column and recipe.target_column.per == "sequence" and recipe.target in rows:
-        # The group's label is its last one, and one that differs must survive to be refused.
-        labels = rows[recipe.target][:length]
-        known = np.flatnonzero(~arrays.missing(labels))
-        hashes = fingerprint([labels], length)[known]
-        keep[known[-1:]] = keep[known[hashes != hashes[-1:]][-1:]] = True
-    dropped = np.flatnonzero(~keep)
-    sizes, lengths = np.array([len(dropped)]), np.array([(dropped < length).sum()])
-    surplus = Groups(rows.take(dropped), sizes, lengths, ordered.null_key, ordered.tied[dropped], True)
-    return rows.take(np.flatnonzero(keep)), surplus
-
-
-def _starts_group(rows: Rows) -> Flags:
+def starts_group(rows: Rows) -> Flags:
     return _differs([rows[name] for name in rows.recipe.group_by])
 
 
@@ -121,15 +88,15 @@ def _differs(columns: list[pa.Array]) -> Flags:
     return differs
 
 
-def _order(rows: Rows) -> Groups:
+def in_order(rows: Rows) -> Groups:
     recipe = rows.recipe
-    starts = _starts_group(rows)
+    starts = starts_group(rows)
     group = np.cumsum(starts) - 1
     null_key = np.any([arrays.missing(rows[name]) for name in recipe.group_by], axis=0)
     unplaced, places = null_key.copy(), []
     for name in recipe.order_by:
         with rows.blaming(name):
-            keys = _sort_keys(rows[name])
+            keys = sort_keys(rows[name])
         unplaced |= np.all([arrays.missing(key) for key in keys], axis=0)
         places += keys
     columns = [pa.array(group), pa.array(unplaced), *places]
@@ -155,7 +122,7 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
             inputs.append(column.comparable(tied[name]))
     first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
     target = [tied[recipe.target]] if recipe.target in tied else []
-    everything = [tied[name] for name in sorted(set(tied.table.column_names) - {ROW_NUMBER})]
+    everything = [tied[name] for name in sorted(set(tied.own_columns))]
     second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (target, everything))
     return positions[np.lexsort([third, second, first, runs])]
 
@@ -164,25 +131,3 @@ def _sorted(columns: list[pa.Array]) -> Ints:
     table = pa.table(columns, names=[str(i) for i in range(len(columns))])
     order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
     return arrays.to_numpy(order).astype(np.int64)
-
-
-def _sort_keys(values: pa.Array) -> list[pa.Array]:
-    """Keys that sort as the values mean: numbers and ISO times in strings by value, and other strings after."""
-    if arrays.is_time(values.type):
-        values = microseconds(values)
-    if not arrays.is_text(values.type):
-        return [values, pa.nulls(len(values), pa.large_string())]
-    text = pc.utf8_trim_whitespace(values)
-
-    def only(pattern: str) -> pa.Array:
-        return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
-
-    times = microseconds(only(ISO_TIME)).cast(pa.float64(), safe=False)
-    numbers = pc.coalesce(times, only(_NUMBER).cast(pa.float64()))
-    arrays.refuse(
-        ~arrays.missing(only(_OTHER_TIME)) & arrays.missing(numbers),
-        lambda i: f'"{text[i]}" looks like a time or a number, but would be ordered as text',
-        ISO_HELP,
-    )
-    # A number keeps its text, which orders ids of equal width that are too long for a float to tell apart.
-    return [numbers, pc.if_else(times.is_null(), only(r"."), None)]

@@ -1,6 +1,7 @@
-"""A table's rows as sequences: assembled, checked, and cut to `max_length`."""
+"""A table's rows as sequences: checked, cut to `max_length`, and read column by column."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -9,156 +10,144 @@ import pyarrow as pa
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import Hashes, fingerprint
-from sparkseq.dataset import events
-from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.manifest import Account
+from sparkseq.dataset.recipe import LENGTH_LIMIT
 from sparkseq.dataset.rows import Rows
 
 T = TypeVar("T")
 
 
-def read_examples(batches: Iterable[pa.RecordBatch], recipe: Recipe, labelled: bool) -> Iterator["Examples"]:
-    """The examples in a stream of rows. Event rows must arrive with each key's rows adjacent."""
-    if recipe.events:
-        for groups in events.whole_groups(batches, recipe):
-            if len(groups.rows):
-                yield Examples(groups.rows, labelled, groups)
-    else:
-        for batch in filter(len, batches):
-            yield Examples(Rows(pa.table(batch), recipe), labelled)
+@dataclass(frozen=True)
+class Cells:
+    """A column's values, and where each example's lie among them."""
+
+    rows: Rows
+    values: pa.Array
+    firsts: Ints
+    holders: Ints | None = None
+    """For each example, the row that holds its values. None where each value has a row of its own."""
+    lengths: Ints | None = None
+    """For each example, how many values it has, where that is not its own length or 1."""
 
 
 class Examples:
-    """A chunk of examples, each one row or one group of event rows, and the sequences that they give.
+    """A chunk of examples, and the sequences that they give. A subclass says which rows make an example.
 
     An example gives one sequence; none if it must be skipped; or several if `overlong` splits it.
     """
 
-    rows: Rows
+    # For each example:
+    subjects: Rows
+    """The row that stands for it in a prediction."""
     sizes: Ints
-    """For each example, its rows."""
-    whole_lengths: Ints
-    """For each example, its tokens before any cut."""
+    """The rows that it accounts for: those `used`, and those `skipped`."""
+    used: Ints
     skipped: dict[str, Ints]
-    """For each reason and each example, its rows that are left out."""
+    """By reason."""
+    whole_lengths: Ints
+    """Its tokens before any cut."""
+    firsts: Ints
+    """Its first token: a row, or a place among all the sequence rows' tokens."""
+    periods: Ints
+    """How many splits by time lie before it."""
 
+    # For each sequence:
     owners: Ints
-    """For each sequence, its example."""
+    """Its example."""
     starts: Ints
-    """For each sequence, where in its example it begins."""
+    """Where in its example it begins."""
     lengths: Ints
-    """For each sequence, its tokens."""
+    contexts: Ints | None = None
+    """Under a split by time, how many of its first tokens belong to an earlier period, and are not scored."""
 
-    def __init__(self, rows: Rows, labelled: bool, groups: events.Groups | None = None) -> None:
-        self.rows, self.recipe, self.groups = rows, rows.recipe, groups
+    events: Account | None = None
+    """Where examples are label rows, what became of the event rows."""
+
+    def __init__(self, rows: Rows, labelled: bool, count: int) -> None:
+        self.rows, self.recipe = rows, rows.recipe
         self.columns = self.recipe.columns(labelled)
-        self.sizes = groups.sizes if groups else np.ones(len(rows), np.int64)
-        self.first_rows = arrays.starts_of(self.sizes)
-        self.skipped = {}
-        # Each column's values, and where each example's first one lies among them.
-        self._values: dict[str, tuple[pa.Array, Ints]] = {}
-        unlabelled = self._from_events(groups) if groups else self._from_sequence_rows()
-        kept = self._cut()
-        if groups:
-            self.skipped["overlong"] = self.whole_lengths - kept
-        self.skipped["null_target"] = np.where(unlabelled & (kept > 0), kept if groups else 1, 0)
-        self._make_sequences(np.where(unlabelled, 0, kept))
+        self.sizes, self.periods, self.skipped = np.ones(count, np.int64), np.zeros(count, np.int64), {}
+        self.cells: dict[str, Cells] = {}
+        self.earlier: dict[str, pa.Array] = {}
+        """Where sequences carry on from a saved state: for some columns, each one's value before its first."""
 
     def __len__(self) -> int:
         return len(self.sizes)
 
+    @property
+    def target_lengths(self) -> Ints:
+        """For each sequence, the tokens of the second sequence that is its target, or 0."""
+        own = self.cells[self.recipe.target].lengths if self.recipe.target in self.cells else None
+        return np.zeros_like(self.lengths) if own is None else own[self.owners]
+
+    def remarks(self, chosen: Flags) -> dict[str, int]:
+        """What else the account of these examples' rows should say."""
+        return {}
+
     def identities(self) -> Hashes:
         """For each example, a hash of its group key, or of its inputs where it has none."""
-        keys = self.recipe.group_by
-        columns = [self.rows[name].take(self.first_rows) for name in keys or sorted(self.recipe.inputs)]
-        return fingerprint(columns, len(self))
+        names = self.recipe.group_by or sorted(self.recipe.inputs)
+        return fingerprint([self.subjects[name] for name in names], len(self))
 
     def token_positions(self) -> Ints:
         """For each token of the sequences, its row, or its place among all the sequence rows' tokens."""
-        firsts = self.first_rows if self.groups else arrays.starts_of(self.whole_lengths)
-        return arrays.spans(firsts[self.owners] + self.starts, self.lengths)
+        return arrays.spans(self.firsts[self.owners] + self.starts, self.lengths)
 
     def read(self, name: str, then: Callable[[pa.Array, Ints], T]) -> T:
         """Pass `then` a column's values in all the sequences, and how many each sequence has."""
-        column, (values, firsts) = self.columns[name], self._values[name]
-        per_token = column.per == "token"
-        counts = self.lengths if per_token else np.ones_like(self.lengths)
-        positions = arrays.spans(firsts[self.owners] + self.starts * per_token, counts)
-        with self.rows.blaming(name, positions if self.groups else np.repeat(self.owners, counts)):
-            return then(column.read(values.take(positions), counts), counts)
+        column, cells = self.columns[name], self.cells[name]
+        firsts = cells.firsts[self.owners]
+        if cells.lengths is not None:
+            counts = cells.lengths[self.owners]
+        elif column.per == "token":
+            firsts, counts = firsts + self.starts, self.lengths
+        else:
+            counts = np.ones_like(self.lengths)
+        positions = arrays.spans(firsts, counts)
+        blamed = positions if cells.holders is None else np.repeat(cells.holders[self.owners], counts)
+        with cells.rows.blaming(name, blamed):
+            values = cells.values.take(positions)
+            if name in self.earlier:
+                return then(column.read_after(self.earlier[name], values, counts), counts)
+            return then(column.read(values, counts), counts)
 
-    def _from_sequence_rows(self) -> Flags:
-        unlabelled, null_input = np.zeros(len(self), bool), np.zeros(len(self), bool)
-        lengths: dict[str, Ints] = {}
-        for name, column in self.columns.items():
-            cells = self.rows[name]
-            if name not in self.recipe.inputs:
-                unlabelled = arrays.missing(cells)
-            elif column.per == "token":
-                null_input |= arrays.missing(cells)
-            if column.per == "token":
-                untyped = pa.types.is_null(cells.type)
-                tokens = cells.cast(pa.large_list(pa.null())) if untyped else column.tokens(cells)
-                lengths[name] = arrays.lengths_of(tokens)
-                self._values[name] = tokens.flatten(), arrays.starts_of(lengths[name])
-            else:
-                self._values[name] = column.single(cells), self.first_rows
-        (first, first_lengths), *others = lengths.items()
-        for name, own in others:
-            excused = null_input if name in self.recipe.inputs else null_input | unlabelled
-            for row in np.flatnonzero((own != first_lengths) & ~excused)[:1]:
-                problem = f'"{name}" has {own[row]} tokens and "{first}" has {first_lengths[row]}'
-                mend = "They must be equally long. Mark a column that describes the whole row `per: sequence`."
-                raise self.rows.error(int(row), name, problem, mend)
-        self.whole_lengths = np.where(null_input, 0, first_lengths)
-        self.skipped["empty_sequence"] = (self.whole_lengths == 0).astype(np.int64)
-        return unlabelled
+    def _hold(self, name: str, rows: Rows, holders: Ints) -> None:
+        """Take a column of which each example has one cell, in the row `holders`, or none where that is -1."""
+        column, cells = self.columns[name], arrays.pick(rows[name], holders)
+        if not (self.recipe.decodes and name == self.recipe.target):
+            self.cells[name] = Cells(rows, column.single(cells), np.arange(len(self)), holders)
+            return
+        tokens = tokens_of(column.tokens, cells)
+        lengths = arrays.lengths_of(tokens)
+        for example in np.flatnonzero(lengths > LENGTH_LIMIT)[:1]:
+            problem = f"a target has {lengths[example]:,} tokens and the limit is {LENGTH_LIMIT:,}"
+            raise rows.error(int(holders[example]), name, problem, "Shorten it with {sql: ...} as the source.")
+        self.cells[name] = Cells(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
 
-    def _from_events(self, groups: events.Groups) -> Flags:
-        self.whole_lengths = groups.lengths
-        self.skipped["null_key"] = groups.sizes * groups.null_key
-        self.skipped["null_order"] = (groups.sizes - groups.lengths) * ~groups.null_key
-        unlabelled = np.zeros(len(self), bool)
-        for name, column in self.columns.items():
-            values, firsts = self.rows[name], self.first_rows
-            if column.per == "sequence":
-                firsts = self._label_rows(values)
-                unlabelled = firsts < 0
-            self._values[name] = column.single(values), firsts
-        return unlabelled
+    def _kept(self, rows_to_blame: Ints) -> Ints:
+        """How many tokens of each example `max_length` leaves."""
+        for example in np.flatnonzero(self.whole_lengths > self.recipe.length_limit)[:1]:
+            raise self.rows.too_long(int(rows_to_blame[example]), f"{self.whole_lengths[example]:,}")
+        return self.recipe.kept(self.whole_lengths)
 
-    def _label_rows(self, labels: pa.Array) -> Ints:
-        """For each group, its last event with a label, or -1."""
-        placed = arrays.spans(self.first_rows, self.whole_lengths)
-        known = placed[~arrays.missing(labels)[placed]]
-        owners = arrays.owners_of(self.sizes)[known]
-        last = np.full(len(self), -1)
-        np.maximum.at(last, owners, known)
-        if self.recipe.reduce is None:
-            hashes = fingerprint([labels], len(labels))
-            for i in np.flatnonzero(hashes[known] != hashes[last[owners]])[:1]:
-                problem = f"it varies within a group ({labels[known[i]]}, later {labels[last[owners[i]]]})"
-                mend = "Set task.per to token to predict it at every event, or task.reduce to last."
-                raise self.rows.error(int(known[i]), self.recipe.target, problem, mend)
-        return last
-
-    def _cut(self) -> Ints:
-        """How many tokens of each example are kept."""
-        if self.groups and self.groups.surplus:
-            return np.zeros_like(self.whole_lengths)
-        for example in np.flatnonzero(self.whole_lengths > events.length_limit(self.recipe))[:1]:
-            raise events.too_long(self.rows, int(self.first_rows[example]), f"{self.whole_lengths[example]:,}")
-        if self.recipe.max_length is None or self.recipe.overlong == "split":
-            return self.whole_lengths
-        return np.minimum(self.whole_lengths, self.recipe.max_length)
-
-    def _make_sequences(self, kept: Ints) -> None:
+    def _make_sequences(self, kept: Ints, contexts: Ints | None = None) -> None:
         """Pieces are counted from the end, so that the last one is what `keep_last` would keep."""
-        piece = self.recipe.max_length or max(int(kept.max()), 1)
+        piece = self.recipe.max_length or int(kept.max(initial=1))
         pieces = -(-kept // piece)
-        self.owners = arrays.owners_of(pieces)
+        owners = arrays.owners_of(pieces)
         pieces_after = np.repeat(pieces - 1, pieces) - arrays.spans(np.zeros_like(pieces), pieces)
-        ends = kept[self.owners] - pieces_after * piece
-        self.lengths = np.minimum(ends, piece)
-        self.starts = ends - self.lengths
+        ends = kept[owners] - pieces_after * piece
+        lengths = np.minimum(ends, piece)
+        starts = ends - lengths
         if self.recipe.overlong == "keep_last":
-            self.starts += (self.whole_lengths - kept)[self.owners]
+            starts += (self.whole_lengths - kept)[owners]
+        if contexts is not None:
+            scored = starts + lengths > contexts[owners]
+            owners, starts, lengths = owners[scored], starts[scored], lengths[scored]
+            self.contexts = (contexts[owners] - starts).clip(min=0)
+        self.owners, self.starts, self.lengths = owners, starts, lengths
+
+
+def tokens_of(split: Callable[[pa.Array], pa.Array], cells: pa.Array) -> pa.Array:
+    """Cells that each hold a sequence, as lists. A column of nothing but nulls may have no type."""
+    return cells.cast(pa.large_list(pa.null())) if pa.types.is_null(cells.type) else split(cells)

@@ -51,8 +51,9 @@ class Loader:
     def _load(self, epoch: int, number: int) -> Batch:
         step = self.plan.step(epoch, number, self._rank, self._ranks)
         if not step.rows:
-            return Batch.empty(self._encoding, step.total_length)
-        return Batch.of(pa.concat_batches(list(self._gather(step))), self._encoding, step.total_length)
+            return Batch.empty(self._encoding, step.total_length, step.target_length)
+        encoded = pa.concat_batches(list(self._gather(step)))
+        return Batch.of(encoded, self._encoding, step.total_length, step.target_length)
 
     def _gather(self, step: Step) -> Iterator[pa.RecordBatch]:
         """A lane never goes back, so a block that this step does not touch is let go.

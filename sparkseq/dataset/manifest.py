@@ -22,8 +22,15 @@ class Account(Settings):
 
 class Bucket(Settings):
     total_length: int
+    target_length: int = 0
+    """The `total_length` of the second sequence, where the target is one."""
     block_rows: int
     """The rows of each of its blocks, but for its last block in a shard."""
+
+    @property
+    def positions(self) -> int:
+        """Of one padded row."""
+        return self.total_length + self.target_length
 
 
 class Shard(Settings):
@@ -50,7 +57,7 @@ class Split(Settings):
     @property
     def padding(self) -> float:
         """The share of a padded epoch that is padding."""
-        padded = sum(b.total_length * rows for b, rows in zip(self.buckets, self.bucket_rows(), strict=True))
+        padded = sum(b.positions * rows for b, rows in zip(self.buckets, self.bucket_rows(), strict=True))
         return 1 - self.tokens / padded if padded else 0.0
 
 
@@ -58,6 +65,8 @@ class Manifest(Settings):
     splits: dict[str, Split]
     targets: int
     """The known targets in the training split."""
+    events: Account | None = None
+    """With a label table, the splits account for its rows, and this for the event rows."""
     origin: dict[str, Any]
     """The config that made the data set, with its sources and the way they were split."""
     source_files: str | None = None

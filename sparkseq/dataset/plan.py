@@ -43,6 +43,7 @@ class Step:
 
     bucket: int
     total_length: int
+    target_length: int
     rows: dict[Block, Ints]
 
     @property
@@ -51,7 +52,9 @@ class Step:
 
 
 class Plan:
-    def __init__(self, split: Split, batch_tokens: int, seed: int) -> None:
+    """With `truncate`, a batch is sized by one window of that many tokens, and gives an update for each window."""
+
+    def __init__(self, split: Split, batch_tokens: int, seed: int, truncate: int | None = None) -> None:
         self.split, self.seed = split, seed
         self._lanes = max(_FEWEST_LANES, batch_tokens // _TOKENS_PER_LANE)
 
@@ -61,11 +64,15 @@ class Plan:
         self._blocks = -(-self._rows // np.array([bucket.block_rows for bucket in split.buckets], np.int64))
         self._first_block = np.cumsum(self._blocks, axis=1) - self._blocks
 
-        fit = np.array([max(1, batch_tokens // bucket.total_length) for bucket in split.buckets], np.int64)
+        positions = np.array([bucket.positions for bucket in split.buckets], np.int64)
+        window = positions.clip(max=truncate or None, min=1)
+        fit = (batch_tokens // window).clip(min=1)
         self._bucket_rows = self._rows.sum(axis=0)
         self._bucket_steps = -(-self._bucket_rows // fit)
         self.steps = int(self._bucket_steps.sum())
-        """In one epoch."""
+        """The batches of one epoch."""
+        self.updates = int(self._bucket_steps @ -(-positions // window))
+        """The updates of one epoch: as many, unless the batches are truncated."""
         self._rounds = max(1, -(-self.steps // _ROUND_STEPS))
 
         self._round = lru_cache(2)(self._make_round)
@@ -85,7 +92,8 @@ class Plan:
             block = Block(int(shards[holder]), int(numbers[holder]))
             order = self._row_order(epoch, block, int(bounds[holder + 1] - bounds[holder]))
             rows[block] = order[positions[holders == holder] - bounds[holder]]
-        return Step(bucket, self.split.buckets[bucket].total_length, rows)
+        shape = self.split.buckets[bucket]
+        return Step(bucket, shape.total_length, shape.target_length, rows)
 
     def idle_share(self, ranks: int) -> float:
         """The share of an epoch's slices that are empty, because a step has fewer rows than ranks."""

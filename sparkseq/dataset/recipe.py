@@ -1,13 +1,13 @@
-"""Which columns of a table make a sequence, and the check of a table's schema against that."""
+"""Which columns of a table make a sequence."""
 
 from collections.abc import Sequence
 from typing import Literal, Self
 
-import pyarrow as pa
+import numpy as np
 
 from sparkseq.columns import AnyColumn, arrays
-from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
+from sparkseq.columns.weight import Weight
 from sparkseq.errors import InputError, suggest
 from sparkseq.settings import Settings
 
@@ -23,7 +23,7 @@ class Recipe(Settings):
     inputs: dict[str, AnyColumn]
     target: str
     target_column: AnyColumn | None = None
-    """None where the target is one of the inputs, a token later."""
+    """None where the target is one of the inputs, a token later, or is left to the table to settle."""
     reduce: Literal["last"] | None = None
     group_by: list[str] = []  # noqa: RUF012
     order_by: list[str] = []  # noqa: RUF012
@@ -31,25 +31,78 @@ class Recipe(Settings):
     overlong: Overlong = "keep_last"
     label_type: str | None = None
     """The Arrow type of a categorical target in the training data, which predictions are given in."""
+    decodes: bool = False
+    """Whether the target is a second sequence, of a length of its own."""
+    weight: str | None = None
+    weight_column: Weight | None = None
+    label_table: bool = False
+    """Whether the target and the weight are in a table of their own, whose rows are the examples."""
+    as_of: str | None = None
 
     @property
     def events(self) -> bool:
         """Whether a row is one event, rather than one sequence."""
         return bool(self.group_by)
 
+    @property
+    def predicts_next(self) -> bool:
+        return self.target in self.inputs
+
+    @property
+    def cuts(self) -> bool:
+        """Whether `max_length` leaves tokens out."""
+        return bool(self.max_length) and self.overlong.startswith("keep")
+
+    @property
+    def keeps_last(self) -> bool:
+        return self.overlong != "keep_first"
+
+    @property
+    def length_limit(self) -> float:
+        """The length past which a sequence is refused."""
+        if self.max_length is None:
+            return LENGTH_LIMIT
+        limits = {"error": self.max_length, "split": max(self.max_length, LENGTH_LIMIT)}
+        return limits.get(self.overlong, np.inf)
+
+    def kept(self, lengths: arrays.Ints) -> arrays.Ints:
+        """How many tokens `max_length` leaves of sequences of these lengths."""
+        return lengths.clip(max=self.max_length) if self.max_length and self.cuts else lengths
+
+    def unweighted(self) -> Self:
+        """For rows that are only scored: weights shape the training, and no metric."""
+        return self.model_copy(update={"weight": None, "weight_column": None})
+
     def columns(self, labelled: bool) -> dict[str, Column]:
-        """The inputs, then the target if it is wanted and is a column of its own."""
+        """The inputs, then if they are wanted the target and its weight, where those are columns of their own."""
+        columns: dict[str, Column] = dict(self.inputs)
         if labelled and self.target_column:
-            return self.inputs | {self.target: self.target_column}
-        return dict(self.inputs)
+            columns[self.target] = self.target_column
+        if labelled and self.weight and self.weight_column:
+            columns[self.weight] = self.weight_column
+        return columns
+
+    def is_aligned(self, name: str) -> bool:
+        """Whether a column has a value for each token of the input."""
+        return self.columns(labelled=True)[name].per == "token" and not (self.decodes and name == self.target)
 
     def names(self, labelled: bool) -> list[str]:
-        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.columns(labelled)]))
+        """The columns that the table of sequences or of events must have."""
+        answers = self._answers() if labelled and not self.label_table else []
+        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *answers]))
 
-    def locate(self, available: Sequence[str], labelled: bool, table: str = "the data") -> dict[str, str]:
-        """The table's own name for each column that is needed. Letter case and outer spaces may differ."""
+    def label_names(self, labelled: bool) -> list[str]:
+        """The columns that the label table must have."""
+        answers = self._answers() if labelled else []
+        return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *answers]))
+
+    def _answers(self) -> list[str]:
+        return [self.target, *filter(None, [self.weight])]
+
+    def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
+        """A table's own name for each of these columns. Letter case and outer spaces may differ."""
         found = {}
-        for name in self.names(labelled):
+        for name in names:
             matches = matching(name, available)
             if not matches:
                 hint = suggest(name, available, "Its columns")
@@ -61,75 +114,15 @@ class Recipe(Settings):
             found[name] = matches[0]
         return found
 
-    def bind(self, schema: pa.Schema, labelled: bool, table: str) -> Self:
-        """Check the types of a table's columns, and settle what the config leaves to them."""
-        located = self.locate(schema.names, labelled, table)
-        dtypes = {name: arrays.widen(schema.field(own).type) for name, own in located.items()}
-        for name in self.group_by + self.order_by:
-            if pa.types.is_nested(dtypes[name]):
-                raise InputError(
-                    f'{self.key_of(name)}: "{name}" is {_spell(dtypes[name])} in {table}.\n'
-                    "Events are grouped and ordered by single values."
-                )
-        bound = {name: self._bind(name, column, dtypes[name], table) for name, column in self.columns(labelled).items()}
-        inputs = {name: bound[name] for name in self.inputs}
-        if all(column.per == "sequence" for column in inputs.values()):
-            raise InputError(
-                f"inputs: none of them holds a sequence in {table}.\n"
-                "If each row is one event, set data.group_by and data.order_by. "
-                "If a string holds the sequence, give it the type text."
-            )
-        if self.target_column is None and inputs[self.target].per == "sequence":
-            raise InputError(
-                f'task.target: "{self.target}" has one value for a whole sequence, so it has no next token.\n'
-                "Predict an input that changes from token to token."
-            )
-        label_type = self.label_type
-        if label_type is None and isinstance(bound.get(self.target), Category):
-            label = arrays.innermost(dtypes[self.target])
-            textual = arrays.is_text(label) or pa.types.is_null(label)
-            label_type = "string" if textual else "double" if pa.types.is_decimal(label) else str(label)
-        return self.model_copy(update={"inputs": inputs, "label_type": label_type})
-
-    def _bind(self, name: str, column: Column, dtype: pa.DataType, table: str) -> Column:
-        found = f'{self.key_of(name)}: "{name}" is {_spell(dtype)} in {table}'
-        is_sequence = not self.events and column.is_sequence(dtype)
-        if self.events and name in self.inputs:
-            column = column.model_copy(update={"per": "token"})
-        elif column.per is None:
-            column = column.model_copy(update={"per": "token" if is_sequence else "sequence"})
-        unfolds = column.per == "token" and not self.events
-        token = dtype.value_type if unfolds and arrays.is_list(dtype) and is_sequence else dtype
-        if not column.takes(token):
-            mend = "Give it a type that fits, or convert it with {sql: ...} as the source."
-            raise InputError(f"{found}, but a {column.type} column takes {column.accepts}.\n{mend}")
-        if unfolds and not is_sequence and not pa.types.is_null(dtype):
-            raise InputError(
-                f"{found}: one value for the row, where one for each token is needed.\n"
-                "Use an array column, or `per: sequence`."
-            )
-        is_bag = arrays.is_list(token) or (column.is_sequence(token) and not unfolds)
-        if name == self.target and isinstance(column, Category) and is_bag:
-            mend = "With a label for each token, set task.per to token." if not self.events else ""
-            raise InputError(f"{found}: several values, where one label is needed.\n{mend}".strip())
-        return column
-
     def key_of(self, name: str) -> str:
         """The config key that names this column."""
         if name in self.inputs:
             return f"inputs.{name}"
-        if name == self.target:
-            return "task.target"
-        return "data.group_by" if name in self.group_by else "data.order_by"
+        keys = {self.as_of: "data.labels.as_of", self.weight: "task.weight", self.target: "task.target"}
+        return keys.get(name, "data.group_by" if name in self.group_by else "data.order_by")
 
 
 def matching(name: str, available: Sequence[str]) -> list[str]:
     """The exact matches of a column name, or else those that differ only in case and outer spaces."""
     exact = [own for own in available if own == name]
     return exact or [own for own in available if own.strip().casefold() == name.strip().casefold()]
-
-
-def _spell(dtype: pa.DataType) -> str:
-    if arrays.is_list(dtype):
-        return f"array<{_spell(dtype.value_type)}>"
-    return "string" if arrays.is_text(dtype) else str(dtype)

@@ -5,14 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays
 from sparkseq.dataset.recipe import Recipe, matching
 from sparkseq.errors import InputError
 
-ROW_NUMBER = "__sparkseq_row__"
+RESERVED = "__sparkseq_"
+"""How the names of the columns that sparkseq adds on the way begin."""
+ROW_NUMBER = f"{RESERVED}row__"
 """An optional column with each row's position in its table."""
+IS_LABEL, LABEL_PREFIX = f"{RESERVED}is_label__", f"{RESERVED}label__"
+"""Among event rows, a label row has its keys, a true in `IS_LABEL`, and all its own columns under this prefix."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,21 @@ class Rows:
     def __contains__(self, name: str) -> bool:
         return bool(matching(name, self.table.column_names))
 
+    @property
+    def own_columns(self) -> list[str]:
+        return [name for name in self.table.column_names if not name.startswith(RESERVED)]
+
+    @property
+    def is_label(self) -> arrays.Flags:
+        return ~arrays.missing(self[IS_LABEL]) if self.recipe.label_table else np.zeros(len(self), bool)
+
+    def labels(self) -> Self:
+        """These label rows as they were in their own table."""
+        own = [index for index, name in enumerate(self.table.column_names) if name.startswith(LABEL_PREFIX)]
+        table = self.table.select(own)
+        names = [name.removeprefix(LABEL_PREFIX) for name in table.column_names]
+        return type(self)(table.rename_columns(names), self.recipe)
+
     def own_name(self, name: str) -> str:
         return matching(name, self.table.column_names)[0]
 
@@ -39,6 +59,16 @@ class Rows:
 
     def error(self, row: int, name: str, problem: str, mend: str) -> InputError:
         return InputError(f"{self.recipe.key_of(name)}: {problem}, in {self._describe(row)}.\n{mend}")
+
+    def too_long(self, row: int, length: str) -> InputError:
+        recipe = self.recipe
+        if recipe.max_length and recipe.overlong == "error":
+            limit, mend = f"data.max_length is {recipe.max_length:,}", "Raise it, or set data.overlong to keep_last."
+        else:
+            limit = f"the limit is {recipe.length_limit:,}"
+            mend = "Set data.max_length, with data.overlong at keep_last or keep_first."
+        name = (recipe.group_by or list(recipe.inputs))[0]
+        return self.error(row, name, f"a sequence has {length} tokens and {limit}", mend)
 
     @contextmanager
     def blaming(self, name: str, row_of: arrays.Ints | None = None) -> Iterator[None]:
@@ -51,8 +81,9 @@ class Rows:
 
     def _describe(self, row: int) -> str:
         """A distributed table has no row numbers, so a row is named by its keys or its first values."""
-        names = [self.own_name(name) for name in self.recipe.group_by + self.recipe.order_by]
-        names = names or [name for name in self.table.column_names if name != ROW_NUMBER][:4]
+        keys = [*self.recipe.group_by, *self.recipe.order_by, self.recipe.as_of]
+        names = list(dict.fromkeys(self.own_name(name) for name in keys if name and name in self))
+        names = names or self.own_columns[:4]
         values = ", ".join(f"{name}={_preview(self.table[name][row].as_py())}" for name in names)
         numbered = ROW_NUMBER in self.table.column_names
         return f"row {self.table[ROW_NUMBER][row]} ({values})" if numbered else f"the row with {values}"

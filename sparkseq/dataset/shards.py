@@ -16,11 +16,12 @@ import pyarrow as pa
 
 from sparkseq.columns import arrays
 from sparkseq.columns.fingerprint import fingerprint, scramble
-from sparkseq.dataset.buckets import choose_edges
+from sparkseq.dataset.buckets import Histogram, choose_shapes
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.examples import Examples, read_examples
+from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.manifest import Bucket, Shard
-from sparkseq.dataset.splits import SPLITS
+from sparkseq.dataset.reading import read_examples
+from sparkseq.dataset.splits import SPLITS, Cut
 from sparkseq.errors import SparkseqError
 from sparkseq.storage import Folder
 
@@ -39,41 +40,45 @@ class Layout:
     shards: int
 
     @classmethod
-    def of(cls, histogram: dict[int, int], encoding: Encoding) -> Self:
-        widths = {"token": 0, "sequence": 0}
-        for name, column in encoding.recipe.columns(labelled=True).items():
-            widths[column.per or "token"] += encoding.codecs[name].width
+    def of(cls, histogram: Histogram, encoding: Encoding) -> Self:
+        widths = {name: encoding.codecs[name].width for name in encoding.recipe.columns(labelled=True)}
+        aligned = sum(width for name, width in widths.items() if encoding.recipe.is_aligned(name))
+        single = sum(widths.values()) - aligned
 
-        def row_bytes(length: int) -> int:
-            return 4 * (length * widths["token"] + widths["sequence"]) + 8 * (1 + len(encoding.codecs))
+        def row_bytes(length: int, target_length: int) -> int:
+            return 4 * (length * aligned + max(target_length, 1) * single) + 8 * (1 + len(widths))
 
         buckets = [
-            Bucket(total_length=edge, block_rows=max(1, BLOCK_BYTES // row_bytes(edge)))
-            for edge in choose_edges(histogram)
+            Bucket(total_length=edge, target_length=inner, block_rows=max(1, BLOCK_BYTES // row_bytes(edge, inner)))
+            for edge, inner in choose_shapes(histogram)
         ]
-        size = sum(row_bytes(length) * count for length, count in histogram.items())
+        size = sum(row_bytes(*lengths) * count for lengths, count in histogram.items())
         return cls(buckets, math.ceil(size / SHARD_BYTES))
+
+    def bucket_of(self, lengths: arrays.Ints, target_lengths: arrays.Ints) -> arrays.Ints:
+        edges, inner = np.array([(bucket.total_length, bucket.target_length) for bucket in self.buckets]).T
+        return np.searchsorted(edges << 32 | inner, edges[np.searchsorted(edges, lengths)] << 32 | target_lengths)
 
 
 def place(examples: Examples, splits: arrays.Ints, encoding: Encoding, layouts: dict[str, Layout]) -> pa.RecordBatch:
     """The examples' sequences, encoded, with the `PLACE` of each."""
     encoded, split = encoding.encode(examples), splits[examples.owners]
     hashes = fingerprint(encoded.columns, len(encoded))
-    if examples.groups:  # Keys with equal histories are common, and should not crowd into one block.
+    if examples.recipe.events:  # Keys with equal histories are common, and should not crowd into one block.
         hashes = scramble(hashes ^ examples.identities()[examples.owners])
     order = (hashes >> np.uint64(1)).astype(np.int64)
     shard, bucket = np.zeros_like(split), np.zeros_like(split)
     for index in np.unique(split):
         layout, mine = layouts[SPLITS[index]], split == index
         shard[mine] = order[mine] % layout.shards
-        bucket[mine] = np.searchsorted([b.total_length for b in layout.buckets], examples.lengths[mine])
+        bucket[mine] = layout.bucket_of(examples.lengths[mine], examples.target_lengths[mine])
     return pa.record_batch([split, shard, bucket, order, *encoded.columns], PLACE + encoded.schema.names)
 
 
-def placed_schema(table: pa.Schema, encoding: Encoding) -> pa.Schema:
+def placed_schema(table: pa.Schema, encoding: Encoding, cuts: tuple[Cut, ...]) -> pa.Schema:
     """The schema of what `place` gives for a table of this schema."""
     nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
-    encoded = encoding.encode(next(read_examples([nulls], encoding.recipe, labelled=True)))
+    encoded = encoding.encode(next(read_examples([nulls], encoding.recipe, True, cuts)))
     return pa.schema([(name, pa.int64()) for name in PLACE] + list(encoded.schema))
 
 

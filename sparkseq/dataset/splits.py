@@ -3,31 +3,52 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Ints
 from sparkseq.dataset.examples import Examples
+from sparkseq.dataset.order import Instants
 
 SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
+class Cut:
+    """A split by time: what happens at `at` or later belongs to `split`, up to the next cut."""
+
+    split: str
+    at: str | float
+
+    @property
+    def instant(self) -> Instants:
+        return Instants.of(arrays.widened(pa.array([self.at])))
+
+    def on(self, events: Instants, order_by: str) -> float:
+        """Where the cut lies on the axis of these events."""
+        self.instant.check_like(events, f"data.{self.split}.after", order_by)
+        return float(self.instant.values[0])
+
+
+@dataclass(frozen=True)
 class Router:
-    """Sends a source's examples to the split `home`, but for the shares that go to validation and test."""
+    """Sends a source's examples to the split `home`, but for the shares and periods that go to another."""
 
     home: str
     validation: float = 0.0
     test: float = 0.0
+    cuts: tuple[Cut, ...] = ()
 
     def __call__(self, examples: Examples) -> Ints:
         """For each example, an index into `SPLITS`.
 
         The two shares come from opposite ends of the hash's range, so changing one leaves the other alone.
         """
-        splits = np.full(len(examples), SPLITS.index(self.home))
+        by_period = [SPLITS.index(name) for name in (self.home, *(cut.split for cut in self.cuts))]
+        splits = np.array(by_period)[examples.periods]
         if self.validation or self.test:
             place = (examples.identities() >> np.uint64(11)) / 2.0**53
-            splits[place < self.validation] = SPLITS.index("validation")
-            splits[place >= 1 - self.test] = SPLITS.index("test")
-        if examples.groups:
-            splits[examples.groups.null_key] = SPLITS.index(self.home)
+            has_key = examples.skipped.get("null_key", np.zeros(len(examples))) == 0
+            splits[has_key & (place < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
+            splits[has_key & (place >= 1 - self.test)] = SPLITS.index("test")
         return splits

@@ -6,9 +6,9 @@ all partitions, and is all that Spark has to do.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,10 @@ from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
 from sparkseq.columns.statistics import Moments, Statistics
 from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
-from sparkseq.dataset.encoding import Encoding, Lookup
+from sparkseq.dataset.buckets import Histogram
+from sparkseq.dataset.encoding import Encoding, Lookup, TargetLengths
 from sparkseq.dataset.examples import Examples
-from sparkseq.dataset.manifest import Account, Bucket, Shard, Split
+from sparkseq.dataset.manifest import Account, Bucket, Manifest, Shard, Split
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import SPLITS
 from sparkseq.errors import InputError
@@ -43,26 +44,22 @@ class Survey:
     def add(self, examples: Examples, splits: Ints) -> None:
         for index in np.unique(splits):
             self._count(examples, splits == index, SPLITS[index])
+        if examples.events:
+            self._add_account("events", examples.events)
         training = (splits == SPLITS.index("train"))[examples.owners]
         if training.any():
             seen = {name: examples.read(name, partial(self._observe, name, training)) for name in examples.columns}
             self._count_targets(seen, examples.lengths[training])
 
     def _count(self, examples: Examples, chosen: Flags, split: str) -> None:
-        rows, mine = self._topics[f"rows/{split}"], chosen[examples.owners]
-        tokens, used = int(examples.lengths[mine].sum()), np.unique(examples.owners[mine])
-        rows.add("read", int(examples.sizes[chosen].sum()))
-        if examples.groups:
-            tied = examples.groups.tied[examples.token_positions()]
-            tied[arrays.starts_of(examples.lengths)] = False
-            rows.add("used", tokens)
-            rows.add("ties", int(tied[np.repeat(mine, examples.lengths)].sum()))
-        else:
-            rows.add("used", len(used))
-            rows.add("tokens_cut", int(examples.whole_lengths[used].sum()) - tokens)
-        for reason, counts in examples.skipped.items():
-            self._topics[f"skipped/{split}"].add(reason, int(counts[chosen].sum()))
-        self._topics[f"lengths/{split}"].count(pa.array(examples.lengths[mine]))
+        mine, skipped = chosen[examples.owners], {why: int(n[chosen].sum()) for why, n in examples.skipped.items()}
+        read, used = int(examples.sizes[chosen].sum()), int(examples.used[chosen].sum())
+        self._add_account(split, Account(read=read, used=used, skipped=skipped, **examples.remarks(chosen)))
+        self._topics[f"lengths/{split}"].count(pa.array((examples.target_lengths << 32 | examples.lengths)[mine]))
+
+    def _add_account(self, name: str, account: Account) -> None:
+        for topic, counts in (("rows", account.model_dump(exclude={"skipped"})), ("skipped", account.skipped)):
+            self._topics[f"{topic}/{name}"].add_counts(pa.array(list(counts), pa.string()), pa.array(counts.values()))
 
     def _observe(self, name: str, training: Flags, values: pa.Array, counts: Ints) -> pa.Array:
         positions = np.flatnonzero(np.repeat(training, counts))
@@ -77,7 +74,7 @@ class Survey:
     def _count_targets(self, seen: dict[str, pa.Array], lengths: Ints) -> None:
         targets, cue = seen[self.recipe.target], self._cue()
         cues = seen[cue] if cue else None
-        if self.recipe.target_column is None:
+        if self.recipe.predicts_next:
             later = arrays.spans(arrays.starts_of(lengths) + 1, lengths - 1)
             targets, cues = targets.take(later), targets.take(later - 1) if cue else None
         self._topics["targets"].add("train", int((~arrays.missing(targets)).sum()))
@@ -88,10 +85,10 @@ class Survey:
     def _cue(self) -> str | None:
         """The input from which the baseline guesses a label for each token."""
         columns = self.recipe.columns(labelled=True)
-        suited = [name for name, c in columns.items() if isinstance(c, Category) and c.per == "token"]
+        suited = [name for name, c in columns.items() if isinstance(c, Category) and self.recipe.is_aligned(name)]
         if self.recipe.target not in suited:
             return None
-        if self.recipe.target_column is None:
+        if self.recipe.predicts_next:
             return self.recipe.target
         return next((name for name in suited if name != self.recipe.target), None)
 
@@ -128,14 +125,15 @@ class Survey:
         skipped = {reason: rows for reason, rows in self._topics[f"skipped/{split}"].counts().items() if rows}
         return Account.model_validate(self._topics[f"rows/{split}"].counts() | {"skipped": skipped})
 
-    def histogram(self, split: str) -> dict[int, int]:
-        return {int(length): count for length, count in self._topics[f"lengths/{split}"].counts().items()}
+    def histogram(self, split: str) -> Histogram:
+        counts = self._topics[f"lengths/{split}"].counts()
+        return {divmod(int(lengths), 1 << 32)[::-1]: count for lengths, count in counts.items()}
 
     def split(self, name: str, buckets: list[Bucket], written: list[tuple[str, Shard]]) -> Split:
         """A split's entry in the manifest, given the shards that were written for all splits."""
         return Split(
             account=self.account(name),
-            tokens=sum(length * count for length, count in self.histogram(name).items()),
+            tokens=sum(sum(lengths) * count for lengths, count in self.histogram(name).items()),
             buckets=buckets,
             shards=sorted((shard for split, shard in written if split == name), key=lambda shard: shard.file),
         )
@@ -144,13 +142,24 @@ class Survey:
         """How many known targets the training split holds."""
         return self._topics["targets"].counts().get("train", 0)
 
-    def fit(self) -> Encoding:
+    def manifest(self, splits: dict[str, Split], origin: dict[str, Any], source_files: str | None = None) -> Manifest:
+        events = self.account("events") if self.recipe.label_table else None
+        return Manifest(splits=splits, targets=self.targets(), events=events, origin=origin, source_files=source_files)
+
+    def fit(self, inherit: Callable[[dict[str, Codec]], dict[str, Codec]] = dict) -> Encoding:
+        """`inherit` may replace the codecs that were learned here with another model's."""
         columns = self.recipe.columns(labelled=True)
-        codecs = {name: column.fit(self._topics[f"column/{name}"]) for name, column in columns.items()}
+        codecs = inherit({name: column.fit(self._topics[f"column/{name}"]) for name, column in columns.items()})
         labels = codecs[self.recipe.target]
         if isinstance(labels, Vocabulary):
             self._check_labels(len(labels.values))
-        return Encoding(recipe=self.recipe, codecs=codecs, lookup=self._lookup(codecs))
+        lengths = self._target_lengths() if self.recipe.decodes else None
+        return Encoding(recipe=self.recipe, codecs=codecs, lookup=self._lookup(codecs), target_lengths=lengths)
+
+    def _target_lengths(self) -> TargetLengths:
+        histogram = self.histogram("train")
+        lengths = [length for _, length in histogram]
+        return TargetLengths(mean=round(np.average(lengths, weights=list(histogram.values()))), longest=max(lengths))
 
     def _check_labels(self, count: int) -> None:
         target = self.recipe.target
@@ -159,7 +168,7 @@ class Survey:
                 f'task.target: "{target}" has fewer than two values in the training split.\n'
                 "There is nothing to tell apart. Check the column, and any min_count or max_vocab on it."
             )
-        if count > CLASS_LIMIT and self.recipe.target_column:
+        if count > CLASS_LIMIT and not self.recipe.predicts_next:
             raise InputError(
                 f'task.target: "{target}" has more than {CLASS_LIMIT:,} classes, which is the limit.\n'
                 "If it is a quantity, set task.type to regress."

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+from torch import nn
 
 from sparkseq.config.schema import ModelConfig
 from sparkseq.errors import InputError
-from sparkseq.nn import Cell, Layer, Recurrent, RNNEncoder, build
+from sparkseq.model.inputs import embedding_width
+from sparkseq.nn import Cell, Layer, Recurrent, RNNDecoder, RNNEncoder, build
 from sparkseq.nn.sizes import inferring
 from sparkseq.tasks.task import Task
 
@@ -21,7 +24,7 @@ def _blaming(config: ModelConfig) -> Iterator[None]:
         raise InputError(f"{'model.encoder' if config.encoder else 'model'}: {error}") from error
 
 
-def make_encoder(config: ModelConfig, task: Task) -> Layer:
+def make_encoder(config: ModelConfig, task: Task, truncate: int | None = None) -> Layer:
     """With its input size still unset, so that it can be checked before any data is read."""
     with _blaming(config):
         encoder = build(config.encoder) if config.encoder else _named(config)
@@ -33,7 +36,25 @@ def make_encoder(config: ModelConfig, task: Task) -> Layer:
     if task.is_causal and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
         raise InputError(f"model: with {what}, a {task.type} model would see the token it predicts.\nRemove it.")
+    if task.decodes and grid_dims(encoder):
+        raise InputError(
+            "model: seq2seq decodes from vectors, not from frames.\nTo forecast frames, use the task next."
+        )
+    if truncate and encoder.looks_ahead:
+        raise InputError(
+            "train.truncate: an encoder that reads in both directions needs a whole sequence at once.\n"
+            "Make it read in one direction, or bound the length with data.max_length."
+        )
     return encoder
+
+
+def make_decoder(config: ModelConfig, signs: int) -> RNNDecoder:
+    """Layers like the encoder's that read `signs` ids. Batch statistics would show them their answer."""
+    embedding = nn.Embedding(signs, embedding_width(signs, config.embedding))
+    nn.init.normal_(embedding.weight, std=0.1)
+    dropped = nn.Sequential(embedding, nn.Dropout(config.dropout))
+    with _blaming(config):
+        return RNNDecoder(config.cell, input_size=embedding.embedding_dim, embedding=dropped, **_options(config))
 
 
 def grid_dims(encoder: Layer) -> int:
@@ -48,13 +69,11 @@ def fit_encoder(encoder: Layer, config: ModelConfig, token: tuple[int, ...]) -> 
 
 
 def _named(config: ModelConfig) -> RNNEncoder:
-    options = config.model_dump(include={"batch_norm", "input_dropout", "recurrent_dropout", "penalties"})
     return RNNEncoder(
-        config.cell,
-        hidden_size=config.hidden,
-        layers=config.layers,
-        bidirectional=bool(config.bidirectional),
-        dropout=config.dropout,
-        cell_options=config.cell_options,
-        **options,
+        config.cell, bidirectional=bool(config.bidirectional), batch_norm=config.batch_norm, **_options(config)
     )
+
+
+def _options(config: ModelConfig) -> dict[str, Any]:
+    shared = {"layers", "dropout", "cell_options", "input_dropout", "recurrent_dropout", "penalties"}
+    return config.model_dump(include=shared) | {"hidden_size": config.hidden}

@@ -12,6 +12,10 @@ from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
 from sparkseq.errors import InputError
 
 
+def embedding_width(values: int, widest: int) -> int:
+    return min(widest, 8 * math.ceil(math.sqrt(values + 1) / 2))
+
+
 class Embedded(nn.Module):
     """An embedding for each id, or the mean of a bag's.
 
@@ -23,7 +27,7 @@ class Embedded(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary, widest: int, dropout: float) -> None:
         super().__init__()
-        self.width = min(widest, 8 * math.ceil(math.sqrt(len(vocabulary.values) + 1) / 2))
+        self.width = embedding_width(len(vocabulary.values), widest)
         self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
         self.weight.data[:FIRST_ID] = 0
         self.dropout = dropout

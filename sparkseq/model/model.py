@@ -1,26 +1,22 @@
 """A trained model, used on tables in memory. It needs neither Spark nor Java."""
 
-import contextlib
-from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sparkseq.columns import arrays
-from sparkseq.dataset.rows import ROW_NUMBER, Rows
-from sparkseq.errors import InputError
-from sparkseq.model import store
+from sparkseq.columns.column import Per
+from sparkseq.dataset.binding import Schema
+from sparkseq.dataset.rows import ROW_NUMBER
+from sparkseq.model import store, tables
+from sparkseq.model.histories import STATE, Histories, Records
 from sparkseq.model.network import Network
-from sparkseq.model.scorer import Scorer
+from sparkseq.model.scorer import Request, Scorer
 from sparkseq.tasks.labels import labels_of
 from sparkseq.tasks.tally import Metrics
-
-_CHUNK_ROWS = 10_000
-_CHUNK_BYTES = 64 << 20
 
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":
@@ -32,87 +28,90 @@ class Model:
     """Made by `load`. Its methods take a pandas DataFrame, or an Arrow table or record batch."""
 
     def __init__(self, network: Network) -> None:
-        self._scorer = Scorer(network)
+        self._network = network
+        self._scorers: dict[Request, Scorer] = {}
 
     @property
     def labels(self) -> list[Any] | None:
         """A categorical target's labels, in the order of `probabilities`."""
-        encoding = self._scorer.encoding
+        encoding = self._network.encoding
         return labels_of(encoding).to_pylist() if encoding.recipe.label_type else None
 
-    def predict(self, frame: Any, *, prefix: str = "") -> Any:
+    def predict(
+        self, frame: Any, *, prefix: str = "", embeddings: bool = False, per: Per | None = None, labels: Any = None
+    ) -> Any:
         """`frame` with the predictions added, in its own order and of its own kind.
 
-        Event rows under a per-sequence task give one row for each group instead, sorted by its keys.
+        Event rows under a per-sequence task give one row for each group instead, sorted by its keys. With
+        `labels`, a table of keys and `as_of`, it is that table that gets the predictions.
         """
-        table = self._table(frame, labelled=False)
-        is_pandas = isinstance(frame, pd.DataFrame)
-        names = [str(name) for name in frame.columns] if is_pandas else frame.schema.names
-        schema = self._scorer.added(names, prefix)
-        numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
-        for rows, columns in self._scorer.predict(self._stream(table)):
-            numbers.append(rows[ROW_NUMBER].to_numpy())
-            parts.append(pa.table(columns, schema=schema))
-        positions, added = np.concatenate(numbers), pa.concat_tables(parts)
+        scorer = self._scorer(Request(prefix, embeddings, per, label_table=labels is not None))
+        return _answered(scorer, frame if labels is None else labels, *_read(scorer, frame, labels, labelled=False))
 
-        if self._scorer.by_group:
-            keys = self._scorer.kept(names)
-            if is_pandas:
-                frame = frame.iloc[positions, keys].reset_index(drop=True)
-            else:
-                frame = frame.select(keys).take(positions)
-        else:
-            added = added.take(np.argsort(positions))
-        if is_pandas:
-            return pd.concat([frame, added.to_pandas(integer_object_nulls=True).set_axis(frame.index)], axis=1)
-        for field, column in zip(schema, added.columns, strict=True):
-            frame = frame.append_column(field, column if isinstance(frame, pa.Table) else column.combine_chunks())
-        return frame
+    def advance(
+        self, frame: Any, state: Any = None, *, prefix: str = "", embeddings: bool = False, per: Per | None = None
+    ) -> tuple[Any, Any]:
+        """Predictions from only the new events, as if their whole histories were given; and the new state.
 
-    def evaluate(self, frame: Any) -> Metrics:
-        """The task's metrics on a table that has the target."""
-        return self._scorer.network.metrics(self._scorer.tally(self._stream(self._table(frame, labelled=True))))
+        `state` is the table that the call before returned.
+        """
+        scorer = self._scorer(Request(prefix, embeddings, per))
+        table, _ = _read(scorer, frame, None, labelled=False)
+        histories = Histories(self._records, table, None if state is None else tables.to_arrow(state, [STATE]))
+        predictions = _answered(scorer, frame, table, None, histories)
+        state = histories.table()
+        return predictions, state.to_pandas() if isinstance(frame, pd.DataFrame) else state
 
-    def _table(self, frame: Any, labelled: bool) -> pa.Table:
-        recipe = self._scorer.recipe
-        if isinstance(frame, pd.DataFrame):
-            needed = recipe.locate([str(name) for name in frame.columns], labelled, "the input").values()
-            table = _from_pandas(frame, set(needed))
-        elif isinstance(frame, pa.Table | pa.RecordBatch):
-            table = pa.table(frame)
-        else:
-            raise TypeError(f"expected a pandas DataFrame or an Arrow table, got {type(frame).__name__}")
-        if len(table):
-            recipe.bind(table.schema, labelled, "the input")
-        return table.append_column(ROW_NUMBER, pa.array(np.arange(len(table))))
+    def evaluate(self, frame: Any, *, labels: Any = None) -> Metrics:
+        """The task's metrics on a table that has the target, or on events and a label table that has it."""
+        scorer = self._scorer(Request(label_table=labels is not None))
+        scorer.check_evaluable()
+        rows = tables.stream(*_read(scorer, frame, labels, labelled=True), scorer.recipe)
+        return self._network.metrics(scorer.tally(rows))
 
-    def _stream(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
-        """The table as Spark would give it to a task: in bounded batches, with each key's rows adjacent."""
-        recipe = self._scorer.recipe
-        if recipe.events and len(table):
-            table = pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
-            keys = [(Rows(table, recipe).own_name(name), "ascending") for name in recipe.group_by]
-            table = table.take(pc.sort_indices(table, keys))
-        fit = _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
-        yield from table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self._network)
+
+    def _scorer(self, request: Request) -> Scorer:
+        if request not in self._scorers:
+            self._scorers[request] = Scorer(self._network, request)
+        return self._scorers[request]
 
 
-def _from_pandas(frame: pd.DataFrame, needed: set[str]) -> pa.Table:
-    """Columns that the model does not read may hold anything. Those that convert help to order ties."""
-    columns = {}
-    for name, series in frame.items():
-        try:
-            columns[str(name)] = _from_series(series)
-        except (pa.ArrowException, OverflowError) as error:
-            if str(name) in needed:
-                raise InputError(f'the values of the column "{name}" are not all of one type: {error}') from None
-    return pa.table(columns)
+def _read(scorer: Scorer, frame: Any, labels: Any, labelled: bool) -> tuple[pa.Table, pa.Table | None]:
+    recipe = scorer.recipe
+    table = tables.to_arrow(frame, recipe.names(labelled))
+    rows = None if labels is None else tables.to_arrow(labels, recipe.label_names(labelled))
+    if len(table) or rows is not None:
+        scorer.check(
+            Schema(table.schema, "the input"), None if rows is None else Schema(rows.schema, "labels"), labelled
+        )
+    else:
+        recipe.locate(recipe.names(labelled), table.column_names, "the input")
+    return tables.numbered(table), None if rows is None else tables.numbered(rows)
 
 
-def _from_series(series: pd.Series) -> pa.Array:
-    if series.isna().all():  # pandas calls a column of nothing floats, whatever it stands for.
-        return pa.nulls(len(series))
-    with contextlib.suppress(pa.ArrowInvalid):
-        return pa.array(series, from_pandas=True)
-    # Arrow takes only one-dimensional numpy arrays, and a sequence of frames is usually held with more.
-    return pa.array(series.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell))
+def _answered(
+    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, histories: Histories | None = None
+) -> Any:
+    """`frame`, or the rows of it that stand for the groups, with the predictions beside it."""
+    is_pandas = isinstance(frame, pd.DataFrame)
+    names = [str(name) for name in frame.columns] if is_pandas else frame.schema.names
+    schema = scorer.added(names)
+    numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
+    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.recipe), histories):
+        numbers.append(rows[ROW_NUMBER].to_numpy())
+        parts.append(pa.table(columns, schema=schema))
+    positions, added = np.concatenate(numbers), pa.concat_tables(parts)
+
+    if scorer.by_group and labels is None:
+        keys = scorer.kept(names)
+        frame = frame.iloc[positions, keys].reset_index(drop=True) if is_pandas else frame.select(keys).take(positions)
+    else:
+        added = added.take(np.argsort(positions))
+    if is_pandas:
+        return pd.concat([frame, added.to_pandas(integer_object_nulls=True).set_axis(frame.index)], axis=1)
+    for field, column in zip(schema, added.columns, strict=True):
+        frame = frame.append_column(field, column if isinstance(frame, pa.Table) else column.combine_chunks())
+    return frame

@@ -1,19 +1,24 @@
 """A user's own modules, which register layers when they are imported."""
 
 import importlib
+import pickle
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from sparkseq.errors import InputError
+from sparkseq.nn.registry import readmit
 
 
 def is_file(module: str) -> bool:
     return module.endswith(".py")
 
 
-def import_modules(modules: Iterable[str]) -> None:
-    """Each is a module's name or the path of a `.py` file. On an executor, Spark has put that file on the path."""
+def import_modules(modules: Iterable[str], own_layers: bytes = b"") -> None:
+    """Each is a module's name or the path of a `.py` file. On an executor, Spark has put that file on the path.
+
+    `own_layers` holds classes of the driver's program, which Spark carries here as it does any function.
+    """
     for module in modules:
         name = Path(module).stem if is_file(module) else module
         is_here = is_file(module) and Path(module).is_file()
@@ -26,3 +31,5 @@ def import_modules(modules: Iterable[str]) -> None:
             raise InputError(f"{module} cannot be imported: {type(error).__name__}: {error}") from error
         if is_here and not (found.__file__ and Path(found.__file__).read_bytes() == Path(module).read_bytes()):
             raise InputError(f'{module} cannot be imported: "{name}" is already {found}.\nRename the file.')
+    for name, cls in pickle.loads(own_layers).items() if own_layers else ():
+        readmit(name, cls)

@@ -1,20 +1,25 @@
 """The whole model as one torch module: inputs, encoder, head."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from sparkseq.columns.column import Per
 from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.model.encoders import fit_encoder, grid_dims, make_encoder
+from sparkseq.model.encoders import fit_encoder, grid_dims, make_decoder, make_encoder
 from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
-from sparkseq.nn import Padded
+from sparkseq.nn import Layer, Padded, detach_state
 from sparkseq.nn.pooling import POOLINGS
+from sparkseq.nn.state import State
+from sparkseq.tasks.encoded import Encoded, Past
 from sparkseq.tasks.tally import Metrics, Tally, ratio
 from sparkseq.tasks.task import Features, Task
 
@@ -40,8 +45,8 @@ class Network(nn.Module):
         # A target on the same grid is predicted at each position. For any other, the positions are averaged.
         self._keeps_grid = is_on(tuple(grid), encoding.codecs[encoding.recipe.target])
 
-        pool = partial(POOLINGS[config.pooling], bidirectional=self.encoder.looks_ahead)
-        features = Features(width, tuple(grid) if self._keeps_grid else (), pool, config.dropout)
+        kept_grid = tuple(grid) if self._keeps_grid else ()
+        features = Features(width, kept_grid, config.dropout, self.encoder.state_widths, partial(make_decoder, config))
         self.head = task.head(encoding, features)
         self.floats_per_token = max(self.head.outputs, width * math.prod(grid))
 
@@ -49,16 +54,20 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, batch: Batch) -> Padded:
-        """The encoder's output at each token."""
+    @property
+    def can_carry_on(self) -> bool:
+        """Whether a sequence can be read in pieces."""
+        return not (self.encoder.looks_ahead or self.task.decodes)
+
+    def forward(self, batch: Batch, state: State = None) -> Encoded:
         vectors = [
             layer(batch.columns[name].values).expand(-1, batch.total_length, -1)
             for name, layer in zip(self.encoding.recipe.inputs, self.inputs, strict=True)
         ]
-        encoded, _ = self.encoder(Padded(self._join(vectors), batch.lengths))
-        if encoded.values.dim() == 3 or self._keeps_grid:
-            return encoded
-        return Padded(encoded.values.flatten(3).mean(dim=3), encoded.lengths)
+        outputs, state = self.encoder(Padded(self._join(vectors), batch.lengths), state)
+        if outputs.values.dim() > 3 and not self._keeps_grid:
+            outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
+        return Encoded(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
 
     def _join(self, vectors: list[Tensor]) -> Tensor:
         """Side by side. On a grid they are channels, and an input that is no frame is the same everywhere."""
@@ -69,21 +78,45 @@ class Network(nn.Module):
             channels.append(shaped.expand(-1, -1, -1, *self._grid))
         return torch.cat(channels, dim=2)
 
-    def loss(self, batch: Batch) -> Tensor:
-        """Summed over the batch's targets."""
-        batch = batch.to(self.device)
-        return self.head.loss(self(batch), batch)
+    def losses(self, batch: Batch, window: int | None = None) -> Iterator[tuple[Tensor, Batch]]:
+        """Each window, with the sum over its targets. The weights may be updated between one and the next."""
+        for encoded, part in self._read(batch, window):
+            yield self.head.loss(encoded, part), part
+
+    def penalty(self) -> Tensor:
+        decoders = [part.penalty() for part in self.head.children() if isinstance(part, Layer)]
+        return sum(decoders, self.encoder.penalty())
+
+    def _read(self, batch: Batch, window: int | None) -> Iterator[tuple[Encoded, Batch]]:
+        """The state is carried from each window into the next, and its gradient is not."""
+        state = None
+        for part in batch.windows(window):
+            part = part.to(self.device)
+            encoded = self(part, state)
+            state = detach_state(encoded.state)
+            yield encoded, part
 
     @torch.no_grad()
-    def predict(self, batch: Batch) -> pa.RecordBatch:
-        batch = batch.to(self.device)
-        return self.head.predict(self(batch), batch)
+    def predict(
+        self, batch: Batch, per: Per, window: int | None = None, past: Past | None = None
+    ) -> tuple[pa.RecordBatch, Past]:
+        """The predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
+        answers, target = [], self.task.target if self.task.is_causal else None
+        for part in batch.windows(window if len(batch) == 1 and self.can_carry_on else None):
+            part = part.to(self.device)
+            encoded = replace(self(part, past and past.state), past=past)
+            if per == "token" or part.start + part.total_length == batch.total_length:
+                answers.append(self.head.predict(encoded, part, per))
+            past = encoded.as_past(part.columns[target] if target else None)
+        assert past
+        return pa.concat_batches(answers), past
 
     @torch.no_grad()
-    def tally(self, batch: Batch | None = None) -> Tally:
+    def tally(self, batch: Batch | None = None, window: int | None = None) -> Tally:
         """What a batch adds to the metrics. With no batch, the tally of nothing."""
-        batch = (Batch.empty(self.encoding, 1) if batch is None else batch).to(self.device)
-        tally = self.head.tally(self(batch), batch) | {"sequences": torch.tensor(len(batch))}
+        batch = Batch.empty(self.encoding, 1) if batch is None else batch
+        windows = self._read(batch, window if self.task.learns_per_token and self.can_carry_on else None)
+        tally = self.head.tally_windows(windows) | {"sequences": torch.tensor(len(batch))}
         for name in self._categories:
             ids = batch.columns[name].values
             tally[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])

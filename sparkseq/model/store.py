@@ -17,7 +17,7 @@ from sparkseq.storage import Folder, Format
 from sparkseq.tasks import AnyTask
 
 FORMAT = Format("model", "model.json", version=1)
-_WEIGHTS = "weights.safetensors"
+WEIGHTS = "weights.safetensors"
 
 
 class Description(Settings):
@@ -37,7 +37,7 @@ def model_folder(path: str | Path) -> Folder:
 
 def save_network(network: Network, folder: Folder) -> None:
     network.encoding.save(folder)
-    folder.write(_WEIGHTS, safetensors.torch.save(snapshot(network)))
+    folder.write(WEIGHTS, safetensors.torch.save(snapshot(network)))
     # Which code to run is for whoever loads the model to say, so the modules are not part of it.
     config = network.config.model_copy(update={"modules": []})
     FORMAT.write(folder, Description(model=config, task=network.task).model_dump(mode="json"))
@@ -48,7 +48,7 @@ def load_network(folder: Folder) -> Network:
         description = Description.load(folder)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
             network = Network(Encoding.load(folder), description.model, description.task)
-        network.load_state_dict(safetensors.torch.load(folder.read(_WEIGHTS)))
+        network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS)))
     except (FileNotFoundError, ValidationError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(f"the model in {folder} is incomplete or damaged: {error}") from None
     return network.eval()

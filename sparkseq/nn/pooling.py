@@ -1,6 +1,7 @@
 """One vector for each sequence, from an encoder's outputs. Every sequence must have a token."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,4 +26,14 @@ def _max(outputs: Padded, bidirectional: bool) -> Tensor:
     return outputs.filled(-torch.inf).max(dim=1).values
 
 
-POOLINGS: dict[str, Callable[..., Tensor]] = {"last": _last, "mean": _mean, "max": _max}
+class Pooling(NamedTuple):
+    pool: Callable[[Padded, bool], Tensor]
+    merge: Callable[[Tensor, Tensor, Tensor], Tensor]
+    """The vector of a whole, from those of its earlier and later part, and the later's share of the tokens."""
+
+
+POOLINGS = {
+    "last": Pooling(_last, lambda earlier, later, share: later),
+    "mean": Pooling(_mean, torch.lerp),
+    "max": Pooling(_max, lambda earlier, later, share: earlier.maximum(later)),
+}

@@ -59,6 +59,11 @@ def register_as_is(name: str, cls: type[nn.Module], arguments: Callable[[Any], d
     CLASSES[name], _NAMES[cls], _READERS[cls] = cls, name, arguments
 
 
+def readmit(name: str, cls: type[nn.Module]) -> None:
+    """Register a class that went through `register` in another process."""
+    register_as_is(name, cls, _remembered)
+
+
 def class_named(name: str) -> type[nn.Module]:
     if name not in CLASSES:
         for entry in metadata.entry_points(group=ENTRY_POINTS, name=name):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.nn import decoding
-from sparkseq.nn.attention import Attention
 from sparkseq.nn.bridge import Bridge
+from sparkseq.nn.conditioned import Conditioned
 from sparkseq.nn.layer import Layer, initialize
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
@@ -16,7 +16,7 @@ from sparkseq.nn.state import State
 
 
 @register("seq2seq.v1")
-class Seq2seq(nn.Module):
+class Seq2seq(Conditioned):
     """`generator` is a plain module from the decoder's output to logits, or to a continuous output."""
 
     def __init__(
@@ -28,15 +28,13 @@ class Seq2seq(nn.Module):
         generator: nn.Module | None = None,
         attention: bool = False,
     ) -> None:
-        super().__init__()
         for part, kind in ((encoder, Layer), (decoder, Layer), (bridge or Bridge(), Bridge)):
             if not isinstance(part, kind):
                 raise TypeError(f"Seq2seq: expected a {kind.__name__}, got {type(part).__name__}")
         if decoder.looks_ahead:
             raise ValueError("Seq2seq: expected a decoder of one direction, got one that would see its answer")
-        self.encoder, self.decoder, self.bridge, self.generator = encoder, decoder, bridge or Bridge(), generator
-        self.attention = attention
-        self.attend: Attention | None = None
+        super().__init__(decoder, bridge or Bridge(), generator, attention)
+        self.encoder = encoder
         self._is_connected = False
         self._connect()
 
@@ -45,12 +43,7 @@ class Seq2seq(nn.Module):
         sized = [part for half in (self.encoder, self.decoder) for part in half.modules() if isinstance(part, Sized)]
         if self._is_connected or any(part.output_size is None for part in sized):
             return
-        self.bridge.connect(self.encoder.state_widths(), self.decoder.state_widths())
-        if self.attention:
-            self.attend = Attention(self.decoder.output_size, self.encoder.output_size)  # type: ignore[arg-type]
-        if (like := next(self.decoder.parameters(), None)) is not None:
-            for part in filter(None, (self.bridge, self.attend)):
-                part.to(like)
+        self._join(self.encoder.state_widths(), self.encoder.output_size)  # type: ignore[arg-type]
         self._is_connected = True
 
     def forward(self, source: Sequences, target: Sequences, state: State = None) -> tuple[Any, State]:
@@ -64,10 +57,8 @@ class Seq2seq(nn.Module):
             raise ValueError(
                 f"Seq2seq: expected a target for each of {len(memory.lengths)} sources, got {len(inputs.lengths)}"
             )
-        outputs, state = self.decoder(inputs, start if state is None else state)
-        if self.attend:
-            outputs = Padded(self.attend(outputs.values, memory), outputs.lengths)
-        return restore(outputs.map_tokens(self._generate)), state
+        outputs, state = self._teach(memory, start if state is None else state, inputs)
+        return restore(outputs.to_padded(inputs.total_length)), state
 
     @torch.no_grad()
     def decode(
@@ -89,23 +80,7 @@ class Seq2seq(nn.Module):
                 f"Seq2seq: expected a positive max_length and beam_width, got {max_length} and {beam_width}"
             )
         memory, state = self._encode(source)
-        rows, sign = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
-
-        def advance(token: Tensor, state: State) -> tuple[Tensor, State]:
-            output, state = self.decoder.step(token, state)
-            if self.attend:  # A row's beams attend over its one memory.
-                output = self.attend(output.unflatten(0, (rows, beam_width or 1)), memory).flatten(0, 1)
-            return self._generate(output), state
-
-        if sign.is_floating_point():
-            if beam_width:
-                raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
-            sign, end = sign.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
-            return decoding.feed_back(advance, sign.expand(rows, *sign.shape), state, max_length, end)
-        tokens, stop_token = sign.long().expand(rows), None if stop is None else int(stop)
-        if beam_width is None:
-            return decoding.greedy(advance, tokens, state, max_length, stop_token)
-        return decoding.beam_search(advance, tokens, state, max_length, stop_token, beam_width)
+        return self._search(memory, state, start, max_length, stop, beam_width)
 
     def initialize(self, source: Sequences, target: Sequences, y: Sequences | None = None) -> Self:
         """Infer the sizes left unset, from samples of the two inputs and, for the last width, of the output."""
@@ -122,6 +97,3 @@ class Seq2seq(nn.Module):
         memory, state = self.encoder(as_padded(source, "Seq2seq")[0])
         self._connect()
         return memory, self.bridge(state)
-
-    def _generate(self, outputs: Tensor) -> Tensor:
-        return outputs if self.generator is None else self.generator(outputs)

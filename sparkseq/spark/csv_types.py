@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkseq.config.schema import Source
+from sparkseq.config.data import Source
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 from sparkseq.spark.frames import column

@@ -11,7 +11,7 @@ from pyspark import BarrierTaskContext
 from sparkseq.columns import arrays
 from sparkseq.dataset import shards
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.examples import read_examples
+from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import Router
 from sparkseq.dataset.survey import Survey
@@ -40,7 +40,7 @@ class Task:
 
 def survey(recipe: Recipe, router: Router, batches: Batches) -> Iterator[pa.RecordBatch]:
     found = Survey(recipe)
-    for examples in read_examples(batches, recipe, labelled=True):
+    for examples in read_examples(batches, recipe, True, router.cuts):
         found.add(examples, router(examples))
     yield from found.to_rows()
 
@@ -48,7 +48,7 @@ def survey(recipe: Recipe, router: Router, batches: Batches) -> Iterator[pa.Reco
 def place(
     encoding: Encoding, router: Router, layouts: dict[str, shards.Layout], batches: Batches
 ) -> Iterator[pa.RecordBatch]:
-    for examples in read_examples(batches, encoding.recipe, labelled=True):
+    for examples in read_examples(batches, encoding.recipe, True, router.cuts):
         if len(examples.lengths):
             yield shards.place(examples, router(examples), encoding, layouts)
 
@@ -58,7 +58,7 @@ def write(folder: str, layouts: dict[str, shards.Layout], batches: Batches) -> I
         yield pa.record_batch({"split": [split], "shard": [shard.model_dump_json()]})
 
 
-def train(output: str, threads: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+def train(output: str, threads: int, own_layers: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
     """One task of the barrier stage, which is one rank."""
     yield from batches  # The stage's rows only give it one partition for each rank.
     context = BarrierTaskContext.get()
@@ -71,4 +71,4 @@ def train(output: str, threads: int, batches: Batches) -> Iterator[pa.RecordBatc
         if len(hosts) > 1:
             port = int(context.allGather(str(port))[0])
         rendezvous, gpu = Rendezvous(hosts[0], port), int(gpus.addresses[0]) if gpus else None
-        run_rank(output, Place(rank=rank, hosts=hosts, rendezvous=rendezvous, threads=threads, gpu=gpu))
+        run_rank(output, Place(rank=rank, hosts=hosts, rendezvous=rendezvous, threads=threads, gpu=gpu), own_layers)

@@ -6,10 +6,12 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkseq.columns import arrays
+from sparkseq.dataset.binding import Schema
 from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.rows import IS_LABEL, LABEL_PREFIX
 from sparkseq.spark import executor
 from sparkseq.spark.failures import translated
 
@@ -21,22 +23,44 @@ def column(name: str) -> Column:
 
 def arrow_schema(frame: DataFrame) -> pa.Schema:
     """The schema of the batches that a task would get."""
+    if frame.isStreaming:
+        frame = frame.sparkSession.createDataFrame([], frame.schema)
     with translated("the data"):
         schema = numbered_columns(frame).limit(0).toArrow().schema
     return pa.schema([field.with_name(name) for field, name in zip(schema, frame.columns, strict=True)])
+
+
+def described(frame: DataFrame, name: object) -> Schema:
+    return Schema(arrow_schema(frame), str(name))
 
 
 def spark_schema(schema: pa.Schema) -> StructType:
     return StructType([StructField(field.name, from_arrow_type(arrays.narrow(field.type))) for field in schema])
 
 
-def grouped(frame: DataFrame, recipe: Recipe) -> DataFrame:
-    """Event rows with each key's rows adjacent in one partition. Sequence rows need no shuffle."""
+def grouped(frame: DataFrame, labels: DataFrame | None, recipe: Recipe) -> DataFrame:
+    """Event rows with each key's rows adjacent in one partition, label rows first. Sequence rows need no shuffle."""
     if not recipe.events:
         return frame
-    located = recipe.locate(frame.columns, labelled=False)
-    keys = [column(located[name]) for name in recipe.group_by]
-    return frame.repartition(*keys).sortWithinPartitions(*keys)
+    keys = [column(own) for own in recipe.locate(recipe.group_by, frame.columns).values()]
+    if labels is None:
+        return frame.repartition(*keys).sortWithinPartitions(*keys)
+    return _union(frame, labels, recipe).repartition(*keys).sortWithinPartitions(*keys, F.desc(IS_LABEL))
+
+
+def _union(events: DataFrame, labels: DataFrame, recipe: Recipe) -> DataFrame:
+    """A key that is text in either table is compared as text."""
+    of_events, of_labels = ([F.col(f"c{i}") for i in range(len(f.columns))] for f in (events, labels))
+    keys = [F.lit(None)] * len(of_events)
+    for name in recipe.group_by:
+        here, there = (f.columns.index(recipe.locate([name], f.columns)[name]) for f in (events, labels))
+        keys[here] = of_labels[there]
+        if StringType() in (events.schema[here].dataType, labels.schema[there].dataType):
+            of_events[here], keys[here] = of_events[here].cast("string"), keys[here].cast("string")
+    event_rows = numbered_columns(events).select(*of_events, *[F.lit(None)] * (len(of_labels) + 1))
+    label_rows = numbered_columns(labels).select(*keys, *of_labels, F.lit(True))
+    names = [*events.columns, *(LABEL_PREFIX + name for name in labels.columns), IS_LABEL]
+    return numbered_columns(event_rows).union(numbered_columns(label_rows)).toDF(*names)
 
 
 def map_batches(

@@ -20,10 +20,10 @@ Watcher = Callable[[dict[str, Any]], None]
 _POLL_SECONDS = 0.25
 
 
-def launch(spark: SparkSession, run: RunFolder, workers: int, watch: Watcher) -> None:
+def launch(spark: SparkSession, run: RunFolder, workers: int, watch: Watcher, own_layers: bytes) -> None:
     """Train the run to its end, passing `watch` its progress as it goes."""
     ranks = spark.range(workers, numPartitions=workers)
-    work = partial(executor.train, str(run.root), threads_per_worker(spark, workers))
+    work = partial(executor.train, str(run.root), threads_per_worker(spark, workers), own_layers)
     with _following(run, watch), translated("training"):
         map_batches(ranks, work, ranks.schema, barrier=True).collect()
 

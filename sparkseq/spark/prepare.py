@@ -1,8 +1,9 @@
 """Prepare: from tables to a prepared data set, in two passes over one snapshot. No rows reach the driver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 import pyarrow as pa
 from pyspark import StorageLevel
@@ -11,15 +12,17 @@ from pyspark.sql import functions as F
 
 from sparkseq.config.schema import Config
 from sparkseq.dataset import shards
+from sparkseq.dataset.binding import bind
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import FORMAT, Manifest, Shard
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import Router
 from sparkseq.dataset.survey import ROWS, Survey
 from sparkseq.errors import InputError
+from sparkseq.model.warm_start import WarmStart
 from sparkseq.spark import executor, sources
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import arrow_schema, column, grouped, map_batches, spark_schema
+from sparkseq.spark.frames import arrow_schema, column, described, grouped, map_batches, spark_schema
 from sparkseq.storage import Folder
 
 _WRITTEN = pa.schema([("split", pa.string()), ("shard", pa.string())])
@@ -31,32 +34,51 @@ class Tables:
 
     recipe: Recipe
     frames: dict[Router, DataFrame]
+    """Grouped, and with any label rows among them."""
     source_files: str | None
 
 
-def open_tables(spark: SparkSession, config: Config) -> Tables:
-    recipe, frames = config.recipe(), {}
-    source_files = sources.digest(spark, config.data.sources().values())  # First: a later change must show.
-    for split, source in config.data.sources().items():
-        frame = _narrowed(sources.read(spark, source, recipe, True, f"data.{split}"), recipe)
-        recipe = recipe.bind(arrow_schema(frame), labelled=True, table=str(source))
-        frames[Router(split, **config.data.shares()) if split == "train" else Router(split)] = frame
+def open_tables(spark: SparkSession, config: Config, in_hand: Mapping[str, DataFrame]) -> Tables:
+    """`in_hand` has the tables that the caller holds as DataFrames, by their key in `data`."""
+    recipe, data, frames = config.recipe(), config.data, {}
+    source_files = sources.digest(spark, data.tables().values())  # First: a later change must show.
+
+    def opened(key: str, names: list[str]) -> DataFrame:
+        source = data.tables()[key]
+        frame = in_hand[key] if key in in_hand else sources.read(spark, source, recipe, names, f"data.{key}")
+        return _narrowed(frame, recipe, recipe.locate(names, frame.columns, str(source)).values())
+
+    labels = opened("labels", recipe.label_names(labelled=True)) if data.labels else None
+    label_schema = None if labels is None else described(labels, data.tables()["labels"])
+    for split, source in data.sources().items():
+        own, router = _for_split(recipe, split), data.router(split)
+        frame = opened(split, own.names(labelled=True))
+        bound = bind(own, described(frame, source), True, label_schema, router.cuts)
+        recipe = bound if split == "train" else recipe
+        frames[router] = grouped(frame, labels, recipe)
     return Tables(recipe, frames, source_files)
 
 
-def prepare(tables: Tables, config: Config, folder: Folder, begin: Callable[[Encoding], None]) -> Manifest:
+def origin_of(config: Config, warm_start: WarmStart | None) -> dict[str, Any]:
+    """All that a prepared data set depends on, but for the sources' content."""
+    return config.origin() | ({"warm_start": warm_start.digest} if warm_start else {})
+
+
+def prepare(
+    tables: Tables, config: Config, warm_start: WarmStart | None, folder: Folder, begin: Callable[[Encoding], None]
+) -> Manifest:
     """`begin` is called between the passes: when the data is known to be usable, and `folder` is still intact."""
     recipe = tables.recipe
     with translated("data"):
         # Both passes must see the same rows, though the source may be live or random. A cache would be
         # silently recomputed if an executor were lost; a checkpoint fails instead.
         snapshots = {
-            router: grouped(frame, recipe).localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
+            router: frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
             for router, frame in tables.frames.items()
         }
         survey = _survey(snapshots, recipe)
         _check_usable(survey, config)
-        encoding = survey.fit()
+        encoding = survey.fit(partial(warm_start.codecs, recipe)) if warm_start else survey.fit()
         layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in config.data.splits()}
 
         begin(encoding)
@@ -67,24 +89,29 @@ def prepare(tables: Tables, config: Config, folder: Folder, begin: Callable[[Enc
         ]
 
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = Manifest(
-        splits=splits, targets=survey.targets(), origin=config.origin(), source_files=tables.source_files
-    )
+    manifest = survey.manifest(splits, origin_of(config, warm_start), tables.source_files)
     encoding.save(folder)
     manifest.save(folder)
     return manifest
 
 
-def _narrowed(frame: DataFrame, recipe: Recipe) -> DataFrame:
-    """The recipe's columns and, where a row has no keys to name it in an error, two that may."""
-    needed = list(recipe.locate(frame.columns, labelled=True).values())
+def _for_split(recipe: Recipe, split: str) -> Recipe:
+    """A source that is only scored needs no weights."""
+    return recipe if split == "train" else recipe.unweighted()
+
+
+def _narrowed(frame: DataFrame, recipe: Recipe, needed: Collection[str]) -> DataFrame:
+    """The needed columns and, where a row has no keys to name it in an error, two that may."""
     plain = [name for name, dtype in frame.dtypes if dtype in ("int", "bigint", "string") and name not in needed]
     naming = [] if recipe.events else [name for name in plain if frame.columns.count(name) == 1][:2]
-    return frame.select(*map(column, dict.fromkeys(naming + needed)))
+    return frame.select(*map(column, dict.fromkeys([*naming, *needed])))
 
 
 def _survey(snapshots: dict[Router, DataFrame], recipe: Recipe) -> Survey:
-    parts = [map_batches(f, partial(executor.survey, recipe, r), spark_schema(ROWS)) for r, f in snapshots.items()]
+    parts = [
+        map_batches(frame, partial(executor.survey, _for_split(recipe, router.home), router), spark_schema(ROWS))
+        for router, frame in snapshots.items()
+    ]
     totals = reduce(DataFrame.union, parts).groupBy("topic", "key").agg(F.sum("count").alias("count"))
     # Only the keys that a vocabulary can keep go to the driver.
     most = F.create_map(*(F.lit(part) for pair in Survey(recipe).most_keys().items() for part in pair))
@@ -97,8 +124,11 @@ def _check_usable(survey: Survey, config: Config) -> None:
     account = survey.account("train")
     if not account.used:
         skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in account.skipped.items())
-        held_out = sum(survey.account(name).read for name in config.data.shares())
-        mend = f"\n{held_out:,} more were held out. Set data.validation to 0 to train on them." if held_out else ""
+        held_out = sum(survey.account(name).read for name in config.data.splits() if name not in config.data.sources())
+        how = "Move the split to a later time" if config.data.cuts() else "Set data.validation to 0"
+        mend = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
+        if "no_events" in account.skipped:
+            mend += "\nCheck that both tables spell their keys alike, and that events come before data.labels.as_of."
         raise InputError(
             f"data.train: no row is left to train on: {account.read:,} read, {skipped or 'none used'}.{mend}"
         )
@@ -112,7 +142,8 @@ def _check_usable(survey: Survey, config: Config) -> None:
 def _write(
     frame: DataFrame, router: Router, encoding: Encoding, layouts: dict[str, shards.Layout], folder: Folder
 ) -> list[tuple[str, Shard]]:
-    schema = spark_schema(shards.placed_schema(arrow_schema(frame), encoding))
+    encoding = encoding.with_recipe(_for_split(encoding.recipe, router.home))
+    schema = spark_schema(shards.placed_schema(arrow_schema(frame), encoding, router.cuts))
     placed = map_batches(frame, partial(executor.place, encoding, router, layouts), schema)
     writers = max(layout.shards for layout in layouts.values())
     in_order = placed.repartition(writers, "shard").sortWithinPartitions(*shards.PLACE)

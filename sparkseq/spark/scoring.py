@@ -1,6 +1,7 @@
 """Evaluate and predict, with the model loaded in each task and each partition batched by length."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,78 +10,93 @@ import torch
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from sparkseq.config.schema import Source
+from sparkseq.config.data import Source
+from sparkseq.dataset.recipe import Recipe
 from sparkseq.model.modules import import_modules, is_file
-from sparkseq.model.scorer import Scorer
+from sparkseq.model.scorer import Request, Scorer
 from sparkseq.model.store import load_network, model_folder
 from sparkseq.spark import sinks, sources
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import arrow_schema, grouped, map_batches, spark_schema
-from sparkseq.spark.session import ship
+from sparkseq.spark.frames import described, grouped, map_batches, spark_schema
+from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.storage import Folder, absolute
 from sparkseq.tasks import tally
 
 _TALLY = pa.schema([("tally", pa.binary())])
 
 
-def evaluate(spark: Callable[[], SparkSession], model: str, modules: list[str], source: Source) -> tally.Metrics:
+@dataclass(frozen=True)
+class Inputs:
+    """What a command was given to score."""
+
+    model: str
+    modules: list[str]
+    source: Source
+    labels: Source | None
+
+    def check(self) -> None:
+        sources.check_exists(self.source, "INPUT")
+        if self.labels:
+            sources.check_exists(self.labels, "--labels")
+
+    def read(self, spark: SparkSession, recipe: Recipe, labelled: bool) -> tuple[DataFrame, DataFrame | None]:
+        frame = sources.read(spark, self.source, recipe, recipe.names(labelled), "INPUT")
+        if self.labels is None:
+            return frame, None
+        return frame, sources.read(spark, self.labels, recipe, recipe.label_names(labelled), "--labels")
+
+
+def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tally.Metrics:
     """A model's metrics on a source. `spark` is first called when the checks that need none have passed."""
-    scorer = SparkScorer(model_folder(model), modules)
-    sources.check_exists(source, "INPUT")
-    return scorer.evaluate(sources.read(spark(), source, scorer.recipe, True, "INPUT"))
+    scorer = SparkScorer(model_folder(inputs.model), inputs.modules, Request(label_table=bool(inputs.labels)))
+    scorer.local.check_evaluable()
+    inputs.check()
+    return scorer.evaluate(*inputs.read(spark(), scorer.local.recipe, labelled=True))
 
 
-def predict(
-    spark: Callable[[], SparkSession],
-    model: str,
-    modules: list[str],
-    source: Source,
-    output: str,
-    prefix: str,
-    overwrite: bool,
-) -> None:
+def predict(spark: Callable[[], SparkSession], inputs: Inputs, request: Request, output: str, overwrite: bool) -> None:
     """Write a source's rows to `output`, with a model's predictions added."""
-    folder, output = model_folder(model), absolute(output)
-    scorer = SparkScorer(folder, modules)
-    sources.check_exists(source, "INPUT")
-    sinks.check_free(output, overwrite, in_use=[str(folder), str(source)])
-    frame = sources.read(spark(), source, scorer.recipe, False, "INPUT")
-    sinks.write(scorer.predict(frame, prefix), output, overwrite)
+    folder, output = model_folder(inputs.model), absolute(output)
+    scorer = SparkScorer(folder, inputs.modules, request)
+    inputs.check()
+    sinks.check_free(output, overwrite, in_use=[str(used) for used in (folder, inputs.source, inputs.labels) if used])
+    sinks.write(scorer.predict(*inputs.read(spark(), scorer.local.recipe, labelled=False)), output, overwrite)
 
 
 class SparkScorer:
     """A model in a folder that the executors can read too."""
 
-    def __init__(self, folder: Folder, modules: list[str]) -> None:
+    def __init__(self, folder: Folder, modules: list[str], request: Request) -> None:
         self._modules = [absolute(module) if is_file(module) else module for module in modules]
-        self._load = partial(_load, str(folder), self._modules)
-        self._scorer = self._load()
-        self.recipe = self._scorer.recipe
+        load = partial(_load, folder, self._modules, request)
+        self.local = load(b"")
+        self._load = partial(load, pack_layers(self.local.network.encoder))
 
-    def predict(self, frame: DataFrame, prefix: str = "") -> DataFrame:
+    def predict(self, frame: DataFrame, labels: DataFrame | None) -> DataFrame:
         """Lazy: the model runs when the result is used."""
-        self.recipe.bind(arrow_schema(frame), labelled=False, table="the input")
-        ship(frame.sparkSession, self._modules)
-        kept = self._scorer.kept(frame.columns)
-        added = spark_schema(self._scorer.added(frame.columns, prefix))
-        schema = StructType([frame.schema[index] for index in kept] + added.fields)
-        return map_batches(grouped(frame, self.recipe), partial(_predict, self._load, kept), schema)
+        rows, answered = self._rows(frame, labels, labelled=False), frame if labels is None else labels
+        kept, added = self.local.kept(answered.columns), spark_schema(self.local.added(answered.columns))
+        schema = StructType([answered.schema[index] for index in kept] + added.fields)
+        return map_batches(rows, partial(_predict, self._load, kept), schema)
 
-    def evaluate(self, frame: DataFrame) -> tally.Metrics:
-        self.recipe.bind(arrow_schema(frame), labelled=True, table="the input")
-        ship(frame.sparkSession, self._modules)
-        network = self._scorer.network
+    def evaluate(self, frame: DataFrame, labels: DataFrame | None) -> tally.Metrics:
+        rows, network = self._rows(frame, labels, labelled=True), self.local.network
         total = network.tally()
         with translated("the input"):
-            parts = map_batches(grouped(frame, self.recipe), partial(_tally, self._load), spark_schema(_TALLY))
-            for (part,) in parts.collect():
+            for (part,) in map_batches(rows, partial(_tally, self._load), spark_schema(_TALLY)).collect():
                 total = tally.add(total, tally.unflatten(torch.tensor(np.frombuffer(part)), total))
         return network.metrics(total)
 
+    def _rows(self, frame: DataFrame, labels: DataFrame | None, labelled: bool) -> DataFrame:
+        label_schema = None if labels is None else described(labels, "the label table")
+        self.local.check(described(frame, "the input"), label_schema, labelled)
+        ship(frame.sparkSession, self._modules)
+        return grouped(frame, labels, self.local.recipe)
 
-def _load(folder: str, modules: list[str]) -> Scorer:
-    import_modules(modules)
-    return Scorer(load_network(Folder(folder)))
+
+def _load(folder: Folder, modules: list[str], request: Request, own_layers: bytes) -> Scorer:
+    import_modules(modules, own_layers)
+    return Scorer(load_network(folder), request)
 
 
 def _predict(

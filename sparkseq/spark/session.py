@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -16,8 +16,6 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkseq.errors import InputError, SparkseqError
-from sparkseq.model.modules import is_file
-from sparkseq.spark.failures import translated
 
 JAVA_HELP = "Install Java 17 or newer: `apt install openjdk-17-jre-headless`, or `brew install openjdk@17`."
 
@@ -82,11 +80,16 @@ def _children_silenced() -> Iterator[None]:
             os.close(original)
 
 
+def local_threads(spark: SparkSession) -> int | None:
+    """None unless Spark runs in local mode."""
+    local = re.fullmatch(r"local(?:\[(\d+|\*)(?:, *\d+)?\])?", _setting(spark, "spark.master", ""))
+    return None if local is None else cores() if local[1] == "*" else int(local[1] or 1)
+
+
 def check_can_train(spark: SparkSession, workers: int, backend: str) -> None:
     """Refuse now what a barrier stage would refuse after the data was prepared, or after ten minutes."""
-    local = re.fullmatch(r"local(?:\[(\d+|\*)(?:, *\d+)?\])?", _setting(spark, "spark.master", ""))
-    if local:
-        slots = (cores() if local[1] == "*" else int(local[1] or 1)) // _task_cpus(spark)
+    if threads := local_threads(spark):
+        slots = threads // _task_cpus(spark)
         if slots < workers:
             raise InputError(
                 f"train.workers: {workers} workers must run at once, and Spark has {slots} task slot(s).\n"
@@ -102,13 +105,6 @@ def check_can_train(spark: SparkSession, workers: int, backend: str) -> None:
             "Spark cannot run a barrier stage under dynamic allocation.\n"
             "Submit with --conf spark.dynamicAllocation.enabled=false."
         )
-
-
-def ship(spark: SparkSession, modules: Iterable[str]) -> None:
-    """Put the modules that are files on the executors' Python path. The others must be installed there."""
-    for module in filter(is_file, modules):
-        with translated(module):
-            spark.addArtifact(module, pyfile=True)
 
 
 def threads_per_worker(spark: SparkSession, workers: int) -> int:

@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
-from sparkseq.config.schema import Source
+from sparkseq.config.data import Source
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 from sparkseq.spark.csv_types import with_types
@@ -49,15 +49,15 @@ def check_exists(source: Source, key: str) -> None:
         raise InputError(f"{key}: there is nothing at {path}.\nA relative path starts in the working directory.")
 
 
-def read(spark: SparkSession, source: Source, recipe: Recipe, labelled: bool, key: str) -> DataFrame:
-    """The source's rows, once it is known to have the recipe's columns. `key` names it in errors."""
+def read(spark: SparkSession, source: Source, recipe: Recipe, names: list[str], key: str) -> DataFrame:
+    """The source's rows, once it is known to have the columns `names`. `key` names it in errors."""
     with translated(key):
         if source.path is None:
             frame, kind = spark.sql(source.sql) if source.sql else spark.table(str(source.table)), None
         else:
             frame, kind = _read_files(spark, source, key)
         try:
-            located = recipe.locate(frame.columns, labelled, str(source))
+            located = recipe.locate(names, frame.columns, str(source))
         except InputError as error:
             if kind == "csv" and len(frame.columns) == 1:
                 hint = 'The header has one column. If commas do not part its fields, set options: {sep: ";"}.'

@@ -1,32 +1,79 @@
 """`classify`: a label for each sequence, or for each token."""
 
-from typing import Self
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import torch
+from pydantic import NonNegativeFloat, field_validator
 from torch import Tensor
 
 from sparkseq.columns import arrays
 from sparkseq.columns.category import Category, as_text
-from sparkseq.columns.column import Column
+from sparkseq.columns.column import Column, Per
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING
+from sparkseq.columns.weight import Weight
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.recipe import matching
 from sparkseq.dataset.survey import CLASS_LIMIT
 from sparkseq.errors import InputError, suggest
-from sparkseq.nn import Padded
+from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.labels import Labels, doubles, vocabulary_of
 from sparkseq.tasks.ranking import ranking_metrics, score_histogram
 from sparkseq.tasks.spans import Spans, is_bio
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
-from sparkseq.tasks.tally import Metrics, Tally, ratio
+from sparkseq.tasks.tally import Metrics, Tally, add, ratio
 from sparkseq.tasks.task import Features, Head
 
 
 class Classify(Supervised):
     positive: str | bool | int | None = None
     """Of two classes, the one that `auc` and `average_precision` look for. By default, the last in order."""
+    class_weights: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
+    """`balanced` gives each class the same weight in all. A label that a mapping leaves out weighs 1."""
+    weight: str | None = None
+    """A column with each target's weight in the training loss."""
+
+    @field_validator("class_weights", mode="before")
+    @classmethod
+    def _labels_as_text(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return {as_text(pa.array([label]))[0].as_py(): weight for label, weight in given.items()}
+        if given not in (None, "balanced"):
+            raise ValueError(f"expected balanced, or a weight for each label as in {{fraud: 20}}, got {given!r}.")
+        return given
+
+    def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
+        super().check(inputs, bidirectional)
+        if self.weight and matching(self.weight, [*inputs, self.target]):
+            raise ValueError(
+                f'task.weight: "{self.weight}" is also an input or the target.\n'
+                "If it is meant to be both, copy it under another name with {sql: ...}."
+            )
+
+    def reading(self) -> dict[str, Any]:
+        column = Weight(per="sequence" if self.per == "sequence" else None) if self.weight else None
+        return super().reading() | {"weight": self.weight, "weight_column": column}
+
+    def weights_by_class(self, encoding: Encoding) -> Tensor | None:
+        """Scaled so that the mean training target weighs 1."""
+        if self.class_weights is None:
+            return None
+        vocabulary = vocabulary_of(encoding)
+        counts = np.array(vocabulary.counts, np.float64)
+        weights = 1 / counts if self.class_weights == "balanced" else np.ones_like(counts)
+        for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
+            index = vocabulary.encode(pa.array([label], pa.large_string()))[0].as_py() - FIRST_ID
+            if index < 0:
+                hint = suggest(label, vocabulary.values, "The labels")
+                raise InputError(f'task.class_weights: "{self.target}" has no label "{label}".\n{hint}')
+            weights[index] = weight
+        if not weights.any():
+            raise InputError("task.class_weights: every class weighs 0.\nThere is nothing to learn from.")
+        return torch.tensor(weights * counts.sum() / (weights @ counts), dtype=torch.float32)
 
     def target_column(self) -> Column:
         return Category(per=self.per, max_vocab=CLASS_LIMIT + 1)
@@ -47,7 +94,8 @@ class Classify(Supervised):
         return self.per == "token" and is_bio(vocabulary_of(encoding).values)
 
     def metric_names(self, encoding: Encoding) -> list[str]:
-        names = ["accuracy", "macro_f1"]
+        # Accuracy would pick the epoch that cares least for the classes that were given weight.
+        names = ["macro_f1", "accuracy"] if self.class_weights else ["accuracy", "macro_f1"]
         if len(vocabulary_of(encoding).values) == 2:
             names = ["auc", *names, "average_precision"]
         return ["span_f1", *names] if self.has_spans(encoding) else names
@@ -57,19 +105,46 @@ class Classify(Supervised):
 
 
 class _Head(SupervisedHead):
+    class_weights: Tensor | None
+
     def __init__(self, task: Classify, encoding: Encoding, features: Features) -> None:
         super().__init__(task, features)
         labels = vocabulary_of(encoding).values
         self.output, self.outputs = Labels(features.width, encoding), len(labels)
         self.positive = None if task.positive is None else labels.index(str(task.positive))
         self.spans = Spans(labels) if task.has_spans(encoding) else None
+        self.weighted_by = task.weight
+        self.register_buffer("class_weights", task.weights_by_class(encoding), persistent=False)
+        if self.class_weights is not None:
+            self.output.bias.data += self.class_weights.clamp(min=1e-3).log()
 
-    def loss(self, encoded: Padded, batch: Batch) -> Tensor:
-        return self.output.loss(self.output(self.vectors(encoded)), self.targets(batch))
+    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+        losses = self.output.losses(self.output(self.vectors(encoded, batch)), self.targets(batch), self.class_weights)
+        return losses @ self.at_predictions(batch, self.weighted_by).flatten() if self.weighted_by else losses.sum()
 
-    def tally(self, encoded: Padded, batch: Batch) -> Tally:
-        logits, true = self.output(self.vectors(encoded)), self.targets(batch).long()
-        cues = None if self.output.cue is None else batch.columns[self.output.cue].to_ragged().values
+    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
+        return self.tally_windows([(encoded, batch)])
+
+    def tally_windows(self, windows: Iterable[tuple[Encoded, Batch]]) -> Tally:
+        """A span may cross from one window into the next, so spans are counted when all have been read."""
+        total: list[Tally] = []
+        tags, owners = [], []
+        for encoded, batch in windows:
+            tally, predicted, true = self._tally(encoded, batch)
+            total = [reduce(add, total, tally)]
+            if self.spans:
+                tags.append(torch.stack([predicted, true]).cpu())
+                owners.append(torch.arange(len(batch)).repeat_interleave(batch.scored_lengths))
+        if self.spans:
+            rows, order = torch.cat(owners).sort(stable=True)
+            predicted, true = torch.cat(tags, dim=1)[:, order]
+            total[0]["spans"] = self.spans.count(predicted, true, rows.unique_consecutive(return_counts=True)[1])
+        return total[0]
+
+    def _tally(self, encoded: Encoded, batch: Batch) -> tuple[Tally, Tensor, Tensor]:
+        """With the predicted and the true ids."""
+        logits, true = self.output(self.vectors(encoded, batch)), self.targets(batch).long()
+        cues = None if self.output.cue is None else self.at_predictions(batch, self.output.cue)
         known = true != MISSING
         predicted = (logits.argmax(dim=1) + FIRST_ID).where(known, MISSING)
         tally = self.output.tally(logits, true, cues)
@@ -78,9 +153,7 @@ class _Head(SupervisedHead):
         if self.positive is not None:
             margins = logits[known, self.positive] - logits[known, 1 - self.positive]
             tally["scores"] = score_histogram(margins, true[known] == FIRST_ID + self.positive)
-        if self.spans:
-            tally["spans"] = self.spans.count(predicted, true, batch.lengths)
-        return tally
+        return tally, predicted, true
 
     def metrics(self, tally: Tally) -> Metrics:
         right, predicted, true = tally["by_class"]
@@ -92,8 +165,8 @@ class _Head(SupervisedHead):
             metrics["span_f1"] = ratio(2 * tally["spans"][0], tally["spans"][1:].sum())
         return metrics
 
-    def predict(self, encoded: Padded, batch: Batch) -> pa.RecordBatch:
-        probabilities = self.output(self.vectors(encoded)).double().softmax(dim=1)
+    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+        probabilities = self.output(self.vectors(encoded, batch)).double().softmax(dim=1)
         probability, classes = probabilities.max(dim=1)
         sizes = np.full(len(classes), self.outputs)
         return pa.record_batch(

@@ -40,8 +40,11 @@ class Labels(nn.Linear):
         self.register_buffer("baseline", torch.tensor(guesses), persistent=False)
 
     def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
+        return self.losses(logits, ids).sum()
+
+    def losses(self, logits: Tensor, ids: Tensor, class_weights: Tensor | None = None) -> Tensor:
         classes = (ids.long() - FIRST_ID).clamp(min=-1)
-        return functional.cross_entropy(logits, classes, ignore_index=-1, reduction="sum")
+        return functional.cross_entropy(logits, classes, class_weights, ignore_index=-1, reduction="none")
 
     def tally(self, logits: Tensor, ids: Tensor, cues: Tensor | None) -> Tally:
         guesses = self.baseline if cues is None else self.baseline[cues]

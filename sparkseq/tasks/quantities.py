@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from sparkseq.columns.scale import Scale
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.tasks.tally import Metrics, Tally, ratio, root
-from sparkseq.tasks.task import Features
 
 
 class Quantities(nn.Linear):
@@ -17,10 +16,10 @@ class Quantities(nn.Linear):
 
     deviation: Tensor
 
-    def __init__(self, features: Features, encoding: Encoding) -> None:
+    def __init__(self, width: int, encoding: Encoding, grid: tuple[int, ...] = ()) -> None:
         scale = encoding.codecs[encoding.recipe.target]
         assert isinstance(scale, Scale)
-        super().__init__(features.width, scale.width // math.prod(features.grid))
+        super().__init__(width, scale.width // math.prod(grid))
         self.scale = scale
         self.register_buffer("deviation", torch.tensor(scale.deviation, dtype=torch.float64), persistent=False)
 

@@ -4,11 +4,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from sparkseq.columns.column import Column
+from sparkseq.columns.column import Column, Per
 from sparkseq.columns.number import Number
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.nn import Padded
+from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.quantities import Quantities
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
 from sparkseq.tasks.tally import Metrics, Tally
@@ -29,19 +29,19 @@ class Regress(Supervised):
 class _Head(SupervisedHead):
     def __init__(self, task: Regress, encoding: Encoding, features: Features) -> None:
         super().__init__(task, features)
-        self.output = Quantities(features, encoding)
+        self.output = Quantities(features.width, encoding, features.grid)
         self.outputs = self.output.scale.width
 
-    def loss(self, encoded: Padded, batch: Batch) -> Tensor:
-        return self.output.loss(self.output(self.vectors(encoded)), self.targets(batch))
+    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+        return self.output.loss(self.output(self.vectors(encoded, batch)), self.targets(batch))
 
-    def tally(self, encoded: Padded, batch: Batch) -> Tally:
-        estimates = self.output(self.vectors(encoded))
+    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
+        estimates = self.output(self.vectors(encoded, batch))
         training_mean = torch.zeros_like(estimates)
         return self.output.tally(estimates, self.targets(batch), baseline=training_mean)
 
     def metrics(self, tally: Tally) -> Metrics:
         return self.output.metrics(tally)
 
-    def predict(self, encoded: Padded, batch: Batch) -> pa.RecordBatch:
-        return self.output.predictions(self.output(self.vectors(encoded)))
+    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+        return self.output.predictions(self.output(self.vectors(encoded, batch)))

@@ -1,6 +1,6 @@
-"""What `classify` and `regress` share: a target in a column of its own, per sequence or per token."""
+"""What the tasks share whose target is a column of its own."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -8,6 +8,7 @@ from sparkseq.columns.column import Column
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.recipe import matching
 from sparkseq.nn import Padded
+from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.task import Features, Head, Task
 
 
@@ -24,6 +25,9 @@ class Supervised(Task):
         if self.reduce and self.per == "token":
             raise ValueError("task.reduce: it makes one target of a group's many, but task.per is token.")
 
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"reduce": self.reduce}
+
     def looks_ahead(self, events: bool) -> bool:
         """A prediction at an event is usually wanted when it happens, before the later ones exist."""
         return not (events and self.per == "token")
@@ -32,13 +36,19 @@ class Supervised(Task):
 class SupervisedHead(Head):
     def __init__(self, task: Supervised, features: Features) -> None:
         super().__init__()
-        self.target, self.per, self.pool = task.target, task.per, features.pool
+        self.target, self.per = task.target, task.per
         self.dropout = nn.Dropout(features.dropout)
 
-    def vectors(self, encoded: Padded) -> Tensor:
+    def vectors(self, encoded: Encoded, batch: Batch) -> Tensor:
         """(predictions, width)"""
-        return self.dropout(encoded.to_ragged().values if self.per == "token" else self.pool(encoded))
+        return self.dropout(batch.scored(encoded.outputs) if self.per == "token" else encoded.pooled())
 
     def targets(self, batch: Batch) -> Tensor:
-        """(predictions, ...)"""
-        return batch.columns[self.target].to_ragged().values
+        return self.at_predictions(batch, self.target)
+
+    def at_predictions(self, batch: Batch, name: str) -> Tensor:
+        """A column as (predictions, ...)."""
+        values = batch.columns[name].values
+        if self.per == "sequence":
+            return values[:, 0]
+        return batch.scored(Padded(values.expand(-1, batch.total_length, *values.shape[2:]), batch.lengths))

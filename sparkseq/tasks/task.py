@@ -1,9 +1,10 @@
 """What every task provides: its settings, and the head that it puts on the encoder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from functools import reduce
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 from torch import Tensor, nn
@@ -11,11 +12,12 @@ from torch import Tensor, nn
 from sparkseq.columns.column import Column, Per
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.nn import Padded
+from sparkseq.nn import Layer
 from sparkseq.settings import Settings
-from sparkseq.tasks.tally import Metrics, Tally
+from sparkseq.tasks.encoded import Encoded
+from sparkseq.tasks.tally import Metrics, Tally, add
 
-LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae", "perplexity"})
+LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae", "perplexity", "token_error_rate"})
 
 
 @dataclass(frozen=True)
@@ -25,34 +27,42 @@ class Features:
     width: int
     grid: tuple[int, ...]
     """Where the target is a frame or a volume with an output at each position, the shape of those positions."""
-    pool: Callable[[Padded], Tensor]
     dropout: float
+    state_widths: Callable[[], Any]
+    make_decoder: Callable[[int], Layer]
+    """Layers like the encoder's, in one direction, that read this many ids."""
 
 
 class Head(nn.Module, ABC):
-    """From the encoder's outputs, (batch, total_length, width), to a loss, metrics and predictions."""
+    """From the encoder's outputs to a loss, metrics and predictions."""
 
     outputs: int
     """How many numbers it computes for one target."""
 
     @abstractmethod
-    def loss(self, encoded: Padded, batch: Batch) -> Tensor:
+    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
         """The sum, never the mean, over the batch's known targets."""
 
     @abstractmethod
-    def tally(self, encoded: Padded, batch: Batch) -> Tally: ...
+    def tally(self, encoded: Encoded, batch: Batch) -> Tally: ...
+
+    def tally_windows(self, windows: Iterable[tuple[Encoded, Batch]]) -> Tally:
+        """The tally of one batch, from its windows in turn."""
+        return reduce(add, (self.tally(*window) for window in windows))
 
     @abstractmethod
     def metrics(self, tally: Tally) -> Metrics: ...
 
     @abstractmethod
-    def predict(self, encoded: Padded, batch: Batch) -> pa.RecordBatch:
-        """A row for each sequence or, with `per: token`, for each token."""
+    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+        """A row for each sequence, or for each token."""
 
 
 class Task(Settings, ABC):
     is_causal: ClassVar[bool] = False
     """Whether later tokens hold the answer, so that the encoder must never see them."""
+    decodes: ClassVar[bool] = False
+    """Whether the target is a second sequence."""
 
     type: str
     target: str
@@ -60,13 +70,22 @@ class Task(Settings, ABC):
     per: Per = "sequence"
     """Whether there is a prediction for each sequence or for each token."""
 
+    @property
+    def learns_per_token(self) -> bool:
+        """Whether its loss is a sum over tokens, so that a sequence can be learned and scored in windows."""
+        return self.per == "token"
+
     @abstractmethod
     def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
         """Raise a ValueError if these settings would let the model see its answer, or cannot work."""
 
     @abstractmethod
     def target_column(self) -> Column | None:
-        """How the target is read, or None where it is one of the inputs."""
+        """How the target is read, or None where it is one of the inputs or its type is left to the table."""
+
+    def reading(self) -> dict[str, Any]:
+        """This task's part of a recipe."""
+        return {"target": self.target, "target_column": self.target_column(), "decodes": self.decodes}
 
     @abstractmethod
     def looks_ahead(self, events: bool) -> bool:

@@ -29,12 +29,14 @@ class Checkpoints:
 
     def __init__(self, folder: Folder, config: TrainConfig, writes: bool) -> None:
         self._folder, self._config, self._writes = folder, config, writes
-        self._last_saved = time.monotonic()
+        self._last_saved, self._last_asked = time.monotonic(), 0
 
     def is_due(self, state: State) -> bool:
         every = self._config.checkpoint_steps
         is_old = time.monotonic() - self._last_saved > self._config.checkpoint_seconds
-        return self._writes and (is_old or bool(every and state.steps % every == 0))
+        # Asked between batches, and a truncated batch may pass several steps.
+        before, self._last_asked = self._last_asked, state.steps
+        return self._writes and (is_old or bool(every and state.steps // every > before // every))
 
     def save(self, state: State, tensors: Tensors) -> None:
         if not self._writes:
@@ -61,7 +63,9 @@ class Checkpoints:
             for key, tensor in flat.items():
                 part, _, own_name = key.partition("/")
                 tensors.setdefault(part, {})[own_name] = tensor
-            return State(**FORMAT.check(stamped, f"{self._folder}/{name}")), tensors
+            state = State(**FORMAT.check(stamped, f"{self._folder}/{name}"))
+            self._last_asked = state.steps
+            return state, tensors
         if names:
             raise SparkseqError(f"every checkpoint in {self._folder} is damaged.\nPass --overwrite to start anew.")
         return None

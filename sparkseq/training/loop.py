@@ -1,7 +1,7 @@
 """The training loop. Every rank runs it in step with the others, on its own slice of each batch."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -42,8 +42,8 @@ class Trainer:
         while not self._is_done():
             self.network.train()
             clock = time.perf_counter()
-            for batch in self.training.epoch(state.epochs, state.steps - state.epochs * self.training.plan.steps):
-                self._step(batch, clock)
+            for batch in self.training.epoch(state.epochs, state.batches - state.epochs * self.training.plan.steps):
+                self._learn(batch, clock)
                 if self.checkpoints.is_due(state):
                     self._save()
                 clock = time.perf_counter()
@@ -56,19 +56,31 @@ class Trainer:
         self.network.eval()
         total = self.network.tally()
         for batch in loader.epoch(0):
-            total = tally.add(total, self.network.tally(batch))
+            total = tally.add(total, self.network.tally(batch, self.config.truncate))
         return self.network.metrics(tally.unflatten(self.collective.sum(tally.flatten(total)), total))
 
-    def _step(self, batch: Batch, began: float) -> None:
+    def _learn(self, batch: Batch, began: float) -> None:
+        """One step, or with `truncate` one for each window.
+
+        What is random is a function of the position, so a resumed run needs no saved random state.
+        """
+        torch.manual_seed(self._seed(self.collective.rank))
+        for loss, window in self.network.losses(replace(batch, seed=self._seed()), self.config.truncate):
+            self._step(loss / self.targets_per_step, window, began)
+            began = time.perf_counter()
+
+    def _seed(self, *purpose: int) -> int:
+        return int(
+            np.random.SeedSequence(self.config.seed, spawn_key=(self.state.steps, *purpose)).generate_state(1)[0]
+        )
+
+    def _step(self, loss: Tensor, window: Batch, began: float) -> None:
         state = self.state
-        # Dropout is a function of the position, so a resumed run needs no saved random state.
-        noise = np.random.SeedSequence(self.config.seed, spawn_key=(state.steps, self.collective.rank))
-        torch.manual_seed(int(noise.generate_state(1)[0]))
-        loss = self.network.loss(batch) / self.targets_per_step
         if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
-            loss = loss + self.network.encoder.penalty()
-        total_loss, sequences, tokens = self.optimizer.step(loss, batch, state.steps)
+            loss = loss + self.network.penalty()
+        total_loss, sequences, tokens = self.optimizer.step(loss, window, state.steps)
         state.steps += 1
+        state.later_windows += window.start > 0
         state.sequences += sequences
         state.tokens += tokens
         state.epoch_loss += total_loss

@@ -64,7 +64,7 @@ class Optimizer:
         """Update from the sum of the ranks' losses. Returns that sum, and the global batch's sequences and tokens."""
         self._buffer.zero_()
         loss.backward()
-        self._buffer[-3:] = torch.stack([loss.detach(), loss.new_tensor(len(batch)), loss.new_tensor(batch.tokens)])
+        self._buffer[-3:] = torch.cat([loss.detach()[None], loss.new_tensor([batch.sequences, batch.tokens])])
         self._collective.sum(self._buffer)
         norm = torch.linalg.vector_norm(self._gradient)
         total_loss, sequences, tokens, size = torch.cat([self._buffer[-3:], norm[None]]).tolist()

@@ -4,6 +4,7 @@ Spark forks its Python workers and reuses them, while Horovod, CUDA and OpenMP e
 survives neither. A fresh process also takes allocator settings, and a crash in it can be reported.
 """
 
+import base64
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import suppress
 
 from sparkseq.errors import PeerError, SparkseqError, from_report, to_report
 from sparkseq.training.place import Place
@@ -21,7 +23,7 @@ _ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _PEER_GRACE_SECONDS = 5
 
 
-def run_rank(output: str, place: Place) -> None:
+def run_rank(output: str, place: Place, own_layers: bytes = b"") -> None:
     """Train one rank to the end, and raise here whatever stopped it."""
     threads = {"OMP_NUM_THREADS": str(place.threads), "MKL_NUM_THREADS": str(place.threads)}
     environment = _ALLOCATOR | os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -31,7 +33,11 @@ def run_rank(output: str, place: Place) -> None:
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment) as child,
     ):
+        assert child.stdin
         assert child.stdout
+        with suppress(BrokenPipeError):  # It has died, which is reported below.
+            child.stdin.write(base64.b64encode(own_layers) + b"\n")
+            child.stdin.flush()
         outcome = child.stdout.readline()
         if not outcome:
             status = child.wait()
@@ -55,12 +61,13 @@ def _exit_with_parent() -> None:
 def _main(output: str, place: str) -> None:
     outcome = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    own_layers = base64.b64decode(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     report = None
     try:
         from sparkseq.training.rank import train
 
-        train(output, Place.model_validate_json(place))
+        train(output, Place.model_validate_json(place), own_layers)
     except Exception as error:
         report = to_report(error)
     print(json.dumps(report), file=outcome, flush=True)

@@ -1,5 +1,6 @@
 """One rank's whole job: from a run's prepared data and resolved config to its model and metrics."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
 from sparkseq.errors import InputError
+from sparkseq.model.memory import spread_memory
 from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
 from sparkseq.model.store import save_network
+from sparkseq.model.warm_start import WarmStart
 from sparkseq.nn import share_batch_statistics
 from sparkseq.training.backends import join
 from sparkseq.training.checkpoints import Checkpoints
@@ -24,7 +27,7 @@ from sparkseq.training.run_folder import METRICS, RunFolder
 _IDLE_WARNING = 0.1
 
 
-def train(output: str, place: Place) -> None:
+def train(output: str, place: Place, own_layers: bytes = b"") -> None:
     run = RunFolder(output)
     config, manifest, encoding = run.config(), Manifest.load(run.data), Encoding.load(run.data)
     settings, is_leader = config.train, place.rank == 0
@@ -36,8 +39,9 @@ def train(output: str, place: Place) -> None:
     torch.set_num_threads(place.threads)
     device = _device(settings.device, place)
     collective, why_not_horovod = join(settings.backend, place)
+    plan_of = partial(Plan, batch_tokens=settings.batch_tokens, seed=settings.seed, truncate=settings.truncate)
     loaders = {
-        name: Loader(run.data, encoding, Plan(split, settings.batch_tokens, settings.seed), place.rank, place.size)
+        name: Loader(run.data, encoding, plan_of(split), place.rank, place.size)
         for name, split in manifest.splits.items()
         if split.sequences
     }
@@ -52,20 +56,23 @@ def train(output: str, place: Place) -> None:
             "are workers. Raise train.batch_tokens, or lower train.workers."
         )
 
-    import_modules(config.model.modules)
+    import_modules(config.model.modules, own_layers)
     torch.manual_seed(settings.seed)
     network = Network(encoding, config.model, config.task).to(device)
+    spread_memory(network.encoder, config.model.memory or 1)
     share_batch_statistics(network, collective.differentiable_sum)
+    if settings.warm_start and not run.checkpoints.names():
+        notes.append(WarmStart(settings.warm_start).load_into(network))
     trainer = Trainer(
         config=settings,
         network=network,
-        optimizer=Optimizer(network, settings, settings.epochs * plan.steps, collective),
+        optimizer=Optimizer(network, settings, settings.epochs * plan.updates, collective),
         collective=collective,
         training=loaders["train"],
         validation=loaders.get("validation"),
-        targets_per_step=manifest.targets / plan.steps,
+        targets_per_step=manifest.targets / plan.updates,
         checkpoints=Checkpoints(run.checkpoints, settings, writes=is_leader),
-        journal=Journal(run.root if is_leader else None, settings.epochs, plan.steps, notes),
+        journal=Journal(run.root if is_leader else None, settings.epochs, plan.updates, notes),
     )
     trainer.fit()
     test = trainer.evaluate(loaders["test"]) if "test" in loaders else {}
@@ -109,4 +116,6 @@ def _summary(trainer: Trainer, manifest: Manifest) -> dict[str, Any]:
         name: split.account.model_dump() | {"sequences": split.sequences, "tokens": split.tokens}
         for name, split in manifest.splits.items()
     }
+    if manifest.events:
+        data["events"] = manifest.events.model_dump()
     return {"training": training, "data": data}

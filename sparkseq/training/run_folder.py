@@ -41,7 +41,7 @@ class RunFolder:
         """
         if self.root.info().is_file:
             raise InputError(f"output: {self.root} is a file.\nChoose a folder that does not exist yet.")
-        for split, source in config.data.sources().items():
+        for split, source in config.data.tables().items():
             if any(f"{source.path}/".startswith(f"{self.root / name}/") for name in _OWN):
                 raise InputError(
                     f"data.{split}: {source} lies where the run keeps its own files.\nChoose another output."

@@ -11,6 +11,8 @@ from sparkseq.tasks.task import LOWER_IS_BETTER
 class State:
     steps: int = 0
     """The updates made so far."""
+    later_windows: int = 0
+    """Those of them that carried a truncated batch on."""
     epochs: int = 0
     """The epochs finished and validated."""
     sequences: int = 0
@@ -23,6 +25,10 @@ class State:
     best_epoch: int = 0
     best: Metrics | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def batches(self) -> int:
+        return self.steps - self.later_windows
 
     def is_beaten_by(self, metrics: Metrics, metric: str) -> bool:
         """Equal scores, which are common on a small validation split, go to the lower loss."""

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparkseq.dataset import events
-from sparkseq.dataset.examples import read_examples
+from sparkseq.dataset.reading import read_examples
 from sparkseq.errors import InputError
 from tests import support
 
@@ -17,7 +16,7 @@ TAGGING = {"type": "classify", "target": "tags", "per": "token"}
 
 
 def sequences(table, job, name, batch_rows=1000):
-    recipe, found = job.recipe().bind(table.schema, True, "the table"), []
+    recipe, found = support.bound(table, job), []
     for examples in support.examples_of(table, recipe, batch_rows):
         values, counts = examples.read(name, lambda values, counts: (iter(values.to_pylist()), counts))
         found += [[next(values) for _ in range(count)] for count in counts]
@@ -138,7 +137,7 @@ def test_a_huge_key_is_cut_as_it_streams_and_keeps_its_label(overlong, first):
 
 
 def test_a_key_past_the_limit_is_refused_before_the_rest_of_it_is_read(monkeypatch):
-    monkeypatch.setattr(events, "LENGTH_LIMIT", 250)
+    monkeypatch.setattr("sparkseq.dataset.recipe.LENGTH_LIMIT", 250)
     batches = iter(one_user(page=range(1000)).to_batches(100))
     with pytest.raises(InputError, match=r"(?s)at least 300 tokens and the limit is 250.*Set data.max_length"):
         list(read_examples(batches, support.config(**NEXT_PAGE, data=support.EVENTS).recipe(), True))
@@ -194,7 +193,7 @@ def test_bad_data_is_refused_by_column_and_row(columns, inputs, task, message):
 )
 def test_a_schema_that_does_not_fit_is_refused(inputs, task, message):
     with pytest.raises(InputError, match=message):
-        support.config(inputs, task).recipe().bind(support.sentences().schema, True, "the table")
+        support.bound(support.sentences(), support.config(inputs, task))
 
 
 def test_column_names_may_differ_in_case_and_outer_spaces():

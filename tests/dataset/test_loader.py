@@ -63,7 +63,7 @@ def test_a_rank_reads_its_share_of_the_bytes_and_keeps_to_its_budget(tmp_path):
 
     expected = [decoded(batch, encoding) for batch in alone.epoch(0)]
     assert abs(sum(map(len, third.epoch(0))) - 1000) < plan.steps
-    assert third.bytes_read < 0.37 * alone.bytes_read
+    assert third.bytes_read < (1 / 3 + 2 / 24) * alone.bytes_read  # It may share a lane with each neighbour.
     assert 2000 < alone.buffered_bytes < 0.15 * alone.bytes_read
     for batch, rows in zip(tight.epoch(0), expected, strict=True):
         assert tight.buffered_bytes <= 2000

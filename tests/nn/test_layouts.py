@@ -6,7 +6,7 @@ from sparkseq.nn import Padded, Ragged
 from sparkseq.nn.layouts import as_padded
 from sparkseq.nn.pooling import POOLINGS
 
-ROWS = [torch.randn(length, 2, 3) for length in (2, 5, 1)]
+ROWS = [torch.randn(length, 2, 3, generator=torch.Generator().manual_seed(length)) for length in (2, 5, 1)]
 RAGGED = Ragged(torch.cat(ROWS), [2, 5, 1])
 
 
@@ -55,5 +55,5 @@ def test_inconsistent_batches_are_refused(make, message):
 )
 def test_pooling_ignores_padding(name, bidirectional, alone):
     flat = Ragged(RAGGED.values.flatten(1), RAGGED.lengths)
-    pooled = POOLINGS[name](flat.to_padded(9, padding_value=float("nan")), bidirectional)
+    pooled = POOLINGS[name].pool(flat.to_padded(9, padding_value=float("nan")), bidirectional)
     torch.testing.assert_close(pooled, torch.stack([alone(row) for row in flat.to_list()]))

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from sparkseq import nn
 
 START, STOP, VOCABULARY = 3, 0, 3
-SOURCES = [torch.randn(length, 2) for length in (4, 0, 1, 6, 3, 2)]
+SOURCES = [torch.randn(length, 2, generator=torch.Generator().manual_seed(length)) for length in (4, 0, 1, 6, 3, 2)]
 
 
 def translator(seed=0, attention=True):

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from sparkseq import nn
 
-ROWS = [torch.randn(length, 3) for length in (2, 5, 1)]
+ROWS = [torch.randn(length, 3, generator=torch.Generator().manual_seed(length)) for length in (2, 5, 1)]
 
 
 def test_torchs_layers_run_exactly_and_train_their_own_weights():

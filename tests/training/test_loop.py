@@ -13,23 +13,12 @@ from sparkseq import InputError, load
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.splits import Router
+from sparkseq.model.memory import spread_memory
 from sparkseq.model.network import Network
-from sparkseq.training import checkpoints, rank
+from sparkseq.training import checkpoints
 from sparkseq.training.optimizer import SCHEDULES
-from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import Rendezvous
 from sparkseq.training.run_folder import RunFolder
 from tests import support
-
-
-def train(run):
-    with Rendezvous.serve("127.0.0.1") as rendezvous:
-        try:
-            rank.train(str(run.root), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
-        finally:
-            if torch.distributed.is_initialized():
-                torch.distributed.destroy_process_group()
-    return support.metrics_of(run.root)
 
 
 def prepare(output, table=None, train=None, **sections):
@@ -60,16 +49,17 @@ def epochs_of(output):
 )
 def test_training_equals_a_plain_torch_loop_in_which_every_target_weighs_the_same(tmp_path, settings, optimizer, clip):
     run, manifest, encoding = prepare(tmp_path, train=settings | {"schedule": "constant", "lr": 0.05})
-    train(run)
+    support.train_here(run)
 
     config, plan = run.config(), Plan(manifest.splits["train"], 64, seed=0)
     torch.manual_seed(0)
     network = Network(encoding, config.model, config.task)
+    spread_memory(network.encoder, config.model.memory)
     plain, sizes = optimizer(network.parameters()), set()
     for epoch in range(2):
         for batch in Loader(run.data, encoding, plan).epoch(epoch):
             plain.zero_grad()
-            (network.loss(batch) / (60 / plan.steps)).backward()
+            (support.loss_of(network, batch) / (60 / plan.steps)).backward()
             clip(network.parameters())
             plain.step()
             sizes.add(len(batch))
@@ -112,7 +102,7 @@ def test_it_learns(tmp_path, inputs, task, model, settings, metric, good):
     run, _, _ = prepare(
         tmp_path, support.sentences(400), settings, inputs=inputs, task=task, model=model, data={"test": 0.2}
     )
-    score = train(run)["test"][metric]
+    score = support.train_here(run)["test"][metric]
     assert score < good if metric == "rmse" else score > good
 
 
@@ -123,7 +113,7 @@ def test_it_learns_the_next_number_of_a_wave(tmp_path):
     run, _, _ = prepare(
         tmp_path, pa.table({"x": waves.tolist()}), settings, inputs={"x": "number"}, task=task, data={"test": 0.2}
     )
-    scores = train(run)["test"]
+    scores = support.train_here(run)["test"]
     assert scores["rmse"] < 0.2 * scores["baseline_rmse"]
 
 
@@ -131,12 +121,12 @@ def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
     noise = support.sentences(120).drop_columns("label").append_column("label", support.sentences(120, 1)["label"])
     settings = {"epochs": 60, "lr": 0.03, "schedule": "constant", "patience": 3, "metric": "loss"}
     run, _, _ = prepare(tmp_path, noise, settings, data={"validation": 0.3})
-    metrics, losses = train(run), [line["validation"]["loss"] for line in epochs_of(tmp_path)]
+    metrics, losses = support.train_here(run), [line["validation"]["loss"] for line in epochs_of(tmp_path)]
 
     best = losses.index(min(losses)) + 1
     assert (metrics["training"]["best_epoch"], metrics["training"]["epochs"]) == (best, best + 3)
     assert metrics["validation"]["loss"] == min(losses)
-    (chunk,) = support.examples_of(noise, run.config().recipe().bind(noise.schema, True, ""))
+    (chunk,) = support.examples_of(noise, support.bound(noise, run.config()))
     held_out = noise.filter(Router("train", validation=0.3)(chunk) == 1)
     assert load(tmp_path).evaluate(held_out) == pytest.approx(metrics["validation"], abs=1e-3)
 
@@ -147,7 +137,7 @@ def test_a_run_resumed_from_any_checkpoint_ends_with_identical_weights(tmp_path,
     run, _, _ = prepare(
         whole, train={"checkpoint_steps": 1, "batch_tokens": 150}, model={"dropout": 0.3}, data={"validation": 0.2}
     )
-    expected, names = train(run), run.checkpoints.names()
+    expected, names = support.train_here(run), run.checkpoints.names()
     assert len(names) == expected["training"]["steps"] + 2
 
     for count in range(1, len(names) + 1):
@@ -156,7 +146,7 @@ def test_a_run_resumed_from_any_checkpoint_ends_with_identical_weights(tmp_path,
         )
         for name in names[count:]:
             (cut / "checkpoints" / name).unlink()
-        found = train(RunFolder(cut))
+        found = support.train_here(RunFolder(cut))
         support.assert_same_weights(cut, whole)
         assert (found["validation"], found["training"]["restarts"]) == (expected["validation"], 1)
         assert found["training"]["tokens"] == expected["training"]["tokens"]
@@ -165,11 +155,11 @@ def test_a_run_resumed_from_any_checkpoint_ends_with_identical_weights(tmp_path,
 
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path):
     run, _, _ = prepare(tmp_path / "cut", model={"dropout": 0.3})
-    train(run)
+    support.train_here(run)
     shutil.copytree(tmp_path / "cut", tmp_path / "whole")
     newest = tmp_path / "cut" / "checkpoints" / run.checkpoints.names()[-1]
     newest.write_bytes(newest.read_bytes()[:-100])
-    assert train(run)["training"]["restarts"] == 1
+    assert support.train_here(run)["training"]["restarts"] == 1
     support.assert_same_weights(tmp_path / "cut", tmp_path / "whole")
 
 
@@ -177,7 +167,7 @@ def test_a_diverged_run_stops_before_it_saves_anything(tmp_path):
     settings = {"optimizer": "sgd", "lr": 1e30, "clip_norm": None}
     run, _, _ = prepare(tmp_path, train=settings, task={"type": "regress", "target": "total"})
     with pytest.raises(InputError, match="training diverged"):
-        train(run)
+        support.train_here(run)
     assert not run.checkpoints.names()
 
 
@@ -192,5 +182,5 @@ def test_one_cycle_rises_to_the_rate_and_falls_to_nothing():
 def test_a_gpu_trains_the_same_model_as_a_cpu(tmp_path):
     for device in ("cpu", "cuda"):
         run, _, _ = prepare(tmp_path / device, train={"device": device, "optimizer": "sgd"}, data={"validation": 0.2})
-        assert train(run)["training"]["device"] == device
+        assert support.train_here(run)["training"]["device"] == device
     support.assert_same_weights(tmp_path / "cpu", tmp_path / "cuda", 1e-3)

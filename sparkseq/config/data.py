@@ -1,0 +1,156 @@
+"""The keys of a config's `data` section."""
+
+import datetime
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from sparkseq.columns.arrays import BadValue
+from sparkseq.dataset.recipe import Overlong
+from sparkseq.dataset.splits import SPLITS, Cut, Router
+from sparkseq.settings import Settings
+from sparkseq.storage import absolute
+
+
+def listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+FileFormat = Literal["parquet", "orc", "csv", "tsv", "json", "jsonl"]
+
+
+class Source(Settings):
+    """A table: files, a catalog table or a query. A bare string is a `path`."""
+
+    path: Location | None = None
+    """A file, a folder, a glob or a URI."""
+    format: FileFormat | None = None
+    """By default, what the files' extension says."""
+    options: dict[str, str | bool | int | float] = {}  # noqa: RUF012
+    """Options for Spark's reader, such as `sep`."""
+    table: str | None = None
+    sql: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if [self.path, self.table, self.sql].count(None) != 2:
+            raise ValueError("a source needs exactly one of path, table and sql.")
+        if self.path is None and (self.format or self.options):
+            raise ValueError("format and options go with a path.")
+        return self
+
+    def __str__(self) -> str:
+        return self.path or self.table or "the query"
+
+
+class After(Settings):
+    """A split by time."""
+
+    after: float | str
+    """A value of the first `order_by` column. What happens at it, or later, is held out."""
+
+    @field_validator("after", mode="before")
+    @classmethod
+    def _instant(cls, given: Any) -> Any:
+        given = given.isoformat() if isinstance(given, datetime.date) else given
+        if isinstance(given, bool) or not isinstance(given, str | int | float) or given == "":
+            raise ValueError(f"expected a time or a number, got {given!r}.")
+        try:
+            Cut("", given if isinstance(given, str) else float(given)).instant  # noqa: B018
+        except BadValue as bad:
+            raise ValueError(f"{bad.problem}.\n{bad.mend}") from None
+        return given
+
+
+class LabelTable(Settings):
+    source: Source
+    as_of: str | None = None
+    """Its column with the moment of each label. An example has only the events strictly before it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str) else given
+
+
+def _held_out(given: Any) -> Any:
+    if isinstance(given, After) or (isinstance(given, dict) and "after" in given):
+        return After.model_validate(given)
+    if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+", given):
+        given = float(given)
+    if isinstance(given, str | dict | Source):
+        return Source.model_validate(given)
+    if given is None or (isinstance(given, int | float) and 0 <= given < 1):
+        return float(given or 0)
+    raise ValueError(f"expected a share from 0 to below 1, a source, or {{after: a time}}, got {given}.")
+
+
+HeldOut = Annotated[float | After | Source, BeforeValidator(_held_out)]
+
+
+class DataConfig(Settings):
+    train: Source
+    validation: HeldOut = 0.1
+    """A share of the training source's sequences (0 for none), a source, or all from some time on."""
+    test: HeldOut = 0.0
+    """The same, scored once with the best weights."""
+    group_by: Names = []  # noqa: RUF012
+    """The columns that name an event's sequence. Without them, each row is a sequence."""
+    order_by: Names = []  # noqa: RUF012
+    """The columns that order a sequence's events."""
+    labels: LabelTable | None = None
+    """A table whose rows are the examples, joined to the events on `group_by`."""
+    max_length: PositiveInt | None = None
+    overlong: Overlong = "keep_last"
+    """What happens to a sequence longer than `max_length`."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.group_by) != bool(self.order_by):
+            raise ValueError(
+                "group_by and order_by go together.\n"
+                "Set both if each row is an event, and neither if each row is a sequence."
+            )
+        if sum(self.shares().values()) >= 1:
+            raise ValueError("validation and test leave nothing to train on.\nLower their shares.")
+        for key in [*(f"{cut.split}.after" for cut in self.cuts()), *["labels"] * bool(self.labels)]:
+            if not self.group_by:
+                raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
+        if self.labels and self.cuts() and not self.labels.as_of:
+            raise ValueError("a split by time needs to know when each label was made.\nSet labels.as_of.")
+        instants = [cut.instant for cut in self.cuts()]
+        if len(instants) == 2 and (instants[0].kind != instants[1].kind or instants[0].values >= instants[1].values):
+            raise ValueError("validation.after must be earlier than test.after.")
+        return self
+
+    def splits(self) -> list[str]:
+        return [name for name in SPLITS if getattr(self, name)]
+
+    def shares(self) -> dict[str, float]:
+        """The splits that are cut from the training source."""
+        splits = {"validation": self.validation, "test": self.test}
+        return {name: share for name, share in splits.items() if isinstance(share, float) and share}
+
+    def cuts(self) -> tuple[Cut, ...]:
+        splits = {"validation": self.validation, "test": self.test}
+        return tuple(Cut(name, split.after) for name, split in splits.items() if isinstance(split, After))
+
+    def router(self, split: str) -> Router:
+        """For the source of this split."""
+        return Router(split, cuts=self.cuts(), **self.shares()) if split == "train" else Router(split)
+
+    def tables(self) -> dict[str, Source]:
+        """All that is read, by its key."""
+        return self.sources() | ({"labels": self.labels.source} if self.labels else {})
+
+    def sources(self) -> dict[str, Source]:
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: source for name, source in splits.items() if isinstance(source, Source)}

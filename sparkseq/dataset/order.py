@@ -1,0 +1,86 @@
+"""What `order_by` values mean: how they sort, and how they compare with a point in time."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sparkseq.columns import arrays
+from sparkseq.columns.arrays import Flags
+from sparkseq.columns.time import ISO_HELP, ISO_TIME, microseconds
+from sparkseq.errors import InputError
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
+
+
+def sort_keys(values: pa.Array) -> list[pa.Array]:
+    """Keys that sort as the values mean: numbers and ISO times in strings by value, and other strings after."""
+    if arrays.is_time(values.type):
+        values = microseconds(values)
+    if not arrays.is_text(values.type):
+        return [values, pa.nulls(len(values), pa.large_string())]
+    text = pc.utf8_trim_whitespace(values)
+
+    def only(pattern: str) -> pa.Array:
+        return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
+
+    times = microseconds(only(ISO_TIME)).cast(pa.float64(), safe=False)
+    numbers = pc.coalesce(times, only(_NUMBER).cast(pa.float64()))
+    arrays.refuse(
+        ~arrays.missing(only(_OTHER_TIME)) & arrays.missing(numbers),
+        lambda i: f'"{text[i]}" looks like a time or a number, but would be ordered as text',
+        ISO_HELP,
+    )
+    # A number keeps its text, which orders ids of equal width that are too long for a float to tell apart.
+    return [numbers, pc.if_else(times.is_null(), only(r"."), None)]
+
+
+def precedes(earlier: list[pa.Array], later: list[pa.Array]) -> Flags:
+    """For each row, whether its `order_by` values in `earlier` sort strictly before those in `later`."""
+    result = np.zeros(len(earlier[0]), bool)
+    pairs = [pair for a, b in zip(earlier, later, strict=True) for pair in zip(sort_keys(a), sort_keys(b), strict=True)]
+    for a, b in reversed(pairs):
+        nulls_last = ~arrays.missing(a) & arrays.missing(b), arrays.missing(a) & ~arrays.missing(b)
+        less, more = (arrays.to_numpy(compare(a, b).fill_null(False)) for compare in (pc.less, pc.greater))
+        result = less | nulls_last[0] | (result & ~more & ~nulls_last[1])
+    return result
+
+
+@dataclass(frozen=True)
+class Instants:
+    """Times or plain numbers on one axis, with NaN for a missing one.
+
+    Rounding to a float can make an earlier instant equal to a later one, and never the reverse. So it may
+    hide an event that came just before a point in time, but never shows one that came after.
+    """
+
+    values: NDArray[np.float64]
+    kind: Literal["times", "numbers"] | None
+    """None where no value shows it."""
+
+    @classmethod
+    def of(cls, column: pa.Array) -> Self:
+        numbers, text = sort_keys(column)
+        values = arrays.to_numpy(numbers.cast(pa.float64(), safe=False))
+        if not arrays.is_text(column.type):
+            kind = "times" if arrays.is_time(column.type) else "numbers" if arrays.is_numeric(column.type) else None
+            return cls(values, kind)  # type: ignore[arg-type]
+        is_time, is_number = ~np.isnan(values) & arrays.missing(text), ~np.isnan(values) & ~arrays.missing(text)
+        arrays.refuse(
+            ~arrays.missing(text) & (np.isnan(values) | is_time.any()),
+            lambda i: f'"{column[i]}" is not a time{"" if is_time.any() else " or a number"}',
+            ISO_HELP,
+        )
+        return cls(values, "times" if is_time.any() else "numbers" if is_number.any() else None)
+
+    def check_like(self, events: "Instants", key: str, order_by: str) -> None:
+        if self.kind and events.kind and self.kind != events.kind:
+            raise InputError(
+                f'{key}: it is compared with "{order_by}", but {self.kind} cannot be compared with {events.kind}.\n'
+                "Make both times, or both numbers."
+            )

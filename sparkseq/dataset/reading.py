@@ -1,0 +1,27 @@
+"""From a stream of rows to chunks of examples, whatever a row is."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from sparkseq.dataset.event_rows import event_examples
+from sparkseq.dataset.examples import Examples
+from sparkseq.dataset.label_rows import label_examples
+from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.rows import Rows
+from sparkseq.dataset.sequence_rows import SequenceRows
+from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.streams import whole_groups
+
+
+def read_examples(
+    batches: Iterable[pa.RecordBatch], recipe: Recipe, labelled: bool, cuts: Sequence[Cut] = ()
+) -> Iterator[Examples]:
+    """Event rows must arrive with each key's rows adjacent, and any label rows first among them."""
+    if not recipe.events:
+        for batch in filter(len, batches):
+            yield SequenceRows(Rows(pa.table(batch), recipe), labelled)
+        return
+    for groups in whole_groups(batches, recipe, cuts):
+        if len(groups.rows):
+            yield from (label_examples if recipe.label_table else event_examples)(groups, labelled, cuts)

@@ -1,0 +1,67 @@
+"""A decoder that starts from an encoder's results: all of a `Seq2seq` but the encoder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sparkseq.nn import decoding
+from sparkseq.nn.attention import Attention
+from sparkseq.nn.bridge import Bridge
+from sparkseq.nn.layer import Layer
+from sparkseq.nn.layouts import Padded, Ragged
+from sparkseq.nn.state import State
+
+
+class Conditioned(nn.Module):
+    """`memory` is the encoder's outputs, and `state` the decoder's, as the bridge first makes it."""
+
+    def __init__(self, decoder: Layer, bridge: Bridge, generator: nn.Module | None, attention: bool) -> None:
+        super().__init__()
+        self.decoder, self.bridge, self.generator, self.attention = decoder, bridge, generator, attention
+        self.attend: Attention | None = None
+
+    def _join(self, state_widths: Any, memory_size: int) -> None:
+        """Check and build what lies between the decoder and an encoder of these sizes."""
+        self.bridge.connect(state_widths, self.decoder.state_widths())
+        if self.attention:
+            self.attend = Attention(self.decoder.output_size, memory_size)  # type: ignore[arg-type]
+        if (like := next(self.decoder.parameters(), None)) is not None:
+            for part in filter(None, (self.bridge, self.attend)):
+                part.to(like)
+
+    def _teach(self, memory: Padded, state: State, inputs: Padded) -> tuple[Ragged, State]:
+        outputs, state = self.decoder(inputs, state)
+        if self.attend:
+            outputs = Padded(self.attend(outputs.values, memory), outputs.lengths)
+        return Ragged(self._generate(outputs.to_ragged().values), outputs.lengths), state
+
+    def _search(
+        self,
+        memory: Padded,
+        state: State,
+        start: int | Tensor,
+        max_length: int,
+        stop: int | Tensor | None,
+        beam_width: int | None,
+    ) -> decoding.Decoded:
+        rows, sign = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
+
+        def advance(token: Tensor, state: State) -> tuple[Tensor, State]:
+            output, state = self.decoder.step(token, state)
+            if self.attend:  # A row's beams attend over its one memory.
+                output = self.attend(output.unflatten(0, (rows, beam_width or 1)), memory).flatten(0, 1)
+            return self._generate(output), state
+
+        if sign.is_floating_point():
+            if beam_width:
+                raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
+            sign, end = sign.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
+            return decoding.feed_back(advance, sign.expand(rows, *sign.shape), state, max_length, end)
+        tokens, stop_token = sign.long().expand(rows), None if stop is None else int(stop)
+        if beam_width is None:
+            return decoding.greedy(advance, tokens, state, max_length, stop_token)
+        return decoding.beam_search(advance, tokens, state, max_length, stop_token, beam_width)
+
+    def _generate(self, outputs: Tensor) -> Tensor:
+        return outputs if self.generator is None else self.generator(outputs)

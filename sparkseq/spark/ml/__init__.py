@@ -1,0 +1,1 @@
+"""sparkseq as stages of a Spark ML pipeline."""

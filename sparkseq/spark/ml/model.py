@@ -1,0 +1,129 @@
+"""`SequenceModel`: a trained model as a Transformer."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pyspark.ml import Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
+
+from sparkseq.config.files import make_source
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.recipe import matching
+from sparkseq.errors import InputError
+from sparkseq.model import store
+from sparkseq.model.scorer import Request
+from sparkseq.spark import sources
+from sparkseq.spark.frames import column
+from sparkseq.spark.ml.params import FORMAT, TransformParams, check_savable, restore_params, save_params
+from sparkseq.spark.scoring import SparkScorer
+from sparkseq.storage import Folder, Held
+from sparkseq.tasks.labels import labels_of
+from sparkseq.training.run_folder import METRICS
+
+
+class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceModel"]):
+    """Made by `SequenceEstimator.fit` or by `load`. It holds its weights, and needs no folder to stay."""
+
+    __module__ = "sparkseq"  # A saved pipeline names its stages' classes, so the name must be the public one.
+
+    def __init__(self, files: Held, metrics: dict[str, Any]) -> None:
+        super().__init__()
+        self._files, self._encoding, self._task = files, Encoding.load(files), store.Description.load(files).task
+        self.metrics = metrics
+        """What a run has in `metrics.json`."""
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """A categorical target's labels, in the order of `probabilities`."""
+        return labels_of(self._encoding).to_pylist() if self._encoding.recipe.label_type else None
+
+    def setParams(self, **params: Any) -> Self:
+        self._update(params)
+        return self
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        recipe, labels = self._encoding.recipe, self._value("label_table")
+        if dataset.isStreaming and recipe.events:
+            raise InputError(
+                "transform: this model reads event rows, and in a stream no key's events are ever complete.\n"
+                "Call sparkseq.load(...).advance in foreachBatch, or train on rows that are whole sequences."
+            )
+        has_target = not recipe.predicts_next and bool(matching(recipe.target, dataset.columns))
+        asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
+        request = Request(**asked, label_table=labels is not None, target=has_target)
+        scorer = SparkScorer(self._files, [], request)
+        if not (labels is None or isinstance(labels, DataFrame)):
+            own, source = scorer.local.recipe, make_source(labels, "label_table")
+            labels = sources.read(dataset.sparkSession, source, own, own.label_names(labelled=False), "label_table")
+        answered = scorer.predict(dataset, labels)
+        if self._task.type != "classify" or (self._task.per == "token" and not recipe.events):
+            return answered
+        numeric = self._for_evaluators(answered, request.prefix)
+        scorer.local.check_free(numeric, (dataset if labels is None else labels).columns)
+        return answered.withColumns(numeric)
+
+    def _for_evaluators(self, answered: DataFrame, prefix: str) -> dict[str, Column]:
+        """Spark's evaluators want classes as doubles, and scores as a vector. An unknown label is one more class."""
+        prediction, probabilities = column(f"{prefix}prediction"), column(f"{prefix}probabilities")
+        dtype, labels = answered.schema[f"{prefix}prediction"].dataType, self.labels or []
+        listed = F.from_json(F.lit(json.dumps(labels)), ArrayType(dtype))
+
+        def index_of(label: Column) -> Column:
+            place = F.array_position(listed, label.try_cast(dtype))
+            return F.when(place > 0, place - 1).when(label.isNotNull(), len(labels)).cast("double")
+
+        numeric = {
+            "rawPrediction": F.when(probabilities.isNotNull(), array_to_vector(probabilities)),
+            "prediction_index": index_of(prediction),
+        }
+        for target in matching(self._task.target, answered.columns)[:1]:
+            numeric["label_index"] = index_of(column(target))
+        return {prefix + name: values for name, values in numeric.items()}
+
+    def write(self) -> MLWriter:
+        check_savable(self)
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader["SequenceModel"]:
+        return _Reader()
+
+
+class _Writer(MLWriter):
+    """Spark ML's metadata beside a model's folder, so `sparkseq.load` opens the same path with no Spark."""
+
+    def __init__(self, model: SequenceModel) -> None:
+        super().__init__()
+        self._model = model
+
+    def saveImpl(self, path: str) -> None:
+        folder, files = _folder(path), self._model._files
+        save_params(self._model, str(path), self.sparkSession)
+        folder.write_json(METRICS, self._model.metrics)
+        for name in sorted(files.names(), key=store.FORMAT.file.__eq__):
+            (folder / "model").write(name, files.read(name))
+
+
+class _Reader(MLReader[SequenceModel]):
+    """Also opens a run or a model that the commands made."""
+
+    def load(self, path: str) -> SequenceModel:
+        folder = _folder(path)
+        files = store.model_folder(str(folder))
+        if not files.has(store.FORMAT.file) and folder.has(FORMAT.file):
+            raise InputError(f"{folder} holds another kind of Spark ML stage.\nLoad it with the class that saved it.")
+        store.FORMAT.read(files)
+        model = SequenceModel(Held.copy_of(files), folder.read_json(METRICS) if folder.has(METRICS) else {})
+        if folder.has(FORMAT.file):
+            restore_params(model, str(path), self.sparkSession)
+        return model
+
+
+def _folder(path: str | Path) -> Folder:
+    """Hadoop spells a local path `file:/a`."""
+    return Folder.at(path if "://" in str(path) else str(path).removeprefix("file:"))

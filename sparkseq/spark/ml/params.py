@@ -1,0 +1,83 @@
+"""What the two stages share: the Params of `transform`, and the form in which Spark ML saves them."""
+
+import datetime
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter
+from pyspark.sql import DataFrame, SparkSession
+from torch import nn
+
+from sparkseq.errors import InputError, suggest
+from sparkseq.nn import describe
+from sparkseq.storage import Format
+
+FORMAT = Format("Spark ML stage", "metadata", version=1)
+
+
+def plain(value: Any) -> Any:
+    """What a notebook has to hand, as a config spells it. A DataFrame stays as it is."""
+    if isinstance(value, dict):
+        return {plain(key): plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, nn.Module):
+        return describe(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def param(name: str, doc: str, convert: Callable[[Any], Any] = plain) -> Param[Any]:
+    return Param(Params._dummy(), name, doc, convert)
+
+
+class TransformParams(Params):
+    prefix = param("prefix", "goes before the name of each added column", TypeConverters.toString)
+    embeddings = param("embeddings", "whether to add a vector for each sequence", TypeConverters.toBoolean)
+    per = param("per", "for a next model: token answers at every token, and adds its surprise")
+    label_table = param("label_table", "a DataFrame or a source of keys and as_of, whose rows get the predictions")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(prefix="", embeddings=False)
+
+    def _update(self, values: dict[str, Any]) -> None:
+        for name in values:
+            if name not in (names := [own.name for own in self.params]):
+                raise InputError(f'{type(self).__name__} has no Param "{name}".\n{suggest(name, names, "Its Params")}')
+        self._set(**values)
+
+    def _value(self, name: str) -> Any:
+        return self.getOrDefault(name) if self.isDefined(name) else None
+
+
+def save_params(stage: Params, path: str, spark: SparkSession) -> None:
+    DefaultParamsWriter.saveMetadata(stage, path, spark, {"sparkseq": FORMAT.stamp({})})
+
+
+def check_savable(stage: Params) -> None:
+    for own, value in stage.extractParamMap().items():
+        if _holds_frame(value):
+            raise InputError(
+                f"{own.name}: it holds a DataFrame, which cannot be saved with the stage.\n"
+                "Name the table by its path, or as {table: ...}."
+            )
+
+
+def restore_params(stage: Params, path: str, spark: SparkSession) -> None:
+    metadata = DefaultParamsReader.loadMetadata(path, spark)
+    if metadata["class"] != f"sparkseq.{type(stage).__name__}":
+        raise InputError(f"{path} holds a {metadata['class']}, not a {type(stage).__name__}.\nLoad it with that class.")
+    FORMAT.check(metadata.get("sparkseq"), path)
+    stage._resetUid(metadata["uid"])
+    DefaultParamsReader.getAndSetParams(stage, metadata)  # type: ignore[type-var]
+
+
+def _holds_frame(value: Any) -> bool:
+    return any(map(_holds_frame, value.values())) if isinstance(value, dict) else isinstance(value, DataFrame)

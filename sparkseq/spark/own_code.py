@@ -1,0 +1,36 @@
+"""Getting a user's own layers to the executors."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from pyspark import cloudpickle
+from pyspark.sql import SparkSession
+from torch import nn
+
+from sparkseq.model.modules import is_file
+from sparkseq.nn.registry import CLASSES
+from sparkseq.spark.failures import translated
+
+
+def ship(spark: SparkSession, modules: Iterable[str]) -> None:
+    """Put the modules that are files on the executors' Python path. The others must be installed there."""
+    for module in filter(is_file, modules):
+        with translated(module):
+            spark.addArtifact(module, pyfile=True)
+
+
+def pack_layers(encoder: nn.Module) -> bytes:
+    """The registered classes in `encoder` that are not ours or torch's, for `import_modules`. It is never stored.
+
+    A class from a notebook, or from a file beside it, cannot be imported elsewhere, so its code goes with it.
+    """
+    used = {type(part) for part in encoder.modules()}
+    own = {n: c for n, c in CLASSES.items() if c in used and not c.__module__.startswith(("sparkseq.", "torch."))}
+    with ExitStack() as stack:
+        for name in {cls.__module__ for cls in own.values()} & sys.modules.keys():
+            is_installed = "-packages" in (getattr(sys.modules[name], "__file__", None) or "")
+            if not is_installed and name not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        return cloudpickle.dumps(own) if own else b""

@@ -1,0 +1,48 @@
+"""What the encoder hands a head, and what is kept of it so that a sequence can be carried on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sparkseq.nn import Padded
+from sparkseq.nn.pooling import Pooling
+from sparkseq.nn.state import State
+
+
+class Past(NamedTuple):
+    """All that a model of one direction needs of the tokens that it has read, with a row for each sequence."""
+
+    state: State
+    tokens: Tensor
+    """How many they were."""
+    pooled: Tensor
+    output: Tensor
+    """The encoder's, at the last of them."""
+    target: Tensor
+    """For `next`, the target's value there."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    outputs: Padded
+    """(batch, total_length, width)"""
+    state: State
+    pooling: Pooling
+    bidirectional: bool
+    past: Past | None = None
+    """Of the tokens before these, if there were any."""
+
+    def pooled(self) -> Tensor:
+        """One vector for each sequence, of all its tokens so far."""
+        own = self.pooling.pool(self.outputs, self.bidirectional)
+        if self.past is None:
+            return own
+        share = (self.outputs.lengths / (self.past.tokens + self.outputs.lengths)).to(own)
+        return self.pooling.merge(self.past.pooled, own, share.view(-1, *[1] * (own.dim() - 1)))
+
+    def as_past(self, target: Padded | None) -> Past:
+        tokens = self.outputs.lengths + (0 if self.past is None else self.past.tokens)
+        last = torch.zeros(len(tokens), 0) if target is None else target.last()
+        return Past(self.state, tokens, self.pooled(), self.outputs.last(), last)

@@ -1,0 +1,73 @@
+"""The head of `next` for a category."""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from sparkseq.columns import arrays
+from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN
+from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.tasks.encoded import Encoded
+from sparkseq.tasks.labels import Labels, doubles, vocabulary_of
+from sparkseq.tasks.sampling import SampledSoftmax
+from sparkseq.tasks.tally import Metrics, Tally, add, ratio
+from sparkseq.tasks.task import Features
+from sparkseq.tasks.transitions import NextHead, Transitions
+
+_MOST_LOGITS = 1 << 25
+
+
+class NextLabel(NextHead):
+    """Metrics and predictions are always over the whole vocabulary, a bounded number of logits at a time."""
+
+    def __init__(self, encoding: Encoding, features: Features, scores_last: bool, top_k: int, negatives: int) -> None:
+        super().__init__(encoding, features, scores_last)
+        self.output = Labels(features.width, encoding)
+        self.outputs = self.top_k = min(top_k, self.output.out_features)
+        self.sampled = SampledSoftmax(vocabulary_of(encoding).counts, negatives) if negatives else None
+
+    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+        vectors, _, following = self.transitions(encoded, batch)
+        if self.sampled:
+            return self.sampled.loss(self.output, vectors, following.long() - FIRST_ID, batch.seed)
+        return self.output.loss(self.output(vectors), following)
+
+    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
+        return reduce(add, map(self._tally, self._chunks(self.transitions(encoded, batch, self.scores_last))))
+
+    def metrics(self, tally: Tally) -> Metrics:
+        metrics = self.output.metrics(tally)
+        perplexity = None if metrics["loss"] is None else math.exp(min(metrics["loss"], 700))
+        return metrics | {"perplexity": perplexity, "hit_at_10": ratio(tally["hits"], tally["targets"])}
+
+    def foresee(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
+        chunks = zip(*map(self._foresee, self._chunks(transitions)), strict=True)
+        scores, classes, surprise = (torch.cat(parts) for parts in chunks)
+        pairs = [self.output.named(classes), doubles(scores.exp())]
+        listed = pa.StructArray.from_arrays(pairs, names=["label", "probability"])
+        top_k = arrays.nest(listed, np.full(len(classes), self.top_k))
+        return pa.record_batch({"prediction": self.output.named(classes[:, 0]), "top_k": top_k}), surprise
+
+    def _chunks(self, transitions: Transitions) -> Iterator[Transitions]:
+        rows = max(_MOST_LOGITS // self.output.out_features, 1)
+        return map(Transitions, *(part.split(rows) for part in transitions))
+
+    def _tally(self, transitions: Transitions) -> Tally:
+        vectors, current, following = transitions
+        logits = self.output(vectors)
+        likeliest = logits.topk(min(10, self.output.out_features), dim=1).indices + FIRST_ID
+        tally = self.output.tally(logits, following, current if self.output.cue else None)
+        return tally | {"hits": (likeliest == following[:, None]).sum()}
+
+    def _foresee(self, transitions: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        """A value that training never saw is as surprising as the least likely that it did."""
+        scores, ids = self.output(transitions.vectors).log_softmax(dim=1), transitions.following.long()
+        own = scores.gather(1, (ids[:, None] - FIRST_ID).clamp(min=0)).squeeze(1)
+        surprise = -own.where(ids != UNSEEN, scores.amin(dim=1)).masked_fill(ids == MISSING, torch.nan)
+        return *scores.topk(self.top_k, dim=1), surprise

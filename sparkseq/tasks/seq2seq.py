@@ -1,0 +1,74 @@
+"""`seq2seq`: a second sequence, of tokens or of numbers, with a length of its own."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from sparkseq.columns import AnyColumn
+from sparkseq.columns.category import Category
+from sparkseq.columns.column import Column
+from sparkseq.columns.number import Number
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.recipe import LENGTH_LIMIT
+from sparkseq.errors import InputError
+from sparkseq.tasks.decoders import Forecaster, TokenDecoder
+from sparkseq.tasks.supervised import Supervised
+from sparkseq.tasks.task import Features, Head
+
+
+class Seq2seq(Supervised):
+    decodes = True
+
+    per: Literal["sequence"] = "sequence"
+    target_type: AnyColumn | None = None
+    """The rest of a target that was given as `{column: name, type: ...}`. By default, what the array holds."""
+    bridge: Literal["identity", "dense", "dense_tanh"] = "dense_tanh"
+    """From the encoder's final states to the decoder's first."""
+    attention: bool = True
+    beam_width: int = Field(1, ge=1, le=1_000)
+    """1 is greedy decoding."""
+    max_length: PositiveInt | None = Field(None, le=2 * LENGTH_LIMIT)
+    """Where decoding ends at the latest, and the steps of a forecast. By default, from the training targets."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_column(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(given.get("target"), dict)):
+            return given
+        options = dict(given["target"])
+        if "column" not in options:
+            raise ValueError("a target in braces needs a column, as in {column: reply, type: text}.")
+        return given | {"target": options.pop("column"), "target_type": options or None}
+
+    def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
+        super().check(inputs, bidirectional)
+        if self.target_type and not isinstance(self.target_type, Category | Number):
+            raise ValueError(f"task.target: seq2seq decodes a category, text or number, not a {self.target_type.type}.")
+        if self.bridge == "identity" and bidirectional:
+            raise ValueError(
+                "task.bridge: identity cannot pass the states of two directions to a decoder of one.\n"
+                "Set it to dense or dense_tanh, or set model.bidirectional to false."
+            )
+
+    def target_column(self) -> Column | None:
+        return self.target_type and self.target_type.model_copy(update={"per": "token"})
+
+    def looks_ahead(self, events: bool) -> bool:
+        return self.bridge != "identity"
+
+    def resolve(self, encoding: Encoding) -> Self:
+        assert encoding.target_lengths
+        longest, has_tokens = encoding.target_lengths.longest, encoding.recipe.label_type
+        if self.beam_width > 1 and not has_tokens:
+            raise InputError(f'task.beam_width: it is for tokens, and "{self.target}" holds numbers.\nRemove it.')
+        return self.model_copy(update={"max_length": self.max_length or (2 * longest if has_tokens else longest)})
+
+    def metric_names(self, encoding: Encoding) -> list[str]:
+        return ["token_error_rate", "exact_match"] if encoding.recipe.label_type else ["rmse", "mae"]
+
+    def head(self, encoding: Encoding, features: Features) -> Head:
+        max_length = self.resolve(encoding).max_length
+        assert max_length
+        if encoding.recipe.label_type:
+            return TokenDecoder(encoding, features, self.bridge, self.attention, max_length, self.beam_width)
+        return Forecaster(encoding, features, self.bridge, self.attention, max_length)

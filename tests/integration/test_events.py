@@ -1,0 +1,75 @@
+"""Label tables and splits by time, through Spark."""
+
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sparkseq import load
+from tests import support
+
+INPUTS, CHURN = {"page": "category", "at": "time"}, {"type": "classify", "target": "left", "weight": "worth"}
+
+
+@pytest.mark.parametrize("as_csv", [False, True], ids=["parquet", "csv labels with keys of another type"])
+def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cli, job, tmp_path, as_csv):
+    events, labels = support.clicks().to_pandas(), support.cutoffs(33).to_pandas().assign(worth=2.0)
+    if as_csv:
+        events["user"], labels["user"] = events.user.str[1:].astype(int), labels.user.str[1:]
+        labels.loc[5, "user"] = "guest"
+    labels.loc[7, "user"] = None
+    source = tmp_path / ("labels.csv" if as_csv else "labels.parquet")
+    labels.to_csv(source, index=False) if as_csv else labels.to_parquet(source)
+    data = support.EVENTS | {
+        "labels": {"source": str(source), "as_of": "cutoff"},
+        "test": {"after": "2024-01-01 15:00"},
+    }
+    table = pa.table(events)
+
+    said = cli("run", job(table, data, inputs=INPUTS, task=CHURN, train={"workers": 2})).out
+    assert "no_events" in said
+    here, _, _ = support.prepare(table, support.config(INPUTS, CHURN, tmp_path / "here", data), pa.table(labels))
+    for name in set(here.data.names()) - {"manifest.json"}:
+        assert here.data.read(name) == (tmp_path / "run" / "data" / name).read_bytes()
+    metrics, model = support.metrics_of(tmp_path / "run"), load(tmp_path / "run")
+    assert metrics["data"]["train"]["read"] + metrics["data"]["test"]["read"] == len(labels)
+    assert metrics["data"]["events"]["read"] == len(events)
+    support.assert_close(model.evaluate(events, labels=labels[labels.cutoff >= "2024-01-01 15:00"]), metrics["test"])
+
+    given = (tmp_path / "run", tmp_path / "train.parquet")
+    evaluated = json.loads(cli("evaluate", *given, "--labels", source, "--json").out)
+    support.assert_close(evaluated, model.evaluate(events, labels=labels))
+    assert "from a label table" in cli("evaluate", *given, status=2).err
+    cli("predict", *given, tmp_path / "out", "--labels", source, "--embeddings")
+    found, expected = pd.read_parquet(tmp_path / "out"), model.predict(events, labels=labels, embeddings=True)
+    assert list(found.columns) == list(expected.columns)
+    found, expected = (pa.table(t.sort_values(["user", "cutoff"]))["embedding"].to_pylist() for t in (found, expected))
+    support.assert_close(found, expected)
+
+
+def test_changing_the_label_table_prepares_the_data_again(cli, job, tmp_path):
+    path = tmp_path / "labels.parquet"
+    data = support.EVENTS | {"labels": {"source": support.parquet(support.cutoffs(), path), "as_of": "cutoff"}}
+    config = job(support.clicks(), data, inputs=INPUTS, task={"type": "classify", "target": "left"})
+    cli("prepare", config)
+    assert "Reusing" in cli("prepare", config).out
+    support.parquet(support.cutoffs(20), path)
+    assert "of 40 label rows" in cli("prepare", config).out
+    support.parquet(support.cutoffs().set_column(0, "user", pa.repeat("nobody", 60)), path)
+    assert "spell their keys alike" in cli("prepare", config, status=2).err
+
+
+def test_a_split_by_time_is_prepared_as_without_spark_and_surprise_is_asked_for(cli, job, tmp_path):
+    table, task = support.clicks(), {"type": "next", "target": "page"}
+    data = support.EVENTS | {"validation": {"after": "2024-01-01T13:00:00+01:00"}, "max_length": 4, "overlong": "split"}
+    cli("run", job(table, data, inputs=INPUTS, task=task))
+    here, _, _ = support.prepare(table, support.config(INPUTS, task, tmp_path / "here", data))
+    for name in ("train-00000.arrow", "validation-00000.arrow"):
+        assert here.data.read(name) == (tmp_path / "run" / "data" / name).read_bytes()
+
+    cli("predict", tmp_path / "run", tmp_path / "train.parquet", tmp_path / "out", "--per", "token")
+    found, expected = pq.read_table(tmp_path / "out"), load(tmp_path / "run").predict(table, per="token")
+    order = [("user", "ascending"), ("at", "ascending")]
+    support.assert_close(*(rows.sort_by(order)["surprise"].to_pylist() for rows in (found, expected)))

@@ -1,0 +1,54 @@
+"""Each config in conf/ runs as it is, and learns what its table holds."""
+
+import contextlib
+import runpy
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from sparkseq import load
+from tests import support
+from tests.support import ROOT
+
+BARS = {
+    "text_classifier": lambda scores: scores["accuracy"] > 0.95,
+    "tagger": lambda scores: scores["span_f1"] > 0.95,
+    "remaining_life": lambda scores: scores["rmse"] < 0.4 * scores["baseline_rmse"],
+    "next_event": lambda scores: scores["accuracy"] > scores["baseline_accuracy"] + 0.3,
+    "churn": lambda scores: scores["auc"] > 0.85,
+    "anomalies": lambda scores: scores["mae"] < 0.5 * scores["baseline_mae"],
+    "sequence_to_sequence": lambda scores: scores["exact_match"] > 0.9,
+    "frame_forecast": lambda scores: scores["rmse"] < 0.7 * scores["baseline_rmse"],
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with contextlib.chdir(path := tmp_path_factory.mktemp("examples")):
+        runpy.run_path(str(ROOT / "examples" / "tables.py"), run_name="__main__")
+    return path
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in ROOT.glob("conf/*.yaml")} - {"flights"}))
+def test_it_learns(name, cli, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    cli("run", ROOT / "conf" / f"{name}.yaml")
+    scores = support.metrics_of(f"runs/{name}")["validation"]
+    assert BARS[name](scores), scores
+
+    if name == "anomalies":
+        cli("predict", "runs/anomalies", "data/sensors.parquet", "scored")
+        scored = pd.read_parquet("scored").dropna()
+        assert roc_auc_score(scored.fault, scored.surprise) > 0.99
+    if name == "sequence_to_sequence":
+        assert load(f"runs/{name}").predict(pd.DataFrame({"written": ["Mar 09, 1987"]})).prediction[0] == "1987-03-09"
+
+
+@pytest.mark.usefixtures("spark")
+def test_the_spark_ml_example_runs(folder):
+    (example,) = support.blocks("docs/spark-ml.md", "python")
+    names = {}
+    # Spark's working directory is not this one.
+    exec(example.replace('"data/', f'"{folder}/data/').replace('"runs/', f'"{folder}/runs/'), names)
+    assert names["evaluator"].evaluate(names["scored"]) > 0.95
