@@ -112,6 +112,7 @@ class Batch:
                 context=self.context - start,
                 following=self.following and _part(self.following, start, size),
                 start=start,
+                seed=self.seed + start,
             )
 
     def to(self, device: torch.device) -> "Batch":

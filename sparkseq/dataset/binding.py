@@ -108,8 +108,10 @@ def _bind(recipe: Recipe, name: str, column: Column, dtype: pa.DataType, table: 
         )
     is_bag = arrays.is_list(token) or (column.is_sequence(token) and not unfolds)
     if name == recipe.target and isinstance(column, Category) and is_bag:
-        mend = "With a label for each token, set task.per to token." if not recipe.events else ""
-        raise InputError(f"{found}: several values, where one label is needed.\n{mend}".strip())
+        mend = "With a label for each token, set task.per to token."
+        if recipe.events or recipe.decodes or column.per == "token":
+            mend = "Use a column with one value for each token. To take a whole string as one, make it a category."
+        raise InputError(f"{found}: several values, where one label is needed.\n{mend}")
     return column
 
 

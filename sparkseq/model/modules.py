@@ -14,13 +14,17 @@ def is_file(module: str) -> bool:
     return module.endswith(".py")
 
 
+def name_of(module: str) -> str:
+    return Path(module).stem if is_file(module) else module
+
+
 def import_modules(modules: Iterable[str], own_layers: bytes = b"") -> None:
     """Each is a module's name or the path of a `.py` file. On an executor, Spark has put that file on the path.
 
     `own_layers` holds classes of the driver's program, which Spark carries here as it does any function.
     """
     for module in modules:
-        name = Path(module).stem if is_file(module) else module
+        name = name_of(module)
         is_here = is_file(module) and Path(module).is_file()
         if is_here and (folder := str(Path(module).parent)) not in sys.path:
             sys.path.append(folder)

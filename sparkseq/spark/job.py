@@ -98,8 +98,9 @@ class Job:
         check_can_train(self._spark(), workers, self._config.train.backend)
         manifest = self.prepare(trust_prepared)
         run.save_config(self._resumed or resolve(self._config, manifest, Encoding.load(run.data)))
-        ship(self._spark(), self._config.model.modules)
-        launch(self._spark(), run, workers, self._observer.progress, pack_layers(self._encoder))
+        modules = self._config.model.modules
+        ship(self._spark(), modules)
+        launch(self._spark(), run, workers, self._observer.progress, pack_layers(self._encoder, modules))
         return run.root.read_json(METRICS)
 
     def _begin(self, encoding: Encoding) -> None:

@@ -8,7 +8,7 @@ from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 from torch import nn
 
-from sparkseq.model.modules import is_file
+from sparkseq.model.modules import is_file, name_of
 from sparkseq.nn.registry import CLASSES
 from sparkseq.spark.failures import translated
 
@@ -20,13 +20,14 @@ def ship(spark: SparkSession, modules: Iterable[str]) -> None:
             spark.addArtifact(module, pyfile=True)
 
 
-def pack_layers(encoder: nn.Module) -> bytes:
-    """The registered classes in `encoder` that are not ours or torch's, for `import_modules`. It is never stored.
+def pack_layers(encoder: nn.Module, modules: Iterable[str]) -> bytes:
+    """The registered classes in `encoder` that are not ours, torch's or in `modules`. The result is never stored.
 
     A class from a notebook, or from a file beside it, cannot be imported elsewhere, so its code goes with it.
     """
     used = {type(part) for part in encoder.modules()}
-    own = {n: c for n, c in CLASSES.items() if c in used and not c.__module__.startswith(("sparkseq.", "torch."))}
+    imported = tuple(f"{name}." for name in ("sparkseq", "torch", *map(name_of, modules)))
+    own = {name: cls for name, cls in CLASSES.items() if cls in used and not f"{cls.__module__}.".startswith(imported)}
     with ExitStack() as stack:
         for name in {cls.__module__ for cls in own.values()} & sys.modules.keys():
             is_installed = "-packages" in (getattr(sys.modules[name], "__file__", None) or "")

@@ -70,7 +70,7 @@ class SparkScorer:
         self._modules = [absolute(module) if is_file(module) else module for module in modules]
         load = partial(_load, folder, self._modules, request)
         self.local = load(b"")
-        self._load = partial(load, pack_layers(self.local.network.encoder))
+        self._load = partial(load, pack_layers(self.local.network.encoder, modules))
 
     def predict(self, frame: DataFrame, labels: DataFrame | None) -> DataFrame:
         """Lazy: the model runs when the result is used."""

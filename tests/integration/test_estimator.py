@@ -5,7 +5,7 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from pyspark.ml import Pipeline
+from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator, RegressionEvaluator
 from pyspark.ml.feature import SQLTransformer, Tokenizer
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
@@ -60,6 +60,16 @@ def test_a_fitted_pipeline_gives_the_same_predictions_in_a_new_process(pipeline,
     alone = load(stage).predict(pd.DataFrame({"tokens": support.sentences(120)["words"].to_pylist()}))
     support.assert_close(alone[["prediction", "probability"]].to_numpy().tolist(), expected)
     assert SequenceModel.load(str(stage)).metrics["training"]["workers"] == 2
+
+
+@pytest.mark.parametrize("stored", sorted(support.ROOT.glob("tests/stored/v*/pipeline")), ids=lambda p: p.parent.name)
+def test_a_pipeline_that_a_release_stored_still_transforms(spark, stored):
+    events = stored.parent / "new-events.parquet"
+    rows = PipelineModel.load(str(stored)).transform(spark.read.parquet(str(events))).orderBy("user", "at").collect()
+    expected = (
+        load(stored / "stages" / "0_model").predict(pd.read_parquet(events), per="token").sort_values(["user", "at"])
+    )
+    support.assert_close([row.next_prediction for row in rows], expected.prediction.tolist())
 
 
 def test_sparks_evaluators_give_our_own_metrics(pipeline, frame, tmp_path):

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from safetensors.torch import load_file
@@ -36,3 +37,15 @@ def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, 
 def test_stored_layers_compute_what_they_did(stored):
     example = load_file(stored / "layers-example.safetensors")
     assert_close(nn.load(stored / "layers")(example["source"], example["target"])[0], example["output"])
+
+
+def test_a_stored_state_carries_its_histories_on(stored):
+    events, model = pq.read_table(stored / "new-events.parquet"), load(stored / "pipeline" / "stages" / "0_model")
+    predicted, _ = model.advance(events, pq.read_table(stored / "state.parquet"), per="token")
+    support.assert_close(predicted["surprise"].to_pylist(), events["expected"].to_pylist())
+
+
+def test_a_stored_decoder_decodes_as_it_did(stored):
+    rows = json.loads((stored / "decoded.json").read_text())
+    predicted = load(stored / "decoder").predict(pa.Table.from_pylist(rows).drop_columns("prediction"))
+    assert predicted.to_pylist() == rows

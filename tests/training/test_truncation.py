@@ -97,6 +97,12 @@ def test_what_is_kept_for_the_backward_pass_follows_the_window_and_not_the_lengt
     assert 0 < most_saved(100) == most_saved(1000)
 
 
+def test_each_window_draws_negatives_of_its_own():
+    table = support.sentences()
+    batch = support.batch_of(table, support.untrained(table, support.config(task=NEXT)).encoding, 12)
+    assert len({window.seed for window in batch.windows(3)}) == 4
+
+
 def test_truncation_reads_in_one_direction_and_refuses_two(tmp_path):
     job = support.config(task=TAGS, output=tmp_path, train={"truncate": 4})
     _, manifest, encoding = support.prepare(support.sentences(), job)
