@@ -72,6 +72,7 @@ class Benchmark:
     measure: str | Callable[[sparkseq.Model, pd.DataFrame], float] = "accuracy"
     data: Callable[[Path, Path], dict[str, Any]] = published_splits
     model: dict[str, Any] = field(default_factory=dict)
+    train: dict[str, Any] = field(default_factory=dict)
 
 
 def labelling(target: str, per: str = "sequence") -> dict[str, str]:
@@ -105,9 +106,10 @@ BENCHMARKS = {
         "cmudict",
         {"word": {"type": "text", "split": "chars"}},
         {"type": "seq2seq", "target": "phones", "beam_width": 4},
-        10,
+        8,
         words_right,
-        model={"hidden": 256},
+        model={"layers": 2, "dropout": 0.1},
+        train={"lr": 0.008, "batch_tokens": 2048},
     ),
 }
 
@@ -134,7 +136,7 @@ def train(name: str, seed: int, arguments: argparse.Namespace) -> tuple[Config, 
         "inputs": benchmark.inputs,
         "task": benchmark.task,
         "model": benchmark.model,
-        "train": {"epochs": benchmark.epochs, "seed": seed, "workers": arguments.workers},
+        "train": benchmark.train | {"epochs": benchmark.epochs, "seed": seed, "workers": arguments.workers},
         "output": str(arguments.output / f"{name}-{seed}"),
     }
     config = make_config(given)
