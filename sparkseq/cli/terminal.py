@@ -84,7 +84,7 @@ def describe_splits(manifest: "Manifest") -> list[str]:
 
 
 def _remarks(account: "Account") -> list[str]:
-    lines = [f"    {rows:,} rows skipped: {reason}" for reason, rows in account.skipped.items()]
+    lines = [f"    {rows:,} row{'s' * (rows > 1)} skipped: {reason}" for reason, rows in account.skipped.items()]
     if account.tokens_cut:
         lines.append(f"    {account.tokens_cut:,} tokens cut by data.max_length")
     if account.ties:

@@ -65,8 +65,10 @@ class After(Settings):
             raise ValueError(f"expected a time or a number, got {given!r}.")
         try:
             Cut("", given if isinstance(given, str) else float(given)).instant  # noqa: B018
-        except BadValue as bad:
-            raise ValueError(f"{bad.problem}.\n{bad.mend}") from None
+        except BadValue:
+            raise ValueError(
+                f'"{given}" is not an ISO time.\nWrite times as 2024-01-31 or 2024-01-31 13:45:00.'
+            ) from None
         return given
 
 
@@ -134,8 +136,11 @@ class DataConfig(Settings):
     def splits(self) -> list[str]:
         return [name for name in SPLITS if getattr(self, name)]
 
+    def cut_from_train(self) -> list[str]:
+        """The splits that have no source of their own."""
+        return [name for name in self.splits() if name not in self.sources()]
+
     def shares(self) -> dict[str, float]:
-        """The splits that are cut from the training source."""
         splits = {"validation": self.validation, "test": self.test}
         return {name: share for name, share in splits.items() if isinstance(share, float) and share}
 

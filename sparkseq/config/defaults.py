@@ -33,8 +33,9 @@ def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
     bidirectional = model.bidirectional
     if bidirectional is None and not model.encoder:
         bidirectional = task.looks_ahead(encoding.recipe.events) and not train.truncate
-    # A tree of layers may have initial weights of its author's choosing.
-    memory = model.memory or (1 if model.encoder else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY))
+    # A tree of layers may have initial weights of its author's choosing, and `next` lives on the latest tokens.
+    span = 1 if model.encoder or task.is_causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
+    memory = model.memory or span
     return config.model_copy(
         update={
             "task": task,

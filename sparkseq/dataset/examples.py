@@ -16,6 +16,17 @@ from sparkseq.dataset.rows import Rows
 
 T = TypeVar("T")
 
+SKIP_REASONS = (
+    "null_key",
+    "null_order",
+    "null_as_of",
+    "null_target",
+    "no_events",
+    "empty_sequence",
+    "overlong",
+    "label_seen_earlier",
+)
+
 
 @dataclass(frozen=True)
 class Cells:

@@ -35,7 +35,8 @@ def make_encoder(config: ModelConfig, task: Task, truncate: int | None = None) -
     normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
     if task.is_causal and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
-        raise InputError(f"model: with {what}, a {task.type} model would see the token it predicts.\nRemove it.")
+        mend = "Make the encoder read in one direction." if encoder.looks_ahead else "Remove batch_norm."
+        raise InputError(f"model: {what} would let a {task.type} model see the token that it predicts.\n{mend}")
     if task.decodes and grid_dims(encoder):
         raise InputError(
             "model: seq2seq decodes from vectors, not from frames.\nTo forecast frames, use the task next."

@@ -150,14 +150,24 @@ class Histories:
         """For each row of the input, its row in the saved table, or -1."""
         if lacking := [name for name in [*self._names, STATE] if name not in saved]:
             raise InputError(f'state: it has no column "{lacking[0]}".\nPass the state that advance returned.')
+        if not (saved[STATE].type in (pa.binary(), pa.large_binary()) or saved[STATE].null_count == len(saved)):
+            raise InputError(f'state: "{STATE}" no longer holds bytes.\nKeep the state as Parquet, not as CSV or JSON.')
         if not self._recipe.events:
             if len(saved) != len(table):
                 raise InputError(f"state: it has {len(saved):,} rows and the input {len(table):,}.\nGive one for each.")
             return np.where(arrays.missing(saved[STATE]), -1, np.arange(len(table)))
+        rows = Rows(table, self._recipe)
+        for name in self._recipe.group_by if len(saved) else ():
+            own, theirs = rows[name], saved[name]
+            if arrays.is_text(own.type) != arrays.is_text(theirs.type) and own.null_count < len(own):
+                raise InputError(
+                    f'state: "{name}" is text in only one of the state and the input, so 007 would not find 7.\n'
+                    "Read it as one type in both."
+                )
         known = _keys(saved)
         if len(known.unique()) < len(known):
             raise InputError("state: it has several rows for one key.\nKeep only the latest.")
-        return arrays.to_numpy(pc.index_in(_keys(Rows(table, self._recipe)), value_set=known).fill_null(-1))
+        return arrays.to_numpy(pc.index_in(_keys(rows), value_set=known).fill_null(-1))
 
     def _check_later(self, saved: Rows, first_rows: Rows) -> None:
         if order_by := self._recipe.order_by:
@@ -179,6 +189,6 @@ class Histories:
 
 
 def _keys(rows: Rows) -> pa.Array:
-    """As text, so that 7 is one key whatever type a file gave it."""
+    """As text, so that 7 is one key as an integer of any width, and as a float."""
     texts = [rows[name].cast(pa.large_string()) for name in rows.recipe.group_by]
     return reduce(lambda a, b: pc.binary_join_element_wise(a, b, pa.scalar("\x1f", pa.large_string())), texts)

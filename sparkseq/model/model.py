@@ -57,7 +57,7 @@ class Model:
         """
         scorer = self._scorer(Request(prefix, embeddings, per))
         table, _ = _read(scorer, frame, None, labelled=False)
-        histories = Histories(self._records, table, None if state is None else tables.to_arrow(state, [STATE]))
+        histories = Histories(self._records, table, None if state is None else tables.to_arrow(state, [STATE], "state"))
         predictions = _answered(scorer, frame, table, None, histories)
         state = histories.table()
         return predictions, state.to_pandas() if isinstance(frame, pd.DataFrame) else state
@@ -67,7 +67,7 @@ class Model:
         scorer = self._scorer(Request(label_table=labels is not None))
         scorer.check_evaluable()
         rows = tables.stream(*_read(scorer, frame, labels, labelled=True), scorer.recipe)
-        return self._network.metrics(scorer.tally(rows))
+        return scorer.metrics(scorer.tally(rows))
 
     @cached_property
     def _records(self) -> Records:
@@ -81,8 +81,8 @@ class Model:
 
 def _read(scorer: Scorer, frame: Any, labels: Any, labelled: bool) -> tuple[pa.Table, pa.Table | None]:
     recipe = scorer.recipe
-    table = tables.to_arrow(frame, recipe.names(labelled))
-    rows = None if labels is None else tables.to_arrow(labels, recipe.label_names(labelled))
+    table = tables.to_arrow(frame, recipe.names(labelled), "frame")
+    rows = None if labels is None else tables.to_arrow(labels, recipe.label_names(labelled), "labels")
     if len(table) or rows is not None:
         scorer.check(
             Schema(table.schema, "the input"), None if rows is None else Schema(rows.schema, "labels"), labelled

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch, by_length
 from sparkseq.dataset.binding import Schema, bind
 from sparkseq.dataset.event_rows import EventRows
-from sparkseq.dataset.examples import Examples
+from sparkseq.dataset.examples import SKIP_REASONS, Examples
 from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.recipe import matching
 from sparkseq.errors import InputError
 from sparkseq.model.histories import Histories
 from sparkseq.model.network import Network
-from sparkseq.tasks import tally
 from sparkseq.tasks.encoded import Past
+from sparkseq.tasks.tally import Metrics, Tally, add
 
 _BATCH_TOKENS = 8_192
 _BATCH_OUTPUTS = 1 << 24
@@ -41,8 +42,8 @@ class Scorer:
     def __init__(self, network: Network, request: Request) -> None:
         task, recipe = network.task, network.encoding.recipe
         self.network, self.request, self._per = network, request, request.per or task.per
-        if self._per not in (("token", "sequence") if task.is_causal else (task.per,)):
-            raise InputError(f'per: this {task.type} model answers per {task.per}, and "{self._per}" was asked.')
+        if self._per not in (offered := ("token", "sequence") if task.is_causal else (task.per,)):
+            raise InputError(f'per: this {task.type} model answers per {" or ".join(offered)}, not "{self._per}".')
         if request.label_table and not (recipe.events and self._per == "sequence"):
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
         self.recipe = recipe.unweighted().model_copy(update={"label_table": request.label_table})
@@ -110,12 +111,19 @@ class Scorer:
                     rows = examples.rows.take(examples.last_labelled_rows())
             yield rows.table, self._spread(examples, histories)
 
-    def tally(self, batches: Iterable[pa.RecordBatch]) -> tally.Tally:
-        total = self.network.tally()
+    def tally(self, batches: Iterable[pa.RecordBatch]) -> Tally:
+        total, skipped = self.network.tally(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
         for examples in read_examples(batches, self.recipe, labelled=True):
+            for reason, rows in examples.skipped.items():
+                skipped[SKIP_REASONS.index(reason)] += rows.sum()
             for _, batch in by_length(self.encoding.encode(examples), self.encoding, self._batch_tokens):
-                total = tally.add(total, self.network.tally(batch, self._batch_tokens))
-        return total
+                total = add(total, self.network.tally(batch, self._batch_tokens))
+        return total | {"skipped": skipped}
+
+    def metrics(self, total: Tally) -> Metrics:
+        """The network's, and the count of any rows that they leave out."""
+        skipped = zip(SKIP_REASONS, total["skipped"].tolist(), strict=True)
+        return self.network.metrics(total) | {f"skipped.{reason}": round(rows) for reason, rows in skipped if rows}
 
     def _spread(self, examples: Examples, histories: Histories | None) -> list[pa.Array]:
         """Predictions at their rows, and nulls where nothing was scored."""

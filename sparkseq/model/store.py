@@ -32,6 +32,12 @@ class Description(Settings):
 def model_folder(path: str | Path) -> Folder:
     """A model may be named by its own folder or by its run's."""
     folder = Folder.at(path)
+    if folder.has("stages") and not folder.has("model"):
+        ours = [f"{folder}/stages/{name}" for name in (folder / "stages").names() if folder.has(f"stages/{name}/model")]
+        raise InputError(
+            f"{folder} is a Spark ML pipeline, which only Spark can run whole.\n"
+            f"Name its SequenceModel stage: {' or '.join(ours) or 'it has none'}"
+        )
     return folder / "model" if folder.has("model") else folder
 
 

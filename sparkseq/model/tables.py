@@ -18,12 +18,12 @@ _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 64 << 20
 
 
-def to_arrow(frame: Any, needed: list[str]) -> pa.Table:
+def to_arrow(frame: Any, needed: list[str], argument: str) -> pa.Table:
     """Columns that are not `needed` may hold anything. Those that convert help to order ties."""
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return pa.table(frame)
     if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"expected a pandas DataFrame or an Arrow table, got {type(frame).__name__}")
+        raise TypeError(f"{argument}: expected a pandas DataFrame or an Arrow table, got {type(frame).__name__}")
     names, columns = [], []
     for name, series in frame.items():
         try:

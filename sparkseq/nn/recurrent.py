@@ -49,7 +49,12 @@ class Recurrent(Layer):
                 "RNNEncoder([Recurrent(a), Recurrent(b)]), so that each runs over all time steps at once."
             )
         if not isinstance(cell, Cell):
-            raise TypeError(f"Recurrent: expected a sparkseq.nn.Cell, got {type(cell).__name__}")
+            got = (
+                f"the class {cell.__name__}"
+                if isinstance(cell, type)
+                else f"{type(cell).__module__}.{type(cell).__name__}"
+            )
+            raise TypeError(f"Recurrent: expected an instance of sparkseq.nn.Cell, got {got}")
         self.cell = cell
         if batch_norm and type(cell).project is Cell.project:
             raise ValueError(

@@ -72,7 +72,7 @@ def class_named(name: str) -> type[nn.Module]:
                 register(name)(provided)
     if name not in CLASSES:
         raise ValueError(
-            f'no layer is registered as "{name}". If it is yours, import its module first (--module).\n'
+            f'no layer is registered as "{name}". If it is yours, define or import it first (commands take --module).\n'
             + suggest(name, CLASSES, "The layers")
         )
     return CLASSES[name]
@@ -100,7 +100,8 @@ def describe(module: nn.Module) -> Tree:
     """The tree that builds this module again, with the sizes that it has inferred."""
     cls = type(module)
     if cls not in _NAMES:
-        raise ValueError(f'{cls.__name__} is not registered, so it cannot be saved. Give it @register("its_name.v1").')
+        mend = "Wrap it in Recurrent.from_torch" if issubclass(cls, nn.RNNBase) else 'Give it @register("its_name.v1")'
+        raise ValueError(f"{cls.__name__} is not registered, so it cannot be saved. {mend}.")
     arguments = _READERS[cls](module)
     return {"type": _NAMES[cls]} | {key: _described(value, cls) for key, value in arguments.items()}
 

@@ -1,6 +1,7 @@
 """What an encoder and a decoder share: an optional embedding, and a stack of recurrent layers."""
 
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 from torch import Tensor, nn
@@ -58,6 +59,10 @@ class Stack(Layer):
         self._named = isinstance(cell, str)
         stack: list[Layer] = []
         if isinstance(cell, str):
+            known = [*signature(Stack).parameters, *signature(Recurrent).parameters]
+            for name in options.keys() - known:
+                hint = suggest(name, dict.fromkeys(key for key in known if key != "options"), "The arguments")
+                raise TypeError(f'{self.name}: expected no argument "{name}".\n{hint}')
             width = input_size or getattr(embedding, "embedding_dim", None)
             for _ in range(layers):
                 one_way = Recurrent(cell_named(cell)(width, hidden_size, **(cell_options or {})), **options)

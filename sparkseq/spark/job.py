@@ -20,7 +20,7 @@ from sparkseq.spark.launch import launch
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.prepare import open_tables, origin_of, prepare
 from sparkseq.spark.session import check_can_train
-from sparkseq.training.run_folder import METRICS, RunFolder
+from sparkseq.training.run_folder import CONFIG, METRICS, RunFolder
 
 
 class Observer(Protocol):
@@ -108,6 +108,18 @@ class Job:
         check_fits(self._config, encoding)
         Network(encoding, self._config.model, self._config.task)
         self.run.begin(self._given)
+        self._warn_of_leak()
+
+    def _warn_of_leak(self) -> None:
+        """Only a run knows how its data was split. A model's folder alone does not."""
+        data, start = self._config.data, self._config.train.warm_start
+        if start and (first := RunFolder(start.removesuffix("/model"))).root.has(CONFIG):
+            theirs = first.config().data
+            if any(getattr(data, name) != getattr(theirs, name) for name in data.cut_from_train()):
+                self._observer.say(
+                    f"warning: the run in {first.root} held out other data than this one does. If it trained on "
+                    "these same rows, this run's scores are too good."
+                )
 
     def _prepared(self) -> Manifest | None:
         with suppress(InputError):

@@ -124,7 +124,7 @@ def _check_usable(survey: Survey, config: Config) -> None:
     account = survey.account("train")
     if not account.used:
         skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in account.skipped.items())
-        held_out = sum(survey.account(name).read for name in config.data.splits() if name not in config.data.sources())
+        held_out = sum(survey.account(name).read for name in config.data.cut_from_train())
         how = "Move the split to a later time" if config.data.cuts() else "Set data.validation to 0"
         mend = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
         if "no_events" in account.skipped:

@@ -80,12 +80,11 @@ class SparkScorer:
         return map_batches(rows, partial(_predict, self._load, kept), schema)
 
     def evaluate(self, frame: DataFrame, labels: DataFrame | None) -> tally.Metrics:
-        rows, network = self._rows(frame, labels, labelled=True), self.local.network
-        total = network.tally()
+        rows, total = self._rows(frame, labels, labelled=True), self.local.tally([])
         with translated("the input"):
             for (part,) in map_batches(rows, partial(_tally, self._load), spark_schema(_TALLY)).collect():
                 total = tally.add(total, tally.unflatten(torch.tensor(np.frombuffer(part)), total))
-        return network.metrics(total)
+        return self.local.metrics(total)
 
     def _rows(self, frame: DataFrame, labels: DataFrame | None, labelled: bool) -> DataFrame:
         label_schema = None if labels is None else described(labels, "the label table")

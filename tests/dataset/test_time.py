@@ -158,6 +158,8 @@ def test_label_rows_that_cannot_be_scored_keep_their_place_with_a_null():
     assert predicted.probability["e"] == pytest.approx(model.predict(table.to_pandas()).probability[1])
     assert model.predict(table[:0], labels=labels).probability.isna().all()
     assert model.predict(table, labels=labels[:0]).empty
+    counts = {k: n for k, n in model.evaluate(table, labels=labels.assign(left=True)).items() if k.startswith("s")}
+    assert counts == {"sequences": 1, "skipped.null_key": 1, "skipped.null_as_of": 1, "skipped.no_events": 2}
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,8 @@ def test_a_fitted_pipeline_gives_the_same_predictions_in_a_new_process(pipeline,
 
     (stage,) = saved.glob("stages/*SequenceModel*")
     assert {path.suffix for path in stage.rglob("[!._]*.*")} == {".json", ".safetensors", ".txt"}
+    with pytest.raises(InputError, match=f"Name its SequenceModel stage: {stage}"):
+        load(saved)
     alone = load(stage).predict(pd.DataFrame({"tokens": support.sentences(120)["words"].to_pylist()}))
     support.assert_close(alone[["prediction", "probability"]].to_numpy().tolist(), expected)
     assert SequenceModel.load(str(stage)).metrics["training"]["workers"] == 2
@@ -146,21 +148,17 @@ def test_event_rows_and_a_label_table_may_be_data_frames(spark, tmp_path):
 
 
 def test_a_layer_that_exists_only_in_this_program_is_the_encoder(frame, tmp_path):
-    @nn.register("notebook_cell.v1")
-    class NotebookCell(nn.Cell):
-        def build(self):
-            self.weight_ih = torch.nn.Parameter(torch.randn(self.input_size, self.hidden_size))
+    @nn.register("notebook_gate.v1")
+    class Gate(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.openness = torch.nn.Parameter(torch.randn(width))
 
-        def project(self, x):
-            return x @ self.weight_ih
+        def forward(self, x):
+            return x * self.openness.sigmoid()
 
-        def advance(self, projected, h):
-            h = 0.5 * h + projected.tanh()
-            return h, h
-
-    model = estimator(
-        model={"encoder": nn.Recurrent(NotebookCell(hidden_size=5))}, train={"workers": 2, "epochs": 1}
-    ).fit(frame)
+    encoder = nn.RecurrentSequential(nn.Recurrent.from_torch(torch.nn.GRU(16, 5)), Gate(5))
+    model = estimator(model={"encoder": encoder}, train={"workers": 2, "epochs": 1}).fit(frame)
     model.save(str(tmp_path / "model"))
     expected = load(tmp_path / "model").predict(support.sentences(120))["probability"].to_pylist()
     support.assert_close([row.probability for row in model.transform(frame).orderBy("id").collect()], expected)
@@ -179,6 +177,11 @@ def test_a_layer_that_exists_only_in_this_program_is_the_encoder(frame, tmp_path
 def test_a_mistake_is_named(frame, params, message):
     with pytest.raises(InputError, match=message):
         estimator(**params).fit(frame)
+
+
+def test_a_pandas_frame_is_refused():
+    with pytest.raises(TypeError, match=r"spark\.createDataFrame"):
+        estimator().fit(support.sentences().to_pandas())
 
 
 def test_work_dir_is_required_outside_local_mode(frame, monkeypatch):

@@ -36,7 +36,10 @@ def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cl
     metrics, model = support.metrics_of(tmp_path / "run"), load(tmp_path / "run")
     assert metrics["data"]["train"]["read"] + metrics["data"]["test"]["read"] == len(labels)
     assert metrics["data"]["events"]["read"] == len(events)
-    support.assert_close(model.evaluate(events, labels=labels[labels.cutoff >= "2024-01-01 15:00"]), metrics["test"])
+    skipped = {f"skipped.{reason}": rows for reason, rows in metrics["data"]["test"]["skipped"].items()}
+    support.assert_close(
+        model.evaluate(events, labels=labels[labels.cutoff >= "2024-01-01 15:00"]), metrics["test"] | skipped
+    )
 
     given = (tmp_path / "run", tmp_path / "train.parquet")
     evaluated = json.loads(cli("evaluate", *given, "--labels", source, "--json").out)

@@ -117,7 +117,7 @@ def test_a_csv_file_keeps_its_ids_and_categories_as_written(cli, job, tmp_path):
     (tmp_path / "events.csv").write_text("\ufeff" + "\n".join(rows))
     inputs, task = {"code.x": "category", "spend": "number"}, {"type": "next", "target": "code.x"}
     config = job(str(tmp_path / "events.csv"), support.EVENTS, inputs=inputs, task=task)
-    assert "1 rows skipped: null_key" in cli("prepare", config).out
+    assert "1 row skipped: null_key" in cli("prepare", config).out
     cli("prepare", config, "data.train.options.nullValue=''")
     _, splits, codecs = contents(tmp_path / "run")
     assert (splits["train"].sequences, splits["train"].account.used) == (3, 5)

@@ -1,5 +1,6 @@
 """Embeddings, surprise, and carrying a history on from a state or from window to window."""
 
+import io
 import math
 
 import numpy as np
@@ -62,6 +63,8 @@ def test_a_state_that_would_give_a_wrong_answer_is_refused():
         "made by another model": lambda: model_of(NEXT_PAGE).advance(later, state),
         "several rows for one key": lambda: model.advance(later, pd.concat([state, state])),
         'no column "state_bytes"': lambda: model.advance(later, frame),
+        "text in only one": lambda: model.advance(later.assign(user=later.user.str[1:].astype(int)), state),
+        "Keep the state as Parquet": lambda: model.advance(later, pd.read_csv(io.StringIO(state.to_csv()))),
         "Upgrade sparkseq": lambda: model.advance(later, state.assign(state_bytes=b"\2\0")),
         "reads in both directions": lambda: model_of(CHURN).advance(frame),
         "a state cannot forget": lambda: model_of(NEXT_PAGE, max_length=4).advance(frame),

@@ -105,8 +105,8 @@ NEXT_WORD = {"type": "next", "target": "words"}
 @pytest.mark.parametrize(
     ("task", "model", "message"),
     [
-        (NEXT_WORD, {"batch_norm": True}, "with batch normalisation, a next model would see"),
-        (NEXT_WORD, {"encoder": GRU | {"batch_norm": True}}, "with batch normalisation"),
+        (NEXT_WORD, {"batch_norm": True}, "batch normalisation would let a next model see"),
+        (NEXT_WORD, {"encoder": GRU | {"batch_norm": True}}, "Remove batch_norm"),
         (NEXT_WORD, {"encoder": {"type": "bidirectional.v1", "forward_layer": GRU}}, "reading in both directions"),
         (None, {"encoder": GRU, "layers": 2}, "layers and encoder both describe"),
         (None, {"encoder": GRU | {"type": "recurent.v1"}}, r'(?s)^model.encoder: .*Did you mean "recurrent.v1"'),

@@ -17,7 +17,15 @@ from sparkseq.dataset.manifest import Manifest
 from sparkseq.errors import InputError
 from sparkseq.spark.job import Job
 from sparkseq.spark.ml.model import SequenceModel
-from sparkseq.spark.ml.params import TransformParams, check_savable, param, plain, restore_params, save_params
+from sparkseq.spark.ml.params import (
+    TransformParams,
+    check_frame,
+    check_savable,
+    param,
+    plain,
+    restore_params,
+    save_params,
+)
 from sparkseq.spark.session import local_threads
 from sparkseq.storage import Held
 
@@ -53,6 +61,7 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
         return self
 
     def _fit(self, dataset: DataFrame) -> SequenceModel:
+        check_frame(dataset)
         spark, work_dir = dataset.sparkSession, self._value("work_dir")
         if dataset.isStreaming:
             raise InputError("fit: the DataFrame is a stream, which has no end to train to.\nRead it with spark.read.")
@@ -114,7 +123,7 @@ class _Reader(MLReader[SequenceEstimator]):
 
 
 class _Logged:
-    """A fit prints nothing. What it would say goes to the logger `sparkseq`."""
+    """What a job would print goes to the logger `sparkseq`."""
 
     def __init__(self) -> None:
         self._notes_said = self._epochs_said = 0
@@ -126,6 +135,8 @@ class _Logged:
         for name, split in manifest.splits.items():
             for reason, rows in split.account.skipped.items():
                 self.say(f"warning: {rows:,} of {split.account.read:,} {name} rows were skipped as {reason}.")
+            if not split.sequences:
+                self.say(f"warning: the {name} split is empty, so it gets no scores.")
 
     def progress(self, progress: dict[str, Any]) -> None:
         notes, epochs = progress["notes"], progress["finished_epochs"]

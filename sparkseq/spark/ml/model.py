@@ -19,7 +19,7 @@ from sparkseq.model import store
 from sparkseq.model.scorer import Request
 from sparkseq.spark import sources
 from sparkseq.spark.frames import column
-from sparkseq.spark.ml.params import FORMAT, TransformParams, check_savable, restore_params, save_params
+from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check_savable, restore_params, save_params
 from sparkseq.spark.scoring import SparkScorer
 from sparkseq.storage import Folder, Held
 from sparkseq.tasks.labels import labels_of
@@ -47,6 +47,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         return self
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        check_frame(dataset)
         recipe, labels = self._encoding.recipe, self._value("label_table")
         if dataset.isStreaming and recipe.events:
             raise InputError(

@@ -57,6 +57,12 @@ class TransformParams(Params):
         return self.getOrDefault(name) if self.isDefined(name) else None
 
 
+def check_frame(dataset: object) -> None:
+    if not isinstance(dataset, DataFrame):
+        got = f"{type(dataset).__module__}.{type(dataset).__name__}"
+        raise TypeError(f"expected a Spark DataFrame, got a {got}. Convert it with spark.createDataFrame.")
+
+
 def save_params(stage: Params, path: str, spark: SparkSession) -> None:
     DefaultParamsWriter.saveMetadata(stage, path, spark, {"sparkseq": FORMAT.stamp({})})
 
