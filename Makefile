@@ -37,7 +37,7 @@ prerequisites:
 	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PYTHON) -m venv .venv
 	@$(PIP) '$(TORCH)'
-	@$(PIP) --editable '.[demo,dev]'
+	@$(PIP) --editable '.[connect,demo,dev]'
 	@touch $@
 
 data/flights.csv: | setup

@@ -20,8 +20,10 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
 from sparkseq.spark.session import cores
 from sparkseq.training import rank
+from sparkseq.training.order import Order
 from sparkseq.training.place import Place
 from sparkseq.training.rendezvous import Rendezvous
+from sparkseq.training.roll_call import RollCall
 from sparkseq.training.run_folder import METRICS, RunFolder
 
 
@@ -46,8 +48,10 @@ def shuffled_twin(output: str) -> dict[str, float]:
         shutil.copytree(Path(output, "data"), str(twin.data), dirs_exist_ok=True)
         config = RunFolder(output).config()
         twin.save_config(config.model_copy(update={"train": config.train.model_copy(update={"backend": "torch"})}))
-        with Rendezvous.serve("127.0.0.1") as rendezvous, mock.patch.object(rank, "Loader", Shuffled):
-            rank.train(str(twin.root), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous, threads=cores()))
+        with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous, mock.patch.object(rank, "Loader", Shuffled):
+            rank.train(
+                Order(output=str(twin.root)), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous, threads=cores())
+            )
     return twin.root.read_json(METRICS)["test"]
 
 

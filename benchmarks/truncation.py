@@ -15,12 +15,14 @@ import pyarrow.parquet as pq
 from sparkseq.cli.terminal import Terminal
 from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.manifest import load_encoding
 from sparkseq.spark.job import Job
 from sparkseq.spark.session import get_session
 from sparkseq.training import rank
+from sparkseq.training.order import Order
 from sparkseq.training.place import Place
 from sparkseq.training.rendezvous import Rendezvous
+from sparkseq.training.roll_call import RollCall
 
 LENGTHS, SEQUENCES, WINDOW = (10_000, 100_000), 8, 200
 
@@ -39,14 +41,14 @@ def prepared(folder: Path, length: int, truncate: int | None) -> Path:
     config = make_config(given)
     job = Job(config, get_session, Terminal())
     manifest = job.prepare()
-    job.run.save_config(resolve(config, manifest, Encoding.load(job.run.data)))
+    job.run.save_config(resolve(config, manifest, load_encoding(job.run.data)))
     return output
 
 
 def peak_megabytes(run: Path) -> float:
     """Trains in this process, which must be a fresh one."""
-    with Rendezvous.serve("127.0.0.1") as rendezvous:
-        rank.train(str(run), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+    with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous:
+        rank.train(Order(output=str(run)), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 

@@ -4,30 +4,41 @@ import difflib
 import traceback
 from collections.abc import Iterable
 
+from sparkseq.credentials import scrubbed
+
 
 class SparkseqError(Exception):
     """A failure that its message explains in full. Commands print it and exit with status 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(scrubbed(message))
 
 
 class InputError(SparkseqError, ValueError):
     """A mistake in the config or the data. Commands print it and exit with status 2."""
 
 
-class PeerError(SparkseqError):
+class TransientError(SparkseqError):
+    """A failure of a process, a machine or the network. Only these are tried again."""
+
+
+class PeerError(TransientError):
     """A rank cannot go on because another has failed. That other rank's error is the one to report."""
+
+
+_KINDS = (InputError, PeerError, TransientError, SparkseqError)
 
 
 def to_report(error: Exception) -> dict[str, str]:
     """An error as plain data, to be raised again in another process by `from_report`."""
     if isinstance(error, SparkseqError):
-        return {"kind": type(error).__name__, "message": str(error)}
+        return {"kind": next(kind.__name__ for kind in _KINDS if isinstance(error, kind)), "message": str(error)}
     trace = "".join(traceback.format_exception(error))
-    return {"kind": "", "message": f"a task failed with {type(error).__name__}: {error}\n{trace[-4000:]}"}
+    return to_report(SparkseqError(f"a task failed with {type(error).__name__}: {error}\n{scrubbed(trace)[-4000:]}"))
 
 
 def from_report(report: dict[str, str]) -> SparkseqError:
-    kinds = {kind.__name__: kind for kind in (InputError, PeerError)}
-    return kinds.get(report["kind"], SparkseqError)(report["message"])
+    return next(kind for kind in _KINDS if kind.__name__ == report["kind"])(report["message"])
 
 
 def suggest(word: str, known: Iterable[str], heading: str) -> str:

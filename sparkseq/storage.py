@@ -1,26 +1,65 @@
-"""Folders on any file system that Arrow reaches, and the versioned JSON that describes them."""
+"""Folders on any file system that Arrow reaches."""
 
+import errno
 import json
+import os
+import re
 import uuid
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
-from sparkseq.errors import InputError
+from sparkseq.credentials import scrubbed
+from sparkseq.errors import InputError, SparkseqError, TransientError
+
+DRAFT = re.compile(r".+\.[0-9a-f]{32}\.part")
+"""The name of a local file that is being written, or was when its writer died."""
+
+_URI = re.compile(r"(?P<store>.*?://[^/?]*)(?P<path>.*?)/*(?P<query>\?[\w.-]+=.*)?", re.DOTALL)
+
+
+class StorageError(TransientError, OSError):
+    """A store that did not answer, or refused."""
+
+
+def _parts(uri: str) -> tuple[str, str, str]:
+    """The store, the path in it, and the options for reaching it. A local path has only the second."""
+    found = _URI.fullmatch(uri)
+    return (found["store"], found["path"], found["query"] or "") if found else ("", uri, "")
 
 
 def absolute(path: str | Path) -> str:
     """A spelling of `path` that means the same in every working directory, so on every executor."""
-    return str(path).rstrip("/") if "://" in str(path) else str(Path(path).expanduser().absolute())
+    return "".join(_parts(str(path))) if "://" in str(path) else str(Path(path).expanduser().absolute())
 
 
-@dataclass(frozen=True)
+@lru_cache(maxsize=32)
+def _connect(store: str, query: str) -> tuple[fs.FileSystem, str]:
+    """The file system, and the prefix of its paths. `s3a` is Hadoop's name for S3."""
+    try:
+        system, prefix = fs.FileSystem.from_uri(f"{re.sub('^s3a:', 's3:', store)}/{query}")
+    except (pa.ArrowException, OSError) as error:
+        scheme = store.partition(":")[0]
+        if "parse URI" in str(error):  # Its message has a part of the URI, which may be a part of a password.
+            raise InputError(f"a {scheme}:// URI is not valid.\nPercent-encode any password in it.") from None
+        raise InputError(f"Arrow cannot open {store}: {error}") from None
+    return system, prefix.rstrip("/")
+
+
+@dataclass(frozen=True, repr=False)
 class Folder:
-    """A folder, named by an absolute path or a URI. A file in it appears whole or not at all."""
+    """A folder, named by an absolute path or a URI. Only `uri` has that URI's credentials; its text does not.
+
+    A local file appears whole or not at all, by a rename, and an object does by itself. On HDFS a file can be seen
+    half written, which the formats' checksums show.
+    """
 
     uri: str
 
@@ -29,62 +68,80 @@ class Folder:
         return cls(absolute(path))
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.uri}/{name}")
+        store, path, query = _parts(self.uri)
+        return Folder(f"{store}{path}/{name}{query}")
 
-    def __str__(self) -> str:
-        return self.uri
+    def __repr__(self) -> str:
+        return "".join(_parts(scrubbed(self.uri))[:2])
 
-    @cached_property
-    def _root(self) -> tuple[fs.FileSystem, str]:
-        if "://" not in self.uri:
-            return fs.LocalFileSystem(), self.uri
+    @property
+    def parent(self) -> "Folder":
+        store, path, query = _parts(self.uri)
+        return Folder(f"{store}{path.rpartition('/')[0]}{query}")
+
+    @property
+    def is_local(self) -> bool:
+        return _parts(self.uri)[0] in ("", "file://")
+
+    def holds(self, other: "Folder") -> bool:
+        """Whether `other` is this folder, or lies in it."""
+        return f"{other}/".startswith(f"{self}/")
+
+    @contextmanager
+    def _at(self, name: str = "") -> Iterator[tuple[fs.FileSystem, str]]:
+        """A file's system and path, with a failure to reach it explained."""
+        where = self / name if name else self
+        store, path, query = _parts(where.uri)
+        system, prefix = _connect(store, query) if store else (fs.LocalFileSystem(), "")
         try:
-            return fs.FileSystem.from_uri(self.uri)
-        except pa.ArrowInvalid as error:
-            raise InputError(f"Arrow cannot open {self}: {error}") from None
-
-    def _locate(self, name: str) -> tuple[fs.FileSystem, str]:
-        system, root = self._root
-        return system, f"{root}/{name}" if name else root
+            yield system, prefix + unquote(path) if store else path
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise SparkseqError(
+                    f"the disk is full, so {where} was not written.\n"
+                    "What was there before is whole. Make room, and run the command again."
+                ) from None
+            if isinstance(error, FileNotFoundError) or (self.is_local and error.errno not in (errno.EIO, errno.ESTALE)):
+                raise
+            raise StorageError(f"{where} cannot be reached: {error}") from None
 
     def info(self, name: str = "") -> fs.FileInfo:
-        system, path = self._locate(name)
-        return system.get_file_info(path)
+        with self._at(name) as (system, path):
+            return system.get_file_info(path)
 
     def has(self, name: str = "") -> bool:
         return self.info(name).type != fs.FileType.NotFound
 
     def names(self) -> list[str]:
-        system, path = self._root
-        return sorted(e.base_name for e in system.get_file_info(fs.FileSelector(path, allow_not_found=True)))
+        with self._at() as (system, path):
+            if self.is_local:  # Arrow also looks at each entry, and fails if one has just gone.
+                return sorted(entry.name for entry in Path(path).iterdir()) if Path(path).exists() else []
+            return sorted(e.base_name for e in system.get_file_info(fs.FileSelector(path, allow_not_found=True)))
 
     def open(self, name: str = "") -> pa.NativeFile:
-        system, path = self._locate(name)
-        return system.open_input_file(path)
+        with self._at(name) as (system, path):
+            return system.open_input_file(path)
 
     def read(self, name: str) -> bytes:
-        with self.open(name) as file:
+        with self._at(name), self.open(name) as file:
             return file.read()
 
-    def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        system, path = self._locate(name)
-        # An object store has no folders to make, and shows an upload only once it is complete.
-        renames = system.type_name in ("local", "hdfs")
-        draft = f"{path}.{uuid.uuid4().hex}.part" if renames else path
-        if renames:
-            system.create_dir(path.rpartition("/")[0])
-        with system.open_output_stream(draft, compression=None) as file:
-            file.write(content)
-        if renames:
-            system.move(draft, path)
+    def write(self, name: str, content: bytes | pa.Buffer, durable: bool = True) -> None:
+        """A `durable` file survives a loss of power."""
+        with self._at(name) as (system, path):
+            if self.is_local:
+                _replace(Path(path), content, durable)
+                return
+            with system.open_output_stream(path, compression=None) as file:
+                file.write(content)
 
     def remove(self, name: str) -> None:
-        system, path = self._locate(name)
         kind = self.info(name).type
-        if kind == fs.FileType.Directory:
-            system.delete_dir(path)
-        elif kind != fs.FileType.NotFound:
-            system.delete_file(path)
+        with self._at(name) as (system, path):
+            if kind == fs.FileType.Directory:
+                system.delete_dir(path)
+            elif kind != fs.FileType.NotFound:
+                system.delete_file(path)
 
     def read_json(self, name: str) -> Any:
         try:
@@ -92,19 +149,33 @@ class Folder:
         except ValueError as error:
             raise InputError(f"{self}/{name} is damaged: {error}") from None
 
-    def write_json(self, name: str, content: Any) -> None:
-        self.write(name, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
+    def write_json(self, name: str, content: Any, durable: bool = True) -> None:
+        self.write(name, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n", durable)
 
 
-@dataclass(frozen=True)
+def _replace(path: Path, content: bytes | pa.Buffer, durable: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True, repr=False)
 class Held(Folder):
     """A folder's files in memory, to be read after the folder has gone, or where it cannot be reached."""
 
-    files: dict[str, bytes] = field(repr=False)
+    files: dict[str, bytes]
 
     @classmethod
     def copy_of(cls, folder: Folder) -> Self:
-        return cls(folder.uri, {name: folder.read(name) for name in folder.names() if folder.info(name).is_file})
+        return cls(str(folder), {name: folder.read(name) for name in folder.names() if folder.info(name).is_file})
 
     def has(self, name: str = "") -> bool:
         return not name or name in self.files
@@ -117,34 +188,5 @@ class Held(Folder):
             raise FileNotFoundError(f"{self}/{name}")
         return pa.BufferReader(self.files[name])
 
-
-@dataclass(frozen=True)
-class Format:
-    """A kind of stored folder. Its JSON file names the format and the version, and is written last."""
-
-    name: str
-    file: str
-    version: int
-
-    def write(self, folder: Folder, content: dict[str, Any]) -> None:
-        folder.write_json(self.file, self.stamp(content))
-
-    def read(self, folder: Folder) -> dict[str, Any]:
-        if not folder.has(self.file):
-            reason = f"it has no {self.file}" if folder.has() else "it does not exist"
-            raise InputError(f"{folder} is not a {self.name}: {reason}.")
-        return self.check(folder.read_json(self.file), f"{folder}/{self.file}")
-
-    def stamp(self, content: dict[str, Any]) -> dict[str, Any]:
-        return {"format": self.name, "version": self.version} | content
-
-    def check(self, stamped: Any, where: str) -> dict[str, Any]:
-        """The content of a stamped document, if this release can read it."""
-        if not isinstance(stamped, dict) or stamped.get("format") != self.name:
-            raise InputError(f"{where} does not describe a {self.name}.")
-        if stamped.get("version") != self.version:
-            raise InputError(
-                f"{where} has format version {stamped.get('version')}, and this release reads version "
-                f"{self.version}.\nUpgrade sparkseq to open it."
-            )
-        return {key: value for key, value in stamped.items() if key not in ("format", "version")}
+    def read(self, name: str) -> bytes:
+        return self.open(name).read()

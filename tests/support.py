@@ -2,10 +2,13 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.torch
@@ -16,16 +19,18 @@ from sparkseq.config.files import make_config
 from sparkseq.dataset import shards
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.binding import Schema, bind
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.manifest import load_encoding
 from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.survey import Survey
 from sparkseq.model import tables
 from sparkseq.model.model import Model
 from sparkseq.model.network import Network
 from sparkseq.training import rank
+from sparkseq.training.order import Order
 from sparkseq.training.place import Place
 from sparkseq.training.process import run_rank
 from sparkseq.training.rendezvous import Rendezvous
+from sparkseq.training.roll_call import RollCall
 from sparkseq.training.run_folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
@@ -156,29 +161,62 @@ def prepare(table, job, labels=None):
     written = list(shards.write_shards(placed.to_batches(100), run.data, layouts))
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
     manifest = survey.manifest(splits, job.origin())
-    encoding.save(run.data)
-    manifest.save(run.data)
+    manifest.save(run.data, encoding)
     run.save_config(resolve(job, manifest, encoding))
-    return run, manifest, Encoding.load(run.data)
+    return run, manifest, load_encoding(run.data)
 
 
 def train_here(run):
     """Train a prepared run in this process, which only the torch backend can do twice."""
-    with Rendezvous.serve("127.0.0.1") as rendezvous:
+    with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous:
         try:
-            rank.train(str(run.root), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+            rank.train(Order(output=run.root.uri), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
         finally:
             if torch.distributed.is_initialized():
                 torch.distributed.destroy_process_group()
-    return metrics_of(run.root)
+    return run.root.read_json("metrics.json")
 
 
-def run_ranks(run, workers):
+@contextmanager
+def started_ranks(run, workers, timeout=60, delay=0):
+    """Each rank's task, as a future. The last starts after `delay` seconds."""
+    roll_call = RollCall(["127.0.0.1"] * workers, timeout)
+
+    def task(number, rendezvous):
+        time.sleep(delay * (number == workers - 1))
+        place = Place(rank=number, hosts=roll_call.hosts, rendezvous=rendezvous, timeout=timeout)
+        run_rank(Order(output=run.root.uri), place, None if number else roll_call)
+
+    with Rendezvous.serve(roll_call) as rendezvous, ThreadPoolExecutor(workers) as pool:
+        try:
+            yield [pool.submit(task, number, rendezvous) for number in range(workers)]
+        finally:
+            for process in ranks_of(run.root).values():  # As Spark does when one task of the stage has failed.
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def run_ranks(run, workers, **options):
     """Train a prepared run in real processes."""
-    with Rendezvous.serve("127.0.0.1") as rendezvous, ThreadPoolExecutor(workers) as pool:
-        places = [Place(rank=n, hosts=["127.0.0.1"] * workers, rendezvous=rendezvous) for n in range(workers)]
-        list(pool.map(lambda place: run_rank(str(run.root), place), places))
-    return metrics_of(run.root)
+    with started_ranks(run, workers, **options) as tasks:
+        for task in as_completed(tasks):
+            task.result()
+    return run.root.read_json("metrics.json")
+
+
+def ranks_of(output):
+    """The live processes that train one run, by rank."""
+    named = [(p.info["cmdline"] or [], p) for p in psutil.process_iter(["cmdline"])]
+    ours = [(line, p) for line, p in named if line[-3:-2] == ["sparkseq.training.main"] and line[-1] == str(output)]
+    return {int(line[-2].removeprefix("rank-")): process for line, process in ours}
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
 
 
 def metrics_of(output):

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Sequence
 
 from sparkseq.cli.commands import app
+from sparkseq.credentials import scrubbed
 from sparkseq.errors import InputError, SparkseqError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command, and exit: 0 when done, 2 for a mistake in the config or the data, 1 for anything else."""
+    """Run a command, and exit: 0 when done, 2 for a mistake in the config or the data, 130 on Ctrl-C, else 1."""
     try:
         app(args=arguments, prog_name="sparkseq")
     except (SparkseqError, OSError) as error:
-        print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr)
+        print("error: " + scrubbed(str(error)).replace("\n", "\n       "), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -7,6 +7,7 @@ import typer
 
 import sparkseq
 from sparkseq.cli.terminal import Terminal, show_scores
+from sparkseq.credentials import scrubbed
 
 if TYPE_CHECKING:
     from sparkseq.spark.job import Job
@@ -29,6 +30,7 @@ Labels = Annotated[
     str | None,
     typer.Option(metavar="SOURCE", help="A label table. Each of its rows is scored on the events before its as_of."),
 ]
+Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes a GPU that Spark assigns.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Spark's log.")]
 
 
@@ -83,13 +85,14 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
     labels: Labels = None,
     modules: Modules = None,
+    device: Device = "auto",
     verbose: Verbose = False,
 ) -> None:
     """Score a model on a table that has the target."""
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), _inputs(model, modules, table, labels))
+    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), _inputs(model, modules, table, labels, device))
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -109,6 +112,7 @@ def predict(
     ] = None,
     labels: Labels = None,
     modules: Modules = None,
+    device: Device = "auto",
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
@@ -117,9 +121,12 @@ def predict(
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    inputs, request = _inputs(model, modules, table, labels), Request(prefix, embeddings, per, labels is not None)
+    inputs, request = (
+        _inputs(model, modules, table, labels, device),
+        Request(prefix, embeddings, per, labels is not None),
+    )
     scoring.predict(lambda: get_session(verbose=verbose), inputs, request, output, overwrite)
-    print(f"The predictions are in {output}")
+    print(f"The predictions are in {scrubbed(output)}")
 
 
 @app.command()
@@ -146,11 +153,12 @@ def install_horovod() -> None:
     install(lambda message: print(message, flush=True))
 
 
-def _inputs(model: str, modules: list[str] | None, table: str, labels: str | None) -> "Inputs":
+def _inputs(model: str, modules: list[str] | None, table: str, labels: str | None, device: str) -> "Inputs":
     from sparkseq.config.files import read_source
     from sparkseq.spark.scoring import Inputs
 
-    return Inputs(model, modules or [], read_source(table), None if labels is None else read_source(labels, "--labels"))
+    label_source = None if labels is None else read_source(labels, "--labels")
+    return Inputs(model, modules or [], read_source(table), label_source, device)
 
 
 def _job(path: str, overrides: list[str] | None, overwrite: bool, verbose: bool, terminal: Terminal) -> "Job":

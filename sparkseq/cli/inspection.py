@@ -24,10 +24,13 @@ def describe(path: str) -> None:
 
 
 def _run(folder: Folder) -> None:
-    run = run_folder.RunFolder(str(folder))
-    checkpoints = run.checkpoints.names()
-    status = "finished" if run.finished else f"unfinished, at {checkpoints[-1]}" if checkpoints else "not trained"
+    run = run_folder.RunFolder(folder.uri)
+    newest = run.newest_checkpoint()
+    status = "finished" if run.finished else f"unfinished, at {newest}" if newest else "not trained"
     print(f"Run {folder}: {status}")
+    for attempt in run.attempts():
+        if failure := attempt.get("failure"):
+            print(f"  the attempt of {attempt['began']} failed: {failure.splitlines()[0]}")
     if run.data.has(manifest.FORMAT.file):
         print()
         _data(run.data, with_columns=not run.finished)
@@ -41,12 +44,12 @@ def _data(folder: Folder, with_columns: bool = True) -> None:
     print(f"Prepared data set {folder}")
     print("\n".join(describe_splits(manifest.Manifest.load(folder))))
     if with_columns:
-        _columns(Encoding.load(folder))
+        _columns(manifest.load_encoding(folder))
 
 
 def _model(folder: Folder) -> None:
     """From the description alone, so that a model with layers of its own needs no code to be looked at."""
-    description, encoding = store.Description.load(folder), Encoding.load(folder)
+    description, encoding = store.Description.load(folder), Encoding.load(folder, store.FORMAT)
     config, task = description.model, description.task
     directions = "both directions" if config.bidirectional else "one direction"
     named = f"{config.layers} {config.cell} layer(s) of {config.hidden}, in {directions}"

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from sparkseq.training.news import News
+
 if TYPE_CHECKING:
-    from sparkseq.dataset.manifest import Account, Manifest
+    from sparkseq.dataset.account import Account
+    from sparkseq.dataset.manifest import Manifest
 
 _PLAIN_SECONDS = 30
 
@@ -19,7 +22,7 @@ class Terminal:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = TextColumn("{task.fields[epoch]}"), BarColumn(), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, transient=True) if sys.stdout.isatty() else None
-        self._notes_said = self._epochs_said = 0
+        self._news = News()
         self._last_said = time.monotonic()
         self._began: tuple[float, int] | None = None
 
@@ -38,14 +41,12 @@ class Terminal:
             self.say(line)
 
     def progress(self, progress: dict[str, Any]) -> None:
-        for note in progress["notes"][self._notes_said :]:
-            self.say(note)
-        for line in progress["finished_epochs"][self._epochs_said :]:
-            self.say(_epoch_line(line, progress["epochs"]))
-        self._notes_said, self._epochs_said = len(progress["notes"]), len(progress["finished_epochs"])
+        notes, epochs = self._news.of(progress)
+        for message in notes + [_epoch_line(line, progress["epochs"]) for line in epochs]:
+            self.say(message)
 
         began, first_step = self._began = self._began or (time.monotonic(), progress["step"])
-        if progress["step"] == first_step or progress["loss"] is None:
+        if progress["step"] <= first_step or progress["loss"] is None:
             return
         left = (time.monotonic() - began) / (progress["step"] - first_step) * (progress["steps"] - progress["step"])
         epoch = f"epoch {progress['epoch']}/{progress['epochs']}"

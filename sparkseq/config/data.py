@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from sparkseq.columns.arrays import BadValue
+from sparkseq.credentials import scrubbed
 from sparkseq.dataset.recipe import Overlong
 from sparkseq.dataset.splits import SPLITS, Cut, Router
 from sparkseq.settings import Settings
@@ -48,7 +49,7 @@ class Source(Settings):
         return self
 
     def __str__(self) -> str:
-        return self.path or self.table or "the query"
+        return scrubbed(self.path or self.table or "the query")
 
 
 class After(Settings):

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from sparkseq.config.data import Source
 from sparkseq.config.schema import Config
+from sparkseq.credentials import public
 from sparkseq.errors import InputError, suggest
 from sparkseq.storage import Folder
 
@@ -37,7 +38,7 @@ def make_config(given: dict[str, Any]) -> Config:
 
 def read_source(text: str, key: str = "INPUT") -> Source:
     """A source given on the command line: a path, or a mapping in YAML's braces."""
-    return make_source(_parse(text, text) if text.startswith("{") and ": " in text else text, key)
+    return make_source(_parse(text, key) if text.startswith("{") and ": " in text else text, key)
 
 
 def make_source(given: Any, key: str) -> Source:
@@ -48,7 +49,7 @@ def make_source(given: Any, key: str) -> Source:
 
 
 def to_yaml(config: Config) -> bytes:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True).encode()
+    return yaml.safe_dump(config.stored(), sort_keys=False, allow_unicode=True).encode()
 
 
 class _Loader(yaml.SafeLoader):
@@ -94,11 +95,11 @@ def _apply(override: str, given: dict[str, Any]) -> None:
             raise InputError(f"{path}: {'.'.join(parents[: depth + 1])} is a list, so set it whole.")
         section[parent] = inner if isinstance(inner, dict) else {}
         section = section[parent]
-    section[key] = _parse(value, override)
+    section[key] = _parse(value, path)
 
 
 def _explain(error: ErrorDetails) -> str:
-    key, given = ".".join(map(str, error["loc"])), error["input"]
+    key, given = ".".join(map(str, error["loc"])), public(error["input"])
     if error["type"] == "missing":
         return f"{key}: this key is required."
     if error["type"] == "value_error":
@@ -106,6 +107,8 @@ def _explain(error: ErrorDetails) -> str:
     elif error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         message = f'unknown value "{given}".\n{suggest(str(given), choices, "The choices")}'
+    elif "options" in error["loc"]:  # The value may be a secret.
+        key, message = key.removesuffix(".str"), "expected `key: value` pairs, each value a word or a number."
     elif error["type"] in ("model_type", "dict_type"):
         message = f"expected `key: value` pairs, got {'nothing' if given is None else repr(given)}."
     else:

@@ -8,6 +8,7 @@ from pydantic import (
     Field,
     JsonValue,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
@@ -16,6 +17,7 @@ from pydantic import (
 
 from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
+from sparkseq.credentials import public
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.nn.stack import cell_named
 from sparkseq.settings import Settings
@@ -88,6 +90,8 @@ class TrainConfig(Settings):
     backend: Literal["auto", "horovod", "torch"] = "auto"
     """`auto` takes Horovod if it imports on every rank, and else torch.distributed."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """What the encoder computes in while it trains. Weights, losses, scores and predictions stay in float32."""
     epochs: PositiveInt | None = None
     """By default, chosen from the size of the data."""
     batch_tokens: PositiveInt | None = None
@@ -113,6 +117,10 @@ class TrainConfig(Settings):
     """Take a checkpoint every so many steps, besides the one after each epoch."""
     checkpoint_seconds: PositiveFloat = 600
     """Take a checkpoint when the last is this old."""
+    retries: NonNegativeInt = 3
+    """How often in a row, with no new checkpoint between, a stage that lost a process or a machine is tried again."""
+    timeout_seconds: Annotated[float, Field(ge=2)] = 60
+    """A rank that is silent for this long is taken for lost."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
@@ -161,6 +169,10 @@ class Config(Settings):
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
 
+    def stored(self, exclude_unset: bool = False) -> dict[str, Any]:
+        """As plain data, and without credentials."""
+        return public(self.model_dump(mode="json", exclude_unset=exclude_unset))
+
     def origin(self) -> dict[str, Any]:
         """All that a prepared data set depends on, but for the sources' content."""
-        return {"data": self.data.model_dump(mode="json"), "recipe": self.recipe().model_dump(mode="json")}
+        return {"data": self.stored()["data"], "recipe": self.recipe().model_dump(mode="json")}

@@ -15,6 +15,7 @@ from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.nn import Padded
+from sparkseq.nn.transfer import send
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ class Batch:
         if not (self.context > 0).any():
             return column.to_ragged().values
         time = torch.arange(self.total_length)
-        return column.values[(time >= self.context[:, None]) & (time < self.lengths[:, None])]
+        at = ((time >= self.context[:, None]) & (time < self.lengths[:, None])).flatten().nonzero().flatten()
+        return column.values.flatten(0, 1).index_select(0, send(at, column.values.device))
 
     def windows(self, size: int | None) -> Iterator["Batch"]:
         """Views of `size` time steps each. Their number depends on `total_length` alone, so all ranks agree on it."""

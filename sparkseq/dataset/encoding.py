@@ -4,12 +4,14 @@ from functools import partial
 from typing import Annotated, Self
 
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
 from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.recipe import Recipe
+from sparkseq.errors import InputError
+from sparkseq.formats import Format
 from sparkseq.settings import Settings
 from sparkseq.storage import Folder
 
@@ -52,12 +54,16 @@ class Encoding(Settings):
     def with_recipe(self, recipe: Recipe) -> Self:
         return self.model_copy(update={"recipe": recipe})
 
-    def save(self, folder: Folder) -> None:
-        folder.write(FILE, self.model_dump_json().encode())
+    def files(self) -> dict[str, bytes]:
+        return {FILE: self.model_dump_json().encode()}
 
     @classmethod
-    def load(cls, folder: Folder) -> Self:
-        return cls.model_validate(folder.read_json(FILE))
+    def load(cls, folder: Folder, kind: Format) -> Self:
+        """From a folder of this kind."""
+        try:
+            return cls.model_validate_json(kind.read_file(folder, FILE))
+        except (FileNotFoundError, ValidationError) as error:
+            raise InputError(f"the {kind.name} in {folder} is incomplete or damaged: {error}") from None
 
 
 def _encode(codec: Codec, values: pa.Array, counts: arrays.Ints) -> pa.Array:

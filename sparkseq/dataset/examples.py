@@ -10,7 +10,7 @@ import pyarrow as pa
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import Hashes, fingerprint
-from sparkseq.dataset.manifest import Account
+from sparkseq.dataset.account import Account
 from sparkseq.dataset.recipe import LENGTH_LIMIT
 from sparkseq.dataset.rows import Rows
 

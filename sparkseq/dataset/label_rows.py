@@ -10,9 +10,9 @@ import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.dataset.account import Account
 from sparkseq.dataset.events import Groups
 from sparkseq.dataset.examples import Cells, Examples
-from sparkseq.dataset.manifest import Account
 from sparkseq.dataset.splits import Cut
 
 _CHUNK_TOKENS = 1 << 19

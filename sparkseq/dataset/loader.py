@@ -67,7 +67,7 @@ class Loader:
         for block, rows in step.rows.items():
             content = previous.pop(block, None)
             if content is None:
-                content = read_block(self._folder, self.plan.split.shards[block.shard].file, block.number)
+                content = read_block(self._folder, self.plan.split.shards[block.shard], block.number)
                 self.bytes_read += content.get_total_buffer_size()
             if self._held_bytes[step.bucket] + (size := content.get_total_buffer_size()) <= room:
                 held[block] = content

@@ -2,22 +2,13 @@
 
 from typing import Any, Self
 
+from sparkseq.dataset.account import Account
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.formats import Format, checksum
 from sparkseq.settings import Settings
-from sparkseq.storage import Folder, Format
+from sparkseq.storage import Folder
 
 FORMAT = Format("prepared data set", "manifest.json", version=1)
-
-
-class Account(Settings):
-    """What became of a split's rows: `read` is `used` plus all the `skipped`."""
-
-    read: int = 0
-    used: int = 0
-    skipped: dict[str, int] = {}  # noqa: RUF012
-    ties: int = 0
-    """Events that `order_by` does not tell from the one before."""
-    tokens_cut: int = 0
-    """Tokens that `max_length` cut from rows that are sequences."""
 
 
 class Bucket(Settings):
@@ -39,6 +30,8 @@ class Shard(Settings):
     file: str
     rows: list[int]
     """For each bucket."""
+    checksum: str | None = None
+    """Of its blocks' checksums. The file's name and its footer repeat it."""
 
 
 class Split(Settings):
@@ -72,9 +65,18 @@ class Manifest(Settings):
     source_files: str | None = None
     """A digest of the source files' names, sizes and times, where all the sources are files."""
 
-    def save(self, folder: Folder) -> None:
-        FORMAT.write(folder, self.model_dump(mode="json"))
+    def digest(self, encoding: Encoding) -> str:
+        """Equal for two data sets that train the same model."""
+        shards = {name: [shard.file for shard in split.shards] for name, split in self.splits.items()}
+        return checksum(f"{shards}{encoding.model_dump_json()}".encode())[:16]
+
+    def save(self, folder: Folder, encoding: Encoding) -> None:
+        FORMAT.write(folder, self.model_dump(mode="json"), encoding.files())
 
     @classmethod
     def load(cls, folder: Folder) -> Self:
         return cls.model_validate(FORMAT.read(folder))
+
+
+def load_encoding(folder: Folder) -> Encoding:
+    return Encoding.load(folder, FORMAT)

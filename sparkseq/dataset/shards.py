@@ -8,6 +8,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,10 +24,12 @@ from sparkseq.dataset.manifest import Bucket, Shard
 from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.splits import SPLITS, Cut
 from sparkseq.errors import SparkseqError
-from sparkseq.storage import Folder
+from sparkseq.formats import checksum
+from sparkseq.storage import Folder, StorageError
 
 BLOCK_BYTES = 256 << 10
 SHARD_BYTES = 64 << 20
+_UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
 PLACE = ["split", "shard", "bucket", "hash"]
 """The columns that `place` adds. `write_shards` needs its rows sorted by them."""
@@ -85,20 +88,24 @@ def placed_schema(table: pa.Schema, encoding: Encoding, cuts: tuple[Cut, ...]) -
 def write_shards(
     placed: Iterable[pa.RecordBatch], folder: Folder, layouts: dict[str, Layout]
 ) -> Iterator[tuple[str, Shard]]:
-    """Write each shard in a sorted stream. A retried task writes the same bytes under the same name."""
+    """Write each shard in a sorted stream. It is named by its content, so no attempt can spoil another's."""
     for (split_index, number), pieces in itertools.groupby(_by_shard(placed), key=lambda piece: piece[0]):
         split, table = SPLITS[split_index], pa.Table.from_batches([batch for _, batch in pieces])
         buckets = layouts[split].buckets
         rows = np.bincount(table["bucket"].to_numpy(), minlength=len(buckets))
         table = table.drop_columns(PLACE)
         table = pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_file(sink, table.schema) as writer:
-            for bucket, end, count in zip(buckets, np.cumsum(rows), rows, strict=True):
-                for start in range(end - count, end, bucket.block_rows):
-                    block = pa.concat_batches(table[start : min(start + bucket.block_rows, end)].to_batches())
-                    writer.write_batch(block, custom_metadata={"crc32": _checksum(block)})
-        shard = Shard(file=f"{split}-{number:05}.arrow", rows=rows.tolist())
+        blocks = [
+            pa.concat_batches(table[start : min(start + bucket.block_rows, end)].to_batches())
+            for bucket, end, count in zip(buckets, np.cumsum(rows), rows, strict=True)
+            for start in range(end - count, end, bucket.block_rows)
+        ]
+        crcs, sink = list(map(_crc, blocks)), pa.BufferOutputStream()
+        whole = checksum("".join(crcs).encode())[:16]
+        with pa.ipc.new_file(sink, table.schema.with_metadata({"checksum": whole})) as writer:
+            for block, crc in zip(blocks, crcs, strict=True):
+                writer.write_batch(block, custom_metadata={"crc32": crc})
+        shard = Shard(file=f"{split}-{number:05}-{whole}.arrow", rows=rows.tolist(), checksum=whole)
         folder.write(shard.file, sink.getvalue())
         yield split, shard
 
@@ -111,21 +118,33 @@ def _by_shard(placed: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[int, int
             yield (int(split[start]), int(shard[start])), batch[start:end]
 
 
-def read_block(folder: Folder, file: str, index: int) -> pa.RecordBatch:
+def read_block(folder: Folder, shard: Shard, index: int) -> pa.RecordBatch:
+    with suppress(*_UNREADABLE), folder.open(shard.file) as source:
+        return _checked(source, shard, index)
+    # Arrow raises the same for a lost connection as for a damaged file. Fetching the file first tells them apart.
     try:
-        with folder.open(file) as source:
-            block, metadata = pa.ipc.open_file(source).get_batch_with_custom_metadata(index)
-        block.validate(full=True)
-        if (metadata or {}).get(b"crc32") != _checksum(block).encode():
-            raise ValueError(f"block {index} fails its checksum")
-    except (OSError, ValueError, pa.ArrowException) as error:
+        return _checked(pa.BufferReader(folder.read(shard.file)), shard, index)
+    except StorageError:
+        raise
+    except _UNREADABLE as error:
         raise SparkseqError(
-            f"the shard {folder}/{file} cannot be read: {error}\nIf it is damaged, delete {folder} and run again."
+            f"the shard {folder}/{shard.file} cannot be read: {error}\n"
+            f"If it is damaged, delete {folder} and run again. With the same source, the run resumes."
         ) from None
-    return block
 
 
-def _checksum(block: pa.RecordBatch) -> str:
+def _checked(source: pa.NativeFile, shard: Shard, index: int) -> pa.RecordBatch:
+    reader = pa.ipc.open_file(source)
+    if (reader.schema.metadata or {}).get(b"checksum", b"").decode() != (shard.checksum or ""):
+        raise ValueError("it is not the file that the manifest lists")
+    block, metadata = reader.get_batch_with_custom_metadata(index)
+    block.validate(full=True)
+    if (metadata or {}).get(b"crc32") != _crc(block).encode():
+        raise ValueError(f"block {index} fails its checksum")
+    return block.replace_schema_metadata()
+
+
+def _crc(block: pa.RecordBatch) -> str:
     """Over the values and the list lengths, so it does not depend on how Arrow lays them out."""
     crc = 0
     for values in block.columns:

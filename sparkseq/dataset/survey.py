@@ -20,10 +20,11 @@ from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
 from sparkseq.columns.statistics import Moments, Statistics
 from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
+from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import Histogram
 from sparkseq.dataset.encoding import Encoding, Lookup, TargetLengths
 from sparkseq.dataset.examples import Examples
-from sparkseq.dataset.manifest import Account, Bucket, Manifest, Shard, Split
+from sparkseq.dataset.manifest import Bucket, Manifest, Shard, Split
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import SPLITS
 from sparkseq.errors import InputError

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,7 @@ from sparkseq.model.encoders import fit_encoder, grid_dims, make_decoder, make_e
 from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
 from sparkseq.nn import Layer, Padded, detach_state
 from sparkseq.nn.pooling import POOLINGS
-from sparkseq.nn.state import State
+from sparkseq.nn.state import State, map_state
 from sparkseq.tasks.encoded import Encoded, Past
 from sparkseq.tasks.tally import Metrics, Tally, ratio
 from sparkseq.tasks.task import Features, Task
@@ -59,12 +60,17 @@ class Network(nn.Module):
         """Whether a sequence can be read in pieces."""
         return not (self.encoder.looks_ahead or self.task.decodes)
 
-    def forward(self, batch: Batch, state: State = None) -> Encoded:
+    def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> Encoded:
+        """With `mixed`, the encoder computes in bfloat16."""
         vectors = [
             layer(batch.columns[name].values).expand(-1, batch.total_length, -1)
             for name, layer in zip(self.encoding.recipe.inputs, self.inputs, strict=True)
         ]
-        outputs, state = self.encoder(Padded(self._join(vectors), batch.lengths), state)
+        with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
+            outputs, state = self.encoder(Padded(self._join(vectors), batch.lengths), state)
+        if mixed:
+            outputs = Padded(outputs.values.float(), outputs.lengths)
+            state = map_state(lambda part: part.float() if part.is_floating_point() else part, state)
         if outputs.values.dim() > 3 and not self._keeps_grid:
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
         return Encoded(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
@@ -78,21 +84,21 @@ class Network(nn.Module):
             channels.append(shaped.expand(-1, -1, -1, *self._grid))
         return torch.cat(channels, dim=2)
 
-    def losses(self, batch: Batch, window: int | None = None) -> Iterator[tuple[Tensor, Batch]]:
+    def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""
-        for encoded, part in self._read(batch, window):
+        for encoded, part in self._read(batch, window, mixed):
             yield self.head.loss(encoded, part), part
 
     def penalty(self) -> Tensor:
         decoders = [part.penalty() for part in self.head.children() if isinstance(part, Layer)]
         return sum(decoders, self.encoder.penalty())
 
-    def _read(self, batch: Batch, window: int | None) -> Iterator[tuple[Encoded, Batch]]:
+    def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[Encoded, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
         state = None
         for part in batch.windows(window):
             part = part.to(self.device)
-            encoded = self(part, state)
+            encoded = self(part, state, mixed)
             state = detach_state(encoded.state)
             yield encoded, part
 

@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.errors import InputError
+from sparkseq.formats import Format
 from sparkseq.model.network import Network
 from sparkseq.nn.store import snapshot
 from sparkseq.settings import Settings
-from sparkseq.storage import Folder, Format
+from sparkseq.storage import Folder
 from sparkseq.tasks import AnyTask
 
 FORMAT = Format("model", "model.json", version=1)
@@ -42,19 +43,18 @@ def model_folder(path: str | Path) -> Folder:
 
 
 def save_network(network: Network, folder: Folder) -> None:
-    network.encoding.save(folder)
-    folder.write(WEIGHTS, safetensors.torch.save(snapshot(network)))
+    files = network.encoding.files() | {WEIGHTS: safetensors.torch.save(snapshot(network))}
     # Which code to run is for whoever loads the model to say, so the modules are not part of it.
     config = network.config.model_copy(update={"modules": []})
-    FORMAT.write(folder, Description(model=config, task=network.task).model_dump(mode="json"))
+    FORMAT.write(folder, Description(model=config, task=network.task).model_dump(mode="json"), files)
 
 
 def load_network(folder: Folder) -> Network:
     try:
         description = Description.load(folder)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
-            network = Network(Encoding.load(folder), description.model, description.task)
-        network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS)))
+            network = Network(Encoding.load(folder, FORMAT), description.model, description.task)
+        network.load_state_dict(safetensors.torch.load(FORMAT.read_file(folder, WEIGHTS)))
     except (FileNotFoundError, ValidationError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(f"the model in {folder} is incomplete or damaged: {error}") from None
     return network.eval()

@@ -14,6 +14,7 @@ from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 from sparkseq.model import store
 from sparkseq.model.network import Network
+from sparkseq.storage import Folder
 
 _KEY = "train.warm_start"
 _LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "batch_norm", "encoder", "embedding")
@@ -25,7 +26,7 @@ class WarmStart:
         self._folder = store.model_folder(path)
         try:
             self._description = store.Description.load(self._folder)
-            self._encoding = encoding.Encoding.load(self._folder)
+            self._encoding = encoding.Encoding.load(self._folder, store.FORMAT)
         except (InputError, FileNotFoundError) as error:
             raise InputError(f"{_KEY}: {error}") from None
 
@@ -36,7 +37,7 @@ class WarmStart:
 
     def adopted_by(self, config: Config) -> Config:
         """`config` with that model's layers, and its inputs in that model's order."""
-        if f"{self._folder}/".startswith(f"{config.output}/"):
+        if Folder(config.output).holds(self._folder):
             raise InputError(f"{_KEY}: {self._folder} lies in output, so this run would replace it.\nChoose another.")
         theirs = self._encoding.recipe.inputs
         if set(theirs) != set(config.inputs):
@@ -79,7 +80,8 @@ class WarmStart:
 
     def load_into(self, network: Network) -> str:
         """Returns a note that says what was taken."""
-        weights, target = safetensors.torch.load(self._folder.read(store.WEIGHTS)), network.task.target
+        weights = safetensors.torch.load(store.FORMAT.read_file(self._folder, store.WEIGHTS))
+        target = network.task.target
         own, task = network.state_dict(), self._description.task
         codecs = network.encoding.codecs
         if any(codecs[name] != self._encoding.codecs.get(name) for name in network.encoding.recipe.inputs):

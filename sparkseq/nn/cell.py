@@ -117,7 +117,12 @@ class GatedCell(Cell):
         """False for a subclass that has changed the equations, which the kernel would ignore."""
         return type(self).advance is stock.advance and type(self).project is stock.project
 
-    def _kernel_arguments(self, weight_ih: Tensor) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
+    def _kernel_arguments(
+        self, x: Tensor, weight_ih: Tensor
+    ) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
         """For torch's dense kernels: weights, biases, depth, dropout, train, bidirectional, batch first."""
-        weights = [weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
+        weights = [weight.to(x.dtype) for weight in (weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)]
+        if x.is_cuda:  # cuDNN wants them end to end in one buffer, and warns if it has to make that itself.
+            flat = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
+            weights = [part.view_as(weight) for part, weight in zip(flat, weights, strict=True)]
         return weights, True, 1, 0.0, torch.is_grad_enabled(), False, True

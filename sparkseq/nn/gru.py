@@ -41,7 +41,7 @@ class GRUCell(GatedCell):
             recalled = reset * functional.linear(seen, w_candidate, b_candidate)
         else:
             recalled = functional.linear(reset * seen, w_candidate, b_candidate)
-        h = (x_candidate + recalled).tanh().lerp(h, keep)
+        h = (x_candidate + recalled).tanh().to(h).lerp(h, keep.to(h))  # Under autocast, the gates are narrower.
         return h, h
 
     @property
@@ -51,5 +51,5 @@ class GRUCell(GatedCell):
     def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """The dense kernel runs on through the padding, so the final state is read from the outputs."""
         start = state.unsqueeze(0).contiguous()
-        outputs, _ = torch.gru(x.values, start, *self._kernel_arguments(self.weight_ih))
+        outputs, _ = torch.gru(x.values, start, *self._kernel_arguments(x.values, self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()

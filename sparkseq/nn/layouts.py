@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from sparkseq.nn.transfer import send
+
 
 def _as_lengths(lengths: Any, layout: str) -> Tensor:
     found = torch.as_tensor(lengths, device="cpu")
@@ -59,7 +61,7 @@ class Padded:
     @property
     def mask(self) -> Tensor:
         """(batch, total_length): true at the tokens, false at the padding."""
-        return (torch.arange(self.total_length) < self.lengths[:, None]).to(self.values.device)
+        return send(torch.arange(self.total_length) < self.lengths[:, None], self.values.device)
 
     def filled(self, padding_value: float) -> Tensor:
         """`values` with every padded position set to `padding_value`."""
@@ -96,7 +98,7 @@ class Padded:
             )
         present = torch.arange(int(lengths[0]))[:, None] < lengths
         time, row = present.nonzero(as_tuple=True)
-        indices = None if enforce_sorted else order.to(self.values.device)
+        indices = None if enforce_sorted else send(order, self.values.device)
         return PackedSequence(self._take(order[row] * self.total_length + time), present.sum(dim=1), indices)
 
     def to_ragged(self) -> "Ragged":
@@ -105,11 +107,11 @@ class Padded:
         return Ragged(self._take(_token_positions(self.lengths, self.total_length)), self.lengths)
 
     def to(self, device: torch.device | str) -> "Padded":
-        return Padded(self.values.to(device), self.lengths)
+        return Padded(send(self.values, device), self.lengths)
 
     def _take(self, positions: Tensor) -> Tensor:
         # Copies whole rows, which is many times faster than an element-wise gather.
-        return self.values.flatten(0, 1).index_select(0, positions.to(self.values.device))
+        return self.values.flatten(0, 1).index_select(0, send(positions, self.values.device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +149,7 @@ class Ragged:
         rows, token_shape = len(self.lengths), self.values.shape[1:]
         if len(self.values) == rows * total_length:
             return Padded(self.values.reshape(rows, total_length, *token_shape), self.lengths)
-        positions = _token_positions(self.lengths, total_length).to(self.values.device)
+        positions = send(_token_positions(self.lengths, total_length), self.values.device)
         values = self.values.new_full((rows * total_length, *token_shape), padding_value)
         values = values.index_copy(0, positions, self.values)
         return Padded(values.view(rows, total_length, *token_shape), self.lengths)
@@ -204,6 +206,6 @@ def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequenc
         row = x.sorted_indices.cpu()[row]
     positions = row * total_length + time
     values = x.data.new_zeros((rows * total_length, *x.data.shape[1:]))
-    values = values.index_copy(0, positions.to(values.device), x.data)
+    values = values.index_copy(0, send(positions, values.device), x.data)
     padded = Padded(values.unflatten(0, (rows, total_length)), row.bincount(minlength=rows))
     return padded, lambda y: PackedSequence(y._take(positions), *x[1:])

@@ -63,5 +63,5 @@ class LSTMCell(GatedCell):
         hold[0], hold[1] = -_SATURATE, _SATURATE
         weight_ih = torch.cat([self.weight_ih, hold.flatten(0, 1)], dim=1)
         start = [part.unsqueeze(0).contiguous() for part in state]
-        outputs, _, c = torch.lstm(marked, start, *self._kernel_arguments(weight_ih))
+        outputs, _, c = torch.lstm(marked, start, *self._kernel_arguments(marked, weight_ih))
         return outputs, (Padded(outputs, x.lengths).last(), c.squeeze(0))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sparkseq.nn.layouts import Padded
+from sparkseq.nn.transfer import send
 
 
 def _last(outputs: Padded, bidirectional: bool) -> Tensor:
@@ -19,7 +20,7 @@ def _last(outputs: Padded, bidirectional: bool) -> Tensor:
 
 def _mean(outputs: Padded, bidirectional: bool) -> Tensor:
     total = outputs.filled(0).sum(dim=1)
-    return total / outputs.lengths.to(total).view(-1, *[1] * (total.dim() - 1))
+    return total / send(outputs.lengths, total.device).view(-1, *[1] * (total.dim() - 1))
 
 
 def _max(outputs: Padded, bidirectional: bool) -> Tensor:

@@ -17,6 +17,7 @@ from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape
 from sparkseq.nn.stacked import StackedCell
 from sparkseq.nn.state import State, choose, leaves, map_state
+from sparkseq.nn.transfer import send
 
 _AXES = ("batch", "time")
 
@@ -118,13 +119,25 @@ class Recurrent(Layer):
             values = values * functional.dropout(values.new_ones(len(values), 1, *values.shape[2:]), self.input_dropout)
         drops_state = self.training and self.recurrent_dropout
         if self.cell._is_fused and lengths.any() and not (self.norm or drops_state):
-            outputs, final = self.cell._fused(Padded(values, lengths), start)
+            outputs, final = self._fused(Padded(values, lengths), start)
             if not lengths.all():
-                final = choose((lengths > 0).to(values.device), final, start)
+                final = choose(send(lengths > 0, values.device), final, start)
             return Padded(Padded(outputs, lengths).filled(0), lengths), final
         mask = functional.dropout(torch.ones_like(leaves(start)[0]), self.recurrent_dropout) if drops_state else None
         tokens, final = self._loop(Padded(values, lengths).to_ragged(), start, mask)
         return tokens.to_padded(batch.total_length), final
+
+    def _fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
+        """Left to autocast, the dense kernels would pick a type of their own, or one that the processor lacks."""
+        kind = x.values.device.type
+        if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
+            return self.cell._fused(x, start)
+        low, usual = torch.get_autocast_dtype(kind), leaves(start)[0].dtype
+        with torch.autocast(kind, enabled=False):
+            outputs, final = self.cell._fused(
+                Padded(x.values.to(low), x.lengths), map_state(lambda s: s.to(low), start)
+            )
+        return outputs.to(usual), map_state(lambda part: part.to(usual), final)
 
     def _loop(self, x: Ragged, state: State, mask: Tensor | None) -> tuple[Ragged, State]:
         """Takes one time step even with no tokens, so that an idle rank's graph has the same sums as the others'."""

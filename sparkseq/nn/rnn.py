@@ -33,5 +33,5 @@ class RNNCell(GatedCell):
 
     def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         start = state.unsqueeze(0).contiguous()
-        outputs, _ = torch.rnn_tanh(x.values, start, *self._kernel_arguments(self.weight_ih))
+        outputs, _ = torch.rnn_tanh(x.values, start, *self._kernel_arguments(x.values, self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()

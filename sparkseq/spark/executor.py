@@ -1,13 +1,17 @@
-"""What runs in Spark's Python workers to prepare and to train. None of it imports torch, which takes seconds."""
+"""What runs in Spark's Python workers to probe and to prepare. It does not import torch, which takes seconds."""
 
+import importlib.util
 import socket
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark import BarrierTaskContext
+from pyspark import TaskContext
 
+from sparkseq import __version__
 from sparkseq.columns import arrays
 from sparkseq.dataset import shards
 from sparkseq.dataset.encoding import Encoding
@@ -15,13 +19,14 @@ from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import Router
 from sparkseq.dataset.survey import Survey
+from sparkseq.errors import InputError
 from sparkseq.spark.failures import reported
 from sparkseq.storage import Folder
-from sparkseq.training.place import Place
-from sparkseq.training.process import run_rank
-from sparkseq.training.rendezvous import Rendezvous
 
 Batches = Iterable[pa.RecordBatch]
+
+PROBLEM = pa.schema([("problem", pa.string())])
+CALL, PRESENT, DISMISSAL = "call", "present", "dismissal"
 
 
 @dataclass(frozen=True)
@@ -53,22 +58,57 @@ def place(
             yield shards.place(examples, router(examples), encoding, layouts)
 
 
-def write(folder: str, layouts: dict[str, shards.Layout], batches: Batches) -> Iterator[pa.RecordBatch]:
-    for split, shard in shards.write_shards(batches, Folder(folder), layouts):
+def write(folder: Folder, layouts: dict[str, shards.Layout], batches: Batches) -> Iterator[pa.RecordBatch]:
+    if not folder.parent.names():  # This executor came after the probe.
+        raise InputError(_not_shared(folder.parent, "output"))
+    for split, shard in shards.write_shards(batches, folder, layouts):
         yield pa.record_batch({"split": [split], "shard": [shard.model_dump_json()]})
 
 
-def train(output: str, threads: int, own_layers: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """One task of the barrier stage, which is one rank."""
-    yield from batches  # The stage's rows only give it one partition for each rank.
-    context = BarrierTaskContext.get()
-    rank = context.partitionId()
-    hosts = [info.address.rpartition(":")[0] for info in context.getTaskInfos()]
-    hosts = [socket.gethostbyname(host) for host in hosts] if len(set(hosts)) > 1 else ["127.0.0.1"] * len(hosts)
-    gpus = context.resources().get("gpu")
-    with ExitStack() as stack:
-        port = stack.enter_context(Rendezvous.serve(hosts[0])).port if rank == 0 else 0
-        if len(hosts) > 1:
-            port = int(context.allGather(str(port))[0])
-        rendezvous, gpu = Rendezvous(hosts[0], port), int(gpus.addresses[0]) if gpus else None
-        run_rank(output, Place(rank=rank, hosts=hosts, rendezvous=rendezvous, threads=threads, gpu=gpu), own_layers)
+@dataclass(frozen=True)
+class Needs:
+    """What the driver needs of an executor."""
+
+    version: str
+    backend: str
+    device: str
+
+    def unmet(self) -> str | None:
+        host = socket.gethostname()
+        if self.version != __version__:
+            return f"the driver has sparkseq {self.version}, and {host} has {__version__}.\nInstall the same on both."
+        if self.backend == "horovod" and importlib.util.find_spec("horovod") is None:
+            return (
+                f"train.backend: Horovod is not installed on {host}.\n"
+                "Run `sparkseq install-horovod`, or set train.backend to auto."
+            )
+        # Asked of a new process, because this one will be forked and reused.
+        finds_gpu = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
+        if self.device == "cuda" and subprocess.run(finds_gpu, capture_output=True, check=False).returncode:
+            return f"train.device: torch finds no GPU on {host}.\nSet it to cpu or auto."
+        return None
+
+
+def answer_probe(scratch: Folder, key: str, needs: Needs, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """A problem is a row, and not an error, which Spark would hide by trying the task on another executor."""
+    context = TaskContext.get()
+    assert context
+    for _ in batches:
+        pass
+    try:
+        problem = None if scratch.has(CALL) else _not_shared(scratch.parent, key)
+        if not (problem or scratch.has(DISMISSAL) or (problem := needs.unmet())):
+            (scratch / PRESENT).write(str(context.partitionId()), b"", durable=False)
+    except (OSError, InputError) as error:
+        problem = f"{key}: the executor on {socket.gethostname()} cannot write there: {error}\nGive it access."
+    if problem:
+        yield pa.record_batch([[problem]], schema=PROBLEM)
+    while not problem and scratch.has(CALL) and not scratch.has(DISMISSAL):
+        time.sleep(0.2)
+
+
+def _not_shared(folder: Folder, key: str) -> str:
+    return (
+        f"{key}: {folder} is not shared: the executor on {socket.gethostname()} does not see the driver's files.\n"
+        "Name a folder that all hosts mount at the same path, or an s3://, gs:// or hdfs:// URI."
+    )

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, IllegalArgumentException, PySparkException
 
-from sparkseq.errors import InputError, SparkseqError, from_report, to_report
+from sparkseq.credentials import scrubbed
+from sparkseq.errors import InputError, SparkseqError, TransientError, from_report, to_report
 
 _MARKER = "sparkseq-report:"
 
@@ -18,12 +19,26 @@ _BAD_DATA = {
     "`quote` in the source's options.",
     "MALFORMED_RECORD_IN_PARSING": "Mend that row. JSON must have one whole object on each line.",
     "INVALID_JSON_RECORD_TYPE": "JSON must have one whole object on each line.",
+    "FAILED_READ_FILE.FILE_NOT_EXIST": "Every executor must see it under that path, and it must stay while it is read.",
     "FAILED_READ_FILE": "Check that the file is whole, and of the format that its extension or `format` says.",
     "CANNOT_READ_FILE_FOOTER": "Check that the file is whole, and of the format that its extension says.",
     "CAST_INVALID_INPUT": "Mend the query.",
     "CANNOT_PARSE_TIMESTAMP": "Mend the query.",
     "DIVIDE_BY_ZERO": "Mend the query.",
 }
+_ENVIRONMENT = "Give every executor the driver's Python environment, and name its Python in PYSPARK_PYTHON."
+_BAD_SET_UP = {
+    r"ModuleNotFoundError: No module named '[\w.]+'": _ENVIRONMENT,
+    r"Python in worker has different version.*": _ENVIRONMENT,
+    r'Cannot run program "[^"]*"': _ENVIRONMENT,
+    r'No FileSystem for scheme "\w+"|Class [\w.]+FileSystem not found': "Spark reads sources and writes predictions "
+    "through Hadoop. Add that store's connector (for s3a://, hadoop-aws) with --packages.",
+}
+_LOST = re.compile(
+    r"ExecutorLostFailure.*|Python worker exited unexpectedly|CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND|FetchFailed\w*"
+    r"|TaskResultLost|BarrierJobSlotsNumberCheckFailed|coordinator didn't get all barrier sync requests"
+    r"|java\.net\.(Socket|Connect)\w*Exception.*|Executor heartbeat timed out|ExecutorDeadException"
+)
 
 
 @contextmanager
@@ -33,7 +48,7 @@ def reported() -> Iterator[None]:
         yield
     except Exception as error:
         report = base64.b64encode(json.dumps(to_report(error)).encode()).decode()
-        raise RuntimeError(f"{error}\n{_MARKER}{report}") from None
+        raise RuntimeError(f"{_MARKER}{report}\n{scrubbed(str(error))}") from None
 
 
 @contextmanager
@@ -54,6 +69,15 @@ def _translate(error: Exception, subject: str) -> SparkseqError:
     for condition, mend in _BAD_DATA.items():
         if found := re.search(rf"\[{condition}[.\w]*\] (.*)", text):
             return InputError(f"{subject}: {_sentence(found[1])}\n{mend}")
+    for pattern, mend in _BAD_SET_UP.items():
+        if found := re.search(pattern, text):
+            return InputError(f"{subject}: Spark is not set up for this: {_sentence(found[0])}\n{mend}")
+    if "No space left on device" in text:
+        return SparkseqError(f"{subject}: a disk that Spark uses is full.\nMake room, or set spark.local.dir.")
+    if isinstance(error, Py4JError) and not hasattr(error, "java_exception"):
+        return SparkseqError(f"{subject}: Spark's driver process has gone.\nRun the command again to resume.")
+    if found := _LOST.search(text):
+        return TransientError(f"{subject}: Spark lost a task: {_sentence(found[0]).rstrip('.')}.")
     if isinstance(error, AnalysisException | IllegalArgumentException):
         return InputError(f"{subject}: {_sentence(text.strip().splitlines()[0])}")
     causes = re.findall(r"^(?:Caused by: |: )?((?:[\w$]+\.)*\w+(?:Exception|Error)\b.*)", text, re.MULTILINE)

@@ -1,7 +1,8 @@
 """A job from its config to its results: which steps are left to do, and doing them."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Protocol
 
 from pyspark.sql import DataFrame, SparkSession
@@ -9,17 +10,21 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkseq.config.defaults import check_fits, resolve
 from sparkseq.config.schema import Config
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.manifest import Manifest
+from sparkseq.dataset.manifest import Manifest, load_encoding
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import make_encoder
 from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
+from sparkseq.model.store import model_folder
 from sparkseq.model.warm_start import WarmStart
-from sparkseq.spark import sources
-from sparkseq.spark.launch import launch
+from sparkseq.spark import cluster, sources
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.prepare import open_tables, origin_of, prepare
-from sparkseq.spark.session import check_can_train
+from sparkseq.spark.probe import Probe
+from sparkseq.spark.retry import retrying
+from sparkseq.spark.training import WAIT_TIMEOUTS, Training
+from sparkseq.training.lease import Lease
+from sparkseq.training.order import Order
 from sparkseq.training.run_folder import CONFIG, METRICS, RunFolder
 
 
@@ -44,76 +49,124 @@ class Job:
     ) -> None:
         """`in_hand` has the tables that the caller holds as DataFrames, by their key in `data`."""
         self._given, self._spark, self._observer, self._in_hand = config, spark, observer, in_hand or {}
-        self.run = RunFolder(config.output)
-        self._resumed = self.run.continued_by(config, overwrite)
-        # Once a run has weights of its own, the model that it started from may go.
-        has_weights = self._resumed and (self.run.finished or self.run.checkpoints.names())
-        self._warm_start = WarmStart(config.train.warm_start) if config.train.warm_start and not has_weights else None
-        self._config = self._warm_start.adopted_by(config) if self._warm_start else config
+        self.run, self._overwrite = RunFolder(config.output), overwrite
+        self._take_stock()
         checked = self._resumed or self._config
         import_modules(checked.model.modules)
         self._encoder = make_encoder(checked.model, checked.task, checked.train.truncate)
 
-    def prepare(self, trust_prepared: bool = False) -> Manifest:
-        """The run's prepared data, made now unless what is there will do.
-
-        A run that has begun keeps its own data. A new one reuses data made by the same config from files
-        that have not changed or, with `trust_prepared`, whatever has become of the sources since.
-        """
-        config, run = self._config, self.run
-        manifest = self._prepared()
-        if manifest and self._resumed:
-            self._observer.prepared(manifest)
-            return manifest
-        if self._resumed and run.checkpoints.names():
-            raise InputError(
-                f"output: the prepared data of the run in {run.root} is gone, so it cannot resume.\n"
-                "Pass --overwrite to start anew."
-            )
-        origin = origin_of(config, self._warm_start)
-        if manifest and manifest.origin == origin and (trust_prepared or self._is_current(manifest)):
-            self._begin(Encoding.load(run.data))
-            self._observer.say(f"Reusing the prepared data in {run.data}.")
-        else:
-            self._check_sources()
-            tables = open_tables(self._spark(), config, self._in_hand)
-            run.claim()
-            self._observer.say("Preparing the data.")
-            manifest = prepare(tables, config, self._warm_start, run.data, self._begin)
-        self._resumed = None
-        self._observer.prepared(manifest)
-        return manifest
+    def prepare(self) -> Manifest:
+        """The run's prepared data, made now unless what is there will do."""
+        with self._leased() as lease:
+            return self._prepare(lease, trust_prepared=False, is_probed=False)
 
     def train(self, trust_prepared: bool = False) -> dict[str, Any]:
         """Do whatever is left of the run, and return its metrics."""
-        run, workers = self.run, self._config.train.workers
-        if self._resumed and run.finished:
-            self._observer.say(
-                f"This run is already finished in {run.root}, on its data as it was then. "
-                "Pass --overwrite to train it again."
-            )
-            return run.root.read_json(METRICS)
+        if not self._is_finished():
+            with self._leased() as lease:
+                if not self._is_finished():
+                    self._train(lease, trust_prepared)
+        return self.run.root.read_json(METRICS)
+
+    def _take_stock(self) -> None:
+        config, run = self._given, self.run
+        self._resumed = run.continued_by(config, self._overwrite)
+        self._has_weights = bool(self._resumed and (run.finished or run.newest_checkpoint()))
+        # Once a run has weights and data of its own, the model that it started from may go.
+        start = None if self._has_weights and (run.finished or self._prepared()) else config.train.warm_start
+        self._warm_start = WarmStart(start) if start else None
+        self._config = self._warm_start.adopted_by(config) if self._warm_start else config
+
+    @contextmanager
+    def _leased(self) -> Iterator[Lease]:
         if not self._prepared():
             self._check_sources()
-        check_can_train(self._spark(), workers, self._config.train.backend)
-        manifest = self.prepare(trust_prepared)
-        run.save_config(self._resumed or resolve(self._config, manifest, Encoding.load(run.data)))
-        modules = self._config.model.modules
-        ship(self._spark(), modules)
-        launch(self._spark(), run, workers, self._observer.progress, pack_layers(self._encoder, modules))
-        return run.root.read_json(METRICS)
+        with Lease(self.run.root) as lease:
+            self._take_stock()  # The holder before may have got further meanwhile.
+            self.run.tidy()
+            yield lease
 
-    def _begin(self, encoding: Encoding) -> None:
+    def _is_finished(self) -> bool:
+        if is_finished := bool(self._resumed and self.run.finished):
+            self._observer.say(
+                f"This run is already finished in {self.run.root}, on its data as it was then. "
+                "Pass --overwrite to train it again."
+            )
+        return is_finished
+
+    def _train(self, lease: Lease, trust_prepared: bool) -> None:
+        spark, run, settings, modules = self._spark(), self.run, self._config.train, self._config.model.modules
+        cluster.check_settings(spark, settings.workers)
+        probe = Probe(spark, run.root, backend=settings.backend, device=settings.device, say=self._observer.say)
+        self._check_slots(probe, settings.workers)
+        manifest = self._prepare(lease, trust_prepared, is_probed=True)
+        encoding = load_encoding(run.data)
+        ship(spark, modules)
+        own_layers = pack_layers(self._encoder, modules)
+        order = Order(output=run.root.uri, warm_start=settings.warm_start, own_layers=own_layers, lease=lease.token)
+        resolved = self._resumed or resolve(self._config, manifest, encoding)
+        lease.check()
+        Training(probe, resolved, order, manifest.digest(encoding), self._observer.progress).finish()
+
+    def _check_slots(self, probe: Probe, wanted: int) -> None:
+        settings = self._config.train
+        patience = WAIT_TIMEOUTS * settings.timeout_seconds
+        slots = retrying(lambda _: probe.slots(wanted, patience), settings.retries, self._observer.say)
+        if slots < wanted:
+            raise cluster.too_few_slots(wanted, slots)
+
+    def _prepare(self, lease: Lease, trust_prepared: bool, is_probed: bool) -> Manifest:
+        """A run that has begun keeps its own data, or makes the very same again if that was deleted.
+
+        A new one reuses data made by the same config from files that have not changed or, with `trust_prepared`,
+        whatever has become of the sources since.
+        """
+        run, manifest = self.run, self._prepared()
+        if manifest and self._resumed:
+            self._check_is_own(manifest, was_here=True)
+        elif manifest and self._can_reuse(manifest, trust_prepared):
+            self._begin(lease, load_encoding(run.data))
+            self._observer.say(f"Reusing the prepared data in {run.data}.")
+        else:
+            self._check_sources()
+            if not is_probed:
+                self._check_slots(Probe(self._spark(), run.root, say=self._observer.say), 1)
+            manifest = retrying(lambda _: self._read_and_write(lease), self._config.train.retries, self._observer.say)
+            self._check_is_own(manifest, was_here=False)
+        self._observer.prepared(manifest)
+        return manifest
+
+    def _read_and_write(self, lease: Lease) -> Manifest:
+        tables = open_tables(self._spark(), self._config, self._in_hand)
+        self.run.claim()
+        self._observer.say("Preparing the data.")
+        return prepare(tables, self._config, self._warm_start, self.run.data, partial(self._begin, lease))
+
+    def _check_is_own(self, manifest: Manifest, was_here: bool) -> None:
+        attempts, digest = self.run.attempts(), manifest.digest(load_encoding(self.run.data))
+        if self._has_weights and not (attempts[-1]["data"] == digest if attempts else was_here):
+            if not was_here:
+                self.run.data.remove("")
+            raise InputError(
+                f"output: the prepared data of the run in {self.run.root} is gone, and the sources now give other "
+                "data, so it cannot resume.\nPut the sources back as they were, or pass --overwrite to start anew."
+            )
+
+    def _begin(self, lease: Lease, encoding: Encoding) -> None:
         """An earlier run is cleared away only now, so that a mistake in this one does not cost it."""
+        lease.check()
+        if self._has_weights:
+            return
         check_fits(self._config, encoding)
         Network(encoding, self._config.model, self._config.task)
         self.run.begin(self._given)
+        self._resumed = None
         self._warn_of_leak()
 
     def _warn_of_leak(self) -> None:
         """Only a run knows how its data was split. A model's folder alone does not."""
         data, start = self._config.data, self._config.train.warm_start
-        if start and (first := RunFolder(start.removesuffix("/model"))).root.has(CONFIG):
+        if start and (first := RunFolder(model_folder(start).parent.uri)).root.has(CONFIG):
             theirs = first.config().data
             if any(getattr(data, name) != getattr(theirs, name) for name in data.cut_from_train()):
                 self._observer.say(
@@ -123,10 +176,16 @@ class Job:
 
     def _prepared(self) -> Manifest | None:
         with suppress(InputError):
-            return Manifest.load(self.run.data)
+            manifest = Manifest.load(self.run.data)
+            load_encoding(self.run.data)
+            return manifest
         return None
 
-    def _is_current(self, manifest: Manifest) -> bool:
+    def _can_reuse(self, manifest: Manifest, trust_prepared: bool) -> bool:
+        if manifest.origin != origin_of(self._config, self._warm_start):
+            return False
+        if trust_prepared:
+            return True
         now = sources.digest(self._spark(), self._config.data.tables().values())
         return now is not None and now == manifest.source_files
 

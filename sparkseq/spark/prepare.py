@@ -90,8 +90,7 @@ def prepare(
 
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
     manifest = survey.manifest(splits, origin_of(config, warm_start), tables.source_files)
-    encoding.save(folder)
-    manifest.save(folder)
+    manifest.save(folder, encoding)
     return manifest
 
 
@@ -147,5 +146,5 @@ def _write(
     placed = map_batches(frame, partial(executor.place, encoding, router, layouts), schema)
     writers = max(layout.shards for layout in layouts.values())
     in_order = placed.repartition(writers, "shard").sortWithinPartitions(*shards.PLACE)
-    done = map_batches(in_order, partial(executor.write, str(folder), layouts), spark_schema(_WRITTEN))
+    done = map_batches(in_order, partial(executor.write, folder, layouts), spark_schema(_WRITTEN))
     return [(split, Shard.model_validate_json(shard)) for split, shard in done.collect()]

@@ -15,11 +15,11 @@ import psutil
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from sparkseq.errors import InputError, SparkseqError
+from sparkseq.errors import SparkseqError
 
 JAVA_HELP = "Install Java 17 or newer: `apt install openjdk-17-jre-headless`, or `brew install openjdk@17`."
 
-_EMBEDDED = "spark.sparkseq.embedded"
+EMBEDDED = "spark.sparkseq.embedded"
 
 
 def java_version() -> int | None:
@@ -39,10 +39,13 @@ def get_session(workers: int = 1, verbose: bool = False) -> SparkSession:
     """The running session, the one that spark-submit or SPARK_REMOTE sets up, or an embedded one."""
     if active := SparkSession.getActiveSession():
         return active
+    is_connect = "SPARK_REMOTE" in os.environ  # The server's settings are its own.
+    if is_connect and not all(map(importlib.util.find_spec, ("grpc", "grpc_status", "zstandard"))):
+        raise SparkseqError("Spark Connect needs its client's packages.\nRun `pip install 'pyspark[connect]'`.")
     builder = SparkSession.builder.appName("sparkseq")
-    if not verbose:
+    if not verbose and not is_connect:
         builder = builder.config(map={"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"})
-    if {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"} & os.environ.keys():
+    if is_connect or "PYSPARK_GATEWAY_PORT" in os.environ:
         return builder.getOrCreate()
 
     if (java_version() or 0) < 17:
@@ -51,11 +54,12 @@ def get_session(workers: int = 1, verbose: bool = False) -> SparkSession:
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     slots = max(cores(), workers)
     settings = {
-        _EMBEDDED: "true",
+        EMBEDDED: "true",
         "spark.master": f"local[{slots}]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": f"{max(psutil.virtual_memory().total >> 32, 1)}g",  # A quarter.
+        "spark.barrier.sync.timeout": "600s",  # By default, a year.
         "spark.ui.enabled": "false",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": str(4 * slots),
@@ -78,45 +82,3 @@ def _children_silenced() -> Iterator[None]:
         finally:
             os.dup2(original, 2)
             os.close(original)
-
-
-def local_threads(spark: SparkSession) -> int | None:
-    """None unless Spark runs in local mode."""
-    local = re.fullmatch(r"local(?:\[(\d+|\*)(?:, *\d+)?\])?", _setting(spark, "spark.master", ""))
-    return None if local is None else cores() if local[1] == "*" else int(local[1] or 1)
-
-
-def check_can_train(spark: SparkSession, workers: int, backend: str) -> None:
-    """Refuse now what a barrier stage would refuse after the data was prepared, or after ten minutes."""
-    if threads := local_threads(spark):
-        slots = threads // _task_cpus(spark)
-        if slots < workers:
-            raise InputError(
-                f"train.workers: {workers} workers must run at once, and Spark has {slots} task slot(s).\n"
-                "Lower train.workers, or give Spark more cores."
-            )
-        if backend == "horovod" and importlib.util.find_spec("horovod") is None:
-            raise InputError(
-                "train.backend: Horovod is not installed.\n"
-                "Run `sparkseq install-horovod`, or set train.backend to auto."
-            )
-    elif _setting(spark, "spark.dynamicAllocation.enabled", "false").lower() == "true":
-        raise InputError(
-            "Spark cannot run a barrier stage under dynamic allocation.\n"
-            "Submit with --conf spark.dynamicAllocation.enabled=false."
-        )
-
-
-def threads_per_worker(spark: SparkSession, workers: int) -> int:
-    """An embedded session shares the whole machine among its workers."""
-    if _setting(spark, _EMBEDDED, ""):
-        return max(cores() // workers, 1)
-    return _task_cpus(spark)
-
-
-def _task_cpus(spark: SparkSession) -> int:
-    return max(int(float(_setting(spark, "spark.task.cpus", "1"))), 1)
-
-
-def _setting(spark: SparkSession, key: str, default: str) -> str:
-    return spark.conf.get(key, None) or default

@@ -10,12 +10,14 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructTy
 from sparkseq.errors import InputError
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import numbered_columns
+from sparkseq.spark.logins import without_login
 from sparkseq.spark.sources import FORMATS, format_of
 from sparkseq.storage import Folder
 
 
 def check_free(path: str, overwrite: bool, in_use: list[str]) -> None:
     """Refuse an output that exists, and one whose replacement would delete any of `in_use`."""
+    path, _ = without_login(path, "OUTPUT")
     for other in in_use:
         if f"{other}/".startswith(f"{path}/") or path.startswith(f"{other}/"):
             raise InputError(f"the output {path} overlaps {other}, which is being read.\nChoose another.")
@@ -40,7 +42,8 @@ def write(frame: DataFrame, path: str, overwrite: bool) -> None:
         options = {"ignoreNullFields": "false"}
     if path.endswith(".gz"):
         options = options | {"compression": "gzip"}
-    writer = frame.write.format(kind).options(**options)
+    path, login = without_login(path, "OUTPUT")
+    writer = frame.write.format(kind).options(**options, **login)
     with translated("predict"):
         if "://" in path:
             writer.mode("overwrite" if overwrite else "errorifexists").save(path)

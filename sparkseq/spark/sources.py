@@ -17,6 +17,7 @@ from sparkseq.errors import InputError
 from sparkseq.spark.csv_types import with_types
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column
+from sparkseq.spark.logins import without_login
 from sparkseq.storage import Folder
 
 # Quotes as RFC 4180 has them. Spark's defaults end a row inside quotes, and turn a bad row into nulls.
@@ -69,6 +70,7 @@ def read(spark: SparkSession, source: Source, recipe: Recipe, names: list[str], 
 
 
 def _read_files(spark: SparkSession, source: Source, key: str) -> tuple[DataFrame, str]:
+    source = _for_spark(source, key)
     files = _files(spark, source, key)
     name = source.format or format_of(files[0]) or format_of(str(source.path))
     if name is None and PurePosixPath(files[0]).suffix not in ("", ".parq", ".pq"):
@@ -93,6 +95,11 @@ def _read_files(spark: SparkSession, source: Source, key: str) -> tuple[DataFram
     for field in nanoseconds:
         frame = frame.withColumn(field.name, _from_nanoseconds(column(field.name), field.type))
     return frame, kind
+
+
+def _for_spark(source: Source, key: str) -> Source:
+    path, login = without_login(str(source.path), key)
+    return source.model_copy(update={"path": path, "options": login | source.options})
 
 
 def _files(spark: SparkSession, source: Source, key: str) -> list[str]:
@@ -139,7 +146,7 @@ def digest(spark: SparkSession, sources: Iterable[Source]) -> str | None:
             return None
         try:
             with translated("data"):
-                found = [Folder(file).info() for file in _files(spark, source, "data")]
+                found = [Folder(file).info() for file in _files(spark, _for_spark(source, "data"), "data")]
         except (InputError, OSError):
             return None
         if not all(info.is_file for info in found):

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sparkseq.nn.transfer import send
+
 # Flatter than the counts, so that rare classes are pushed down now and then.
 _POWER = 0.75
 
@@ -25,11 +27,12 @@ class SampledSoftmax:
         """Summed over the vectors whose class is not negative."""
         draws = np.searchsorted(self._bounds, np.random.default_rng(seed).random(self._negatives) * self._bounds[-1])
         drawn, times = np.unique(draws, return_counts=True)
-        correction = torch.tensor(np.log(times) - self._log_expected[drawn]).to(vectors)
-        negatives, true = torch.tensor(drawn, device=classes.device), classes.clamp(min=0)
+        correction = send(torch.tensor(np.log(times) - self._log_expected[drawn], dtype=vectors.dtype), vectors.device)
+        negatives, true = send(torch.tensor(drawn), classes.device), classes.clamp(min=0)
 
         rows = torch.cat([true, negatives])
-        weights = functional.embedding(rows, output.weight, sparse=True).split([len(true), len(negatives)])
+        # On a GPU, a sparse gradient makes the host wait to learn its size.
+        weights = functional.embedding(rows, output.weight, sparse=rows.is_cpu).split([len(true), len(negatives)])
         biases = output.bias.index_select(0, rows).split([len(true), len(negatives)])
         right = (vectors * weights[0]).sum(dim=1) + biases[0]
         wrong = functional.linear(vectors, weights[1], biases[1] + correction)

@@ -12,6 +12,7 @@ from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.nn import Padded
+from sparkseq.nn.transfer import send
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.task import Features, Head
 
@@ -37,7 +38,7 @@ class NextHead(Head):
         assert batch.following is not None
         after, last = torch.arange(1, batch.total_length + 1), batch.remaining[:, None] - 1
         chosen = (after == last if only_last else after <= last) & (after >= batch.context[:, None])
-        at = chosen.flatten().nonzero().flatten().to(encoded.outputs.values.device)
+        at = send(chosen.flatten().nonzero().flatten(), encoded.outputs.values.device)
         vectors, current, following = (
             column.values.flatten(0, 1).index_select(0, at)
             for column in (encoded.outputs, batch.columns[self.target], batch.following)

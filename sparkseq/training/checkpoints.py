@@ -1,4 +1,8 @@
-"""Checkpoints: each is one safetensors file, with the run's state as JSON among its tensors."""
+"""Checkpoints: each is one safetensors file, with the run's state as JSON among its tensors.
+
+Its name ends in the checksum of its content. So no two attempts write different bytes under one name, and a file that
+is damaged or half written is known, with no rename and no second file.
+"""
 
 import dataclasses
 import json
@@ -11,8 +15,9 @@ import torch
 from torch import Tensor
 
 from sparkseq.config.schema import TrainConfig
-from sparkseq.errors import SparkseqError
-from sparkseq.storage import Folder, Format
+from sparkseq.formats import Format, checksum
+from sparkseq.storage import DRAFT, Folder
+from sparkseq.training.run_folder import CHECKPOINT_NAME
 from sparkseq.training.state import State
 
 FORMAT = Format("checkpoint", "state.json", version=1)
@@ -20,7 +25,6 @@ FORMAT = Format("checkpoint", "state.json", version=1)
 Tensors = dict[str, dict[str, Tensor]]
 """By part: the weights, the best weights, the optimiser's state."""
 
-_NAME = re.compile(r"step-\d+-epoch-\d+\.safetensors")
 _KEPT = 2
 
 
@@ -30,6 +34,7 @@ class Checkpoints:
     def __init__(self, folder: Folder, config: TrainConfig, writes: bool) -> None:
         self._folder, self._config, self._writes = folder, config, writes
         self._last_saved, self._last_asked = time.monotonic(), 0
+        self.damaged: list[str] = []
 
     def is_due(self, state: State) -> bool:
         every = self._config.checkpoint_steps
@@ -39,36 +44,39 @@ class Checkpoints:
         return self._writes and (is_old or bool(every and state.steps // every > before // every))
 
     def save(self, state: State, tensors: Tensors) -> None:
-        if not self._writes:
-            return
+        """Older ones are removed only once it is written."""
         flat = {f"{part}/{name}": tensor for part, own in tensors.items() for name, tensor in own.items()}
         stamped = json.dumps(FORMAT.stamp(dataclasses.asdict(state))).encode()
         flat[FORMAT.file] = torch.frombuffer(bytearray(stamped), dtype=torch.uint8)
-        name = f"step-{state.steps:012}-epoch-{state.epochs:06}.safetensors"
-        self._folder.write(name, safetensors.torch.save(flat))
-        for stale in set(self._folder.names()) - set(self._names()[-_KEPT:]):
+        content = safetensors.torch.save(flat)
+        name = f"step-{state.steps:012}-epoch-{state.epochs:06}-{checksum(content)[:16]}.safetensors"
+        self._folder.write(name, content)
+        names = self._folder.names()
+        good = [other for other in names if CHECKPOINT_NAME.fullmatch(other) and other not in self.damaged]
+        for stale in {*good[:-_KEPT], *self.damaged, *filter(DRAFT.fullmatch, names)} - {name}:
             self._folder.remove(stale)
-        self._last_saved = time.monotonic()
+        self._last_saved, self.damaged = time.monotonic(), []
 
     def latest(self) -> tuple[State, Tensors] | None:
-        """The newest checkpoint that can be read, or None if there are none."""
-        names = self._names()
-        for name in reversed(names):
-            try:
-                flat = safetensors.torch.load(self._folder.read(name))
-                stamped = json.loads(flat.pop(FORMAT.file).numpy().tobytes())
-            except (safetensors.SafetensorError, KeyError, ValueError):
-                continue
-            tensors: Tensors = {}
-            for key, tensor in flat.items():
-                part, _, own_name = key.partition("/")
-                tensors.setdefault(part, {})[own_name] = tensor
-            state = State(**FORMAT.check(stamped, f"{self._folder}/{name}"))
-            self._last_asked = state.steps
-            return state, tensors
-        if names:
-            raise SparkseqError(f"every checkpoint in {self._folder} is damaged.\nPass --overwrite to start anew.")
+        """The newest checkpoint that is whole, if any. Those passed over are in `damaged`."""
+        for name in filter(None, map(CHECKPOINT_NAME.fullmatch, reversed(self._folder.names()))):
+            if found := self._read(name):
+                self._last_asked = found[0].steps
+                return found
+            self.damaged.append(name[0])
         return None
 
-    def _names(self) -> list[str]:
-        return [name for name in self._folder.names() if _NAME.fullmatch(name)]
+    def _read(self, name: re.Match[str]) -> tuple[State, Tensors] | None:
+        try:
+            content = self._folder.read(name[0])
+            if not checksum(content).startswith(name["checksum"] or ""):
+                return None
+            flat = safetensors.torch.load(content)
+            stamped = json.loads(flat.pop(FORMAT.file).numpy().tobytes())
+        except (FileNotFoundError, safetensors.SafetensorError, KeyError, ValueError):
+            return None
+        tensors: Tensors = {}
+        for key, tensor in flat.items():
+            part, _, own_name = key.partition("/")
+            tensors.setdefault(part, {})[own_name] = tensor
+        return State(**FORMAT.check(stamped, f"{self._folder}/{name[0]}")), tensors

@@ -1,6 +1,7 @@
 """All that training asks of a backend: a sum across the ranks."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -13,14 +14,21 @@ from sparkseq.training.place import Place
 class Collective(ABC):
     name: ClassVar[str]
 
-    def __init__(self, place: Place) -> None:
-        self.rank, self.size = place.rank, place.size
+    def __init__(self, place: Place, device: torch.device) -> None:
+        self.rank, self.size, self.device = place.rank, place.size, device
+        self.on_sum: Callable[[int], None] = lambda begun: None
+        self._begun = 0
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Replace a contiguous tensor with its sum over the ranks, which is the same on all to the last bit."""
+        self._begun += 1
+        self.on_sum(self._begun)
         try:
-            if self.size > 1:
+            if self.size > 1 and tensor.device == self.device:
                 self._sum(tensor)
+            elif self.size > 1:  # NCCL sums only what is on the GPU.
+                self._sum(moved := tensor.to(self.device))
+                tensor.copy_(moved)
         except RuntimeError as error:
             raise PeerError(f"rank {self.rank} lost another rank: {error}") from error
         return tensor

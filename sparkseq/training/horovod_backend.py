@@ -1,15 +1,15 @@
-"""The Horovod backend, over Gloo. No other file imports Horovod."""
+"""The Horovod backend, over Gloo on CPUs and NCCL on GPUs. No other file imports Horovod."""
 
 import os
 import time
 
 import horovod.torch as hvd
+import torch
 from torch import Tensor
 
 from sparkseq.errors import SparkseqError
 from sparkseq.training.collective import Collective
 from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import TIMEOUT_SECONDS
 
 _POLL_SECONDS = 0.0003
 
@@ -17,12 +17,15 @@ _POLL_SECONDS = 0.0003
 if not hasattr(hvd, "init") or not hvd.gloo_built():
     raise ImportError("Horovod is installed, but was not built with Gloo for this torch")
 
+HAS_NCCL = bool(hvd.nccl_built())
+
 
 class Horovod(Collective):
     name = "horovod"
 
-    def __init__(self, place: Place) -> None:
-        super().__init__(place)
+    def __init__(self, place: Place, device: torch.device) -> None:
+        super().__init__(place, device)
+        rendezvous = place.rendezvous
         settings = {
             "RANK": place.rank,
             "SIZE": place.size,
@@ -30,14 +33,17 @@ class Horovod(Collective):
             "LOCAL_SIZE": place.local_size,
             "CROSS_RANK": place.counterparts.index(place.rank),
             "CROSS_SIZE": len(place.counterparts),
-            "HOSTNAME": place.hosts[place.rank],
+            "HOSTNAME": place.address,
             "CONTROLLER": "gloo",
             "CPU_OPERATIONS": "gloo",
-            "GLOO_RENDEZVOUS_ADDR": place.rendezvous.host,
-            "GLOO_RENDEZVOUS_PORT": place.rendezvous.port,
+            # Its client pastes this into a URL unchecked, which puts the secret at the start of the path.
+            "GLOO_RENDEZVOUS_ADDR": f"{rendezvous.host}:{rendezvous.port}/{rendezvous.secret}/horovod",
+            "GLOO_RENDEZVOUS_PORT": rendezvous.port,
             "GLOO_IFACE": place.interface,
-            "GLOO_TIMEOUT_SECONDS": TIMEOUT_SECONDS,
-            "STALL_SHUTDOWN_TIME_SECONDS": TIMEOUT_SECONDS,
+            "GLOO_TIMEOUT_SECONDS": place.collective_timeout,
+            "STALL_SHUTDOWN_TIME_SECONDS": place.collective_timeout,
+            # A sum on a GPU is done once it is queued, and torch's stream waits for it in place of the host.
+            "ENABLE_ASYNC_COMPLETION": int(device.type == "cuda"),
         }
         os.environ.update({f"HOROVOD_{key}": str(value) for key, value in settings.items()})
         hvd.init()

@@ -5,15 +5,18 @@ Both are rewritten whole, since an object store cannot append.
 
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
-from sparkseq.storage import Folder
+from sparkseq.storage import Folder, StorageError
 from sparkseq.tasks.tally import Metrics
 from sparkseq.training.run_folder import HISTORY, PROGRESS
 from sparkseq.training.state import State
 
 _LOGGED_STEPS = 500
 _PROGRESS_SECONDS = 0.5
+_PROGRESS_SHARE = 0.01
+"""The most of its time that rank 0 spends on writing its progress, which is slow on an object store."""
 
 
 class Journal:
@@ -24,15 +27,15 @@ class Journal:
         self.notes = notes
         self._log_every = max(1, epochs * steps_per_epoch // _LOGGED_STEPS)
         self._losses: list[float] = []
-        self._last_shown = 0.0
+        self._next_show = 0.0
 
-    def step(self, state: State, loss: float, rate: float) -> None:
+    def step(self, state: State, step: int, loss: float, rate: float) -> None:
         self._losses.append(loss)
-        if state.steps % self._log_every == 0:
+        if step % self._log_every == 0:
             mean = sum(self._losses) / len(self._losses)
-            state.history.append(self._line("step", state, state.epochs + 1, mean) | {"lr": rate})
+            state.history.append(self._line("step", state, state.epochs + 1, mean) | {"step": step, "lr": rate})
             self._losses.clear()
-        if time.monotonic() - self._last_shown > _PROGRESS_SECONDS:
+        if time.monotonic() > self._next_show:
             self.show(state)
 
     def epoch(self, state: State, validation: Metrics | None) -> None:
@@ -45,7 +48,6 @@ class Journal:
             self._folder.write(HISTORY, "".join(json.dumps(line) + "\n" for line in state.history).encode())
 
     def show(self, state: State) -> None:
-        self._last_shown = time.monotonic()
         if not self._folder:
             return
         into_epoch = state.steps - state.epochs * self._steps_per_epoch
@@ -60,7 +62,11 @@ class Journal:
             "seconds": state.seconds,
             "finished_epochs": [line for line in state.history if line["kind"] == "epoch"],
         }
-        self._folder.write_json(PROGRESS, progress)
+        began = time.monotonic()
+        with suppress(StorageError):  # Nothing is lost with it.
+            self._folder.write_json(PROGRESS, progress, durable=False)
+        took = time.monotonic() - began
+        self._next_show = time.monotonic() + max(_PROGRESS_SECONDS, took / _PROGRESS_SHARE)
 
     def _line(self, kind: str, state: State, epoch: int, loss: float) -> dict[str, Any]:
         speed = state.tokens / state.seconds

@@ -1,5 +1,6 @@
 """The training loop. Every rank runs it in step with the others, on its own slice of each batch."""
 
+import math
 import time
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
+from sparkseq.errors import InputError, TransientError
 from sparkseq.model.network import Network
 from sparkseq.nn.store import snapshot
 from sparkseq.tasks import tally
@@ -18,6 +20,9 @@ from sparkseq.training.collective import Collective
 from sparkseq.training.journal import Journal
 from sparkseq.training.optimizer import Optimizer
 from sparkseq.training.state import State
+
+_UNREAD_STEPS = 50
+"""How far the host may run ahead of a GPU before it reads the losses."""
 
 
 @dataclass
@@ -34,10 +39,11 @@ class Trainer:
     journal: Journal
     state: State = field(default_factory=State)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    _unread: list[Tensor] = field(default_factory=list)
 
     def fit(self) -> None:
-        """Train from the latest checkpoint, if any, and leave the best weights in the network."""
-        self._restore()
+        """Train from where it stands, and leave the best weights in the network."""
+        self._align()
         state = self.state
         while not self._is_done():
             self.network.train()
@@ -65,7 +71,8 @@ class Trainer:
         What is random is a function of the position, so a resumed run needs no saved random state.
         """
         torch.manual_seed(self._seed(self.collective.rank))
-        for loss, window in self.network.losses(replace(batch, seed=self._seed()), self.config.truncate):
+        mixed = self.config.precision == "bfloat16"
+        for loss, window in self.network.losses(replace(batch, seed=self._seed()), self.config.truncate, mixed):
             self._step(loss / self.targets_per_step, window, began)
             began = time.perf_counter()
 
@@ -78,16 +85,28 @@ class Trainer:
         state = self.state
         if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
             loss = loss + self.network.penalty()
-        total_loss, sequences, tokens = self.optimizer.step(loss, window, state.steps)
+        self._unread.append(self.optimizer.step(loss, window, state.steps))
         state.steps += 1
         state.later_windows += window.start > 0
-        state.sequences += sequences
-        state.tokens += tokens
-        state.epoch_loss += total_loss
         state.seconds += time.perf_counter() - began
-        self.journal.step(state, total_loss, self.optimizer.rate(state.steps - 1))
+        if loss.is_cpu or len(self._unread) == _UNREAD_STEPS:
+            self._read_steps()
+
+    def _read_steps(self) -> None:
+        """Wait for the device, and account for the steps that it has taken. Every rank reads the same figures."""
+        state, began = self.state, time.perf_counter()
+        reports, self._unread = torch.stack(self._unread).tolist() if self._unread else [], []
+        state.seconds += time.perf_counter() - began
+        state.sequences += sum(round(report[1]) for report in reports)
+        state.tokens += sum(round(report[2]) for report in reports)
+        for step, (loss, _, _, norm) in enumerate(reports, state.steps - len(reports) + 1):
+            if not math.isfinite(loss + norm):
+                raise _diverged("the loss or its gradient", step)
+            state.epoch_loss += loss
+            self.journal.step(state, step, loss, self.optimizer.rate(step - 1))
 
     def _end_epoch(self) -> None:
+        self._read_steps()
         state = self.state
         metrics = self.evaluate(self.validation) if self.validation else None
         state.epochs += 1
@@ -103,12 +122,21 @@ class Trainer:
         return self.state.epochs == self.config.epochs or waited == self.config.patience
 
     def _save(self) -> None:
-        tensors = {"weights": snapshot(self.network), "best": self.best_weights}
-        self.checkpoints.save(self.state, tensors | {"optimizer": self.optimizer.tensors()})
+        self._read_steps()
+        if self.collective.rank:
+            return
+        weights = snapshot(self.network)
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise _diverged("a weight", self.state.steps)
+        tensors = {"weights": weights, "best": self.best_weights, "optimizer": self.optimizer.tensors()}
+        self.checkpoints.save(self.state, tensors)
         self.journal.write_history(self.state)
 
-    def _restore(self) -> None:
-        if latest := self.checkpoints.latest():
+    def restore(self) -> bool:
+        """Go to the latest checkpoint that is whole, and return whether there was one."""
+        latest = self.checkpoints.latest()
+        self.journal.notes += [f"warning: the checkpoint {name} is damaged." for name in self.checkpoints.damaged]
+        if latest:
             self.state, tensors = latest
             self.state.restarts += 1
             self.network.load_state_dict(tensors["weights"])
@@ -116,7 +144,20 @@ class Trainer:
             self.optimizer.restore(tensors.get("optimizer", {}))
             self.journal.notes.append(f"Resuming after step {self.state.steps:,}.")
             self.journal.write_history(self.state)
+        return bool(latest)
+
+    def _align(self) -> None:
+        own = torch.tensor([self.state.steps, self.state.epochs])
+        if not self.collective.broadcast(own.clone()).equal(own):
+            raise TransientError(f"rank {self.collective.rank} and rank 0 do not see the same checkpoints.")
         # Processors of different makes draw slightly different initial weights from the same seed.
         for parameter in self.network.parameters():
             self.collective.broadcast(parameter.data)
         self.journal.show(self.state)
+
+
+def _diverged(what: str, step: int) -> InputError:
+    return InputError(
+        f"training diverged: {what} is not finite at step {step}.\n"
+        "Lower train.lr or set train.clip_norm, and pass --overwrite."
+    )

@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
-from sparkseq.errors import InputError
+from sparkseq.nn.transfer import send
 from sparkseq.training.collective import Collective
 
 # Adaptive optimisers divide by a gradient's size. A larger epsilon than torch's keeps them from blowing a
@@ -60,27 +60,25 @@ class Optimizer:
         """Taken at the middle of the step, so that it is never zero."""
         return self._config.lr * SCHEDULES[self._config.schedule]((step + 0.5) / self._total_steps)
 
-    def step(self, loss: Tensor, batch: Batch, step: int) -> tuple[float, int, int]:
-        """Update from the sum of the ranks' losses. Returns that sum, and the global batch's sequences and tokens."""
+    def step(self, loss: Tensor, batch: Batch, step: int) -> Tensor:
+        """Update from the sum of the ranks' losses, without waiting for the device.
+
+        Returns that sum, the global batch's sequences and tokens, and the norm of the gradient.
+        """
         self._buffer.zero_()
         loss.backward()
-        self._buffer[-3:] = torch.cat([loss.detach()[None], loss.new_tensor([batch.sequences, batch.tokens])])
+        counts = send(torch.tensor([batch.sequences, batch.tokens], dtype=loss.dtype), loss.device)
+        self._buffer[-3:] = torch.cat([loss.detach()[None], counts])
         self._collective.sum(self._buffer)
         norm = torch.linalg.vector_norm(self._gradient)
-        total_loss, sequences, tokens, size = torch.cat([self._buffer[-3:], norm[None]]).tolist()
-        if not math.isfinite(total_loss + size):
-            raise InputError(
-                f"training diverged: the loss or its gradient is not finite at step {step + 1}.\n"
-                "Lower train.lr, or set train.clip_norm."
-            )
-        if (most := self._config.clip_norm) and size > most:
-            self._gradient.mul_(most / size)
+        if (most := self._config.clip_norm) and not (norm.is_cpu and norm <= most):
+            self._gradient.mul_((most / norm).clamp(max=1))
         if most := self._config.clip_value:
             self._gradient.clamp_(-most, most)
         for group in self._inner.param_groups:
             group["lr"] = self.rate(step)
         self._inner.step()
-        return total_loss, round(sequences), round(tokens)
+        return torch.cat([self._buffer[-3:], norm[None]])
 
     def tensors(self) -> dict[str, Tensor]:
         state = self._inner.state_dict()["state"]

@@ -1,78 +1,78 @@
-"""Each rank runs in a process of its own, started by its Spark task.
+"""Each rank runs in a process of its own, started and watched by its Spark task.
 
 Spark forks its Python workers and reuses them, while Horovod, CUDA and OpenMP each keep state that
 survives neither. A fresh process also takes allocator settings, and a crash in it can be reported.
 """
 
-import base64
 import json
 import os
+import selectors
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from sparkseq.errors import PeerError, SparkseqError, from_report, to_report
+from sparkseq.errors import PeerError, SparkseqError, TransientError, from_report
+from sparkseq.storage import Folder
+from sparkseq.training.lease import check_held
+from sparkseq.training.order import Order
 from sparkseq.training.place import Place
+from sparkseq.training.roll_call import RollCall
 
 # By default glibc maps and unmaps each large tensor afresh, and every step pays for the page faults.
 _ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _PEER_GRACE_SECONDS = 5
+_WATCH_SECONDS = 1
 
 
-def run_rank(output: str, place: Place, own_layers: bytes = b"") -> None:
-    """Train one rank to the end, and raise here whatever stopped it."""
-    threads = {"OMP_NUM_THREADS": str(place.threads), "MKL_NUM_THREADS": str(place.threads)}
-    environment = _ALLOCATOR | os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", "-m", __name__, output, place.model_dump_json()]
-    pipe = subprocess.PIPE
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment) as child,
-    ):
-        assert child.stdin
-        assert child.stdout
-        with suppress(BrokenPipeError):  # It has died, which is reported below.
-            child.stdin.write(base64.b64encode(own_layers) + b"\n")
-            child.stdin.flush()
-        outcome = child.stdout.readline()
-        if not outcome:
-            status = child.wait()
-            log.seek(0)
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-            hint = " It may have run out of memory." if status == -signal.SIGKILL else ""
-            raise SparkseqError(f"rank {place.rank} {how}.{hint}\n{log.read()[-2000:]}".strip())
-    if report := json.loads(outcome):
+def run_rank(order: Order, place: Place, roll_call: RollCall | None = None) -> None:
+    """Train one rank to the end, and raise here whatever stopped it. Rank 0's task holds the roll call."""
+
+    def check() -> None:
+        if roll_call:
+            roll_call.check()
+            if order.lease:  # A driver that has died may have left its stage running.
+                check_held(Folder(order.output), order.lease)
+
+    if report := json.loads(_outcome(order, place, check)):
         error = from_report(report)
-        if isinstance(error, PeerError):
-            time.sleep(_PEER_GRACE_SECONDS)  # Spark reports the first failure, which should be the cause.
+        # Spark reports the first failure, which should be the cause.
+        for _ in range(_PEER_GRACE_SECONDS if isinstance(error, PeerError) else 0):
+            check()
+            time.sleep(1)
         raise error
 
 
-def _exit_with_parent() -> None:
-    """The parent holds the other end of standard input, so however it ends, this process ends too."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-def _main(output: str, place: str) -> None:
-    outcome = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    own_layers = base64.b64decode(sys.stdin.buffer.readline())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    report = None
-    try:
-        from sparkseq.training.rank import train
-
-        train(output, Place.model_validate_json(place), own_layers)
-    except Exception as error:
-        report = to_report(error)
-    print(json.dumps(report), file=outcome, flush=True)
-    os._exit(0)  # A backend's exit hooks would wait for ranks that may be gone.
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
+def _outcome(order: Order, place: Place, check: Callable[[], None]) -> bytes:
+    threads = {"OMP_NUM_THREADS": str(place.threads), "MKL_NUM_THREADS": str(place.threads)}
+    environment = _ALLOCATOR | os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    # The arguments only name it in a list of processes. The rest holds secrets, so it goes by a pipe.
+    command = [sys.executable, "-P", "-m", "sparkseq.training.main", f"rank-{place.rank}", str(Folder(order.output))]
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=log, env=environment) as child,
+        selectors.DefaultSelector() as selector,
+    ):
+        assert child.stdin
+        assert child.stdout
+        try:
+            with suppress(BrokenPipeError), open(child.stdin.fileno(), "w", closefd=False) as lines:  # It has died.
+                print(order.model_dump_json(), place.model_dump_json(), sep="\n", file=lines)
+            selector.register(child.stdout, selectors.EVENT_READ)
+            while not selector.select(_WATCH_SECONDS):
+                check()
+            if outcome := child.stdout.readline():
+                return outcome
+            status = child.wait()
+        finally:
+            child.kill()
+        log.seek(0)
+        who, said = f"rank {place.rank}, on {place.address},", log.read()[-2000:].replace(place.rendezvous.secret, "")
+    if status >= 0:
+        raise SparkseqError(f"{who} exited with {status}.\n{said}".strip())
+    hint = " It may have run out of memory." if status == -signal.SIGKILL else ""
+    raise TransientError(f"{who} was killed by {signal.Signals(-status).name}.{hint}\n{said}".strip())

@@ -1,20 +1,28 @@
 """What a run's folder holds, and the rules that keep one run from overwriting another."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sparkseq.config.files import read_config, to_yaml
 from sparkseq.config.schema import Config
 from sparkseq.errors import InputError
-from sparkseq.storage import Folder, Format
+from sparkseq.formats import Format
+from sparkseq.storage import DRAFT, Folder
+from sparkseq.training import lease
 
 FORMAT = Format("run", "run.json", version=1)
 
 CONFIG, METRICS, HISTORY, PROGRESS = "config.yaml", "metrics.json", "history.jsonl", "progress.json"
-_TRAINING = (METRICS, "model", "checkpoints", HISTORY, PROGRESS, CONFIG)
+ATTEMPTS, PROBE = "attempts.json", ".sparkseq-probe-"
+CHECKPOINT_NAME = re.compile(r"step-\d+-epoch-\d+(-(?P<checksum>[0-9a-f]+))?\.safetensors")
+
+_TRAINING = (METRICS, "model", "checkpoints", HISTORY, PROGRESS, ATTEMPTS, CONFIG)
 _OWN = ("data", *_TRAINING)
-_PLACEMENT = {"workers", "backend", "device"}
+_PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
+"""The keys of `train` that say where and how safely it runs, and not what it learns."""
 
 
 class RunFolder:
@@ -25,14 +33,27 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return self.root.has(METRICS)
+        with suppress(FileNotFoundError, InputError):  # On HDFS, a crash can leave it half written.
+            return bool(self.root.read_json(METRICS))
+        return False
+
+    def newest_checkpoint(self) -> str | None:
+        return max(filter(CHECKPOINT_NAME.fullmatch, self.checkpoints.names()), default=None)
+
+    def attempts(self) -> list[dict[str, Any]]:
+        """One for each time that training was launched."""
+        with suppress(FileNotFoundError, InputError):
+            return self.root.read_json(ATTEMPTS)
+        return []
 
     def config(self) -> Config:
         """With every value resolved."""
         return read_config(str(self.root / CONFIG))
 
     def save_config(self, resolved: Config) -> None:
-        self.root.write(CONFIG, to_yaml(resolved))
+        content = to_yaml(resolved)
+        if not self.root.has(CONFIG) or self.root.read(CONFIG) != content:
+            self.root.write(CONFIG, content)
 
     def continued_by(self, config: Config, overwrite: bool) -> Config | None:
         """The resolved config, if `config` continues the run that is here, or None if it may begin a new one.
@@ -42,7 +63,7 @@ class RunFolder:
         if self.root.info().is_file:
             raise InputError(f"output: {self.root} is a file.\nChoose a folder that does not exist yet.")
         for split, source in config.data.tables().items():
-            if any(f"{source.path}/".startswith(f"{self.root / name}/") for name in _OWN):
+            if source.path and any((self.root / name).holds(Folder(source.path)) for name in _OWN):
                 raise InputError(
                     f"data.{split}: {source} lies where the run keeps its own files.\nChoose another output."
                 )
@@ -59,7 +80,7 @@ class RunFolder:
             placement = config.train.model_dump(include=_PLACEMENT)
             update = {"train": resolved.train.model_copy(update=placement), "output": config.output}
             return resolved.model_copy(update=update)
-        if self.finished or self.model.has() or self.checkpoints.names():
+        if self.finished or self.model.has() or self.newest_checkpoint():
             raise InputError(
                 f"output: {self.root} holds {'the results of ' if self.finished else ''}another run "
                 f"({'; '.join(changes[:3])}).\nChoose another output, or pass --overwrite to replace that run."
@@ -68,7 +89,8 @@ class RunFolder:
 
     def _check_vacant(self, overwrite: bool) -> None:
         """A folder that is not a run's may be written into with leave, but nothing in it is ever deleted."""
-        names = self.root.names()
+        passing = (lease.FILE, PROBE, f"{FORMAT.file}.")  # All that a run can leave before it has claimed the folder.
+        names = [name for name in self.root.names() if not name.startswith(passing)]
         if names and not overwrite:
             raise InputError(
                 f"output: {self.root} is not empty, and is not a run's folder.\n"
@@ -81,17 +103,23 @@ class RunFolder:
             )
 
     def claim(self) -> None:
-        """Mark the folder as a run's, which also shows that it can be written."""
-        try:
-            FORMAT.write(self.root, FORMAT.read(self.root) if self.root.has(FORMAT.file) else {"given": {}})
-        except OSError as error:
-            raise InputError(f"output: cannot write to {self.root}: {error}") from None
+        """Mark the folder as a run's."""
+        if not self.root.has(FORMAT.file):
+            FORMAT.write(self.root, {"given": {}})
+
+    def tidy(self) -> None:
+        """Remove what an attempt that was killed left half done."""
+        if self.root.has(FORMAT.file):
+            for folder in (self.root, self.model):
+                for name in folder.names():
+                    if name.startswith(PROBE) or (DRAFT.fullmatch(name) and not name.startswith(lease.FILE)):
+                        folder.remove(name)
 
     def begin(self, config: Config) -> None:
         """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
         for name in _TRAINING:
             self.root.remove(name)
-        FORMAT.write(self.root, {"given": config.model_dump(mode="json", exclude_unset=True)})
+        FORMAT.write(self.root, {"given": config.stored(exclude_unset=True)})
 
 
 def _changes(config: Config, given_then: dict[str, Any], resolved: Config) -> list[str]:
@@ -99,9 +127,9 @@ def _changes(config: Config, given_then: dict[str, Any], resolved: Config) -> li
 
     Keys that neither gave are left out, so a run resumes with its own values after a default has changed.
     """
-    before, asked_before = dict(_leaves(resolved.model_dump(mode="json"))), dict(_leaves(given_then))
-    now = dict(_leaves(config.model_dump(mode="json")))
-    asked_now = dict(_leaves(config.model_dump(mode="json", exclude_unset=True)))
+    before, asked_before = dict(_leaves(resolved.stored())), dict(_leaves(given_then))
+    now = dict(_leaves(config.stored()))
+    asked_now = dict(_leaves(config.stored(exclude_unset=True)))
     free = {"output"} | {f"train.{key}" for key in _PLACEMENT}
     return [
         f"{key} was {before.get(key)}, and is now {now.get(key)}"

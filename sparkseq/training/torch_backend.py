@@ -1,17 +1,18 @@
-"""The torch.distributed backend, over Gloo."""
+"""The torch.distributed backend, over Gloo on CPUs and NCCL on GPUs."""
 
 import os
 from datetime import timedelta
 
+import torch
 from torch import Tensor, distributed
 
 from sparkseq.training.collective import Collective
 from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import TIMEOUT_SECONDS, Rendezvous
+from sparkseq.training.rendezvous import Rendezvous
 
 
 class _Store(distributed.Store):  # type: ignore[name-defined,misc]
-    """The part of a store that Gloo needs. torch's own would listen on every interface."""
+    """The part of a store that Gloo and NCCL need. torch's own would listen on every interface."""
 
     def __init__(self, rendezvous: Rendezvous) -> None:
         super().__init__()
@@ -23,6 +24,9 @@ class _Store(distributed.Store):  # type: ignore[name-defined,misc]
     def get(self, key: str) -> bytes:
         return self._rendezvous.get(f"torch/{key}")
 
+    def check(self, keys: list[str]) -> bool:
+        return all(self._rendezvous.peek(f"torch/{key}") is not None for key in keys)
+
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         for key in keys:
             self.get(key)
@@ -31,13 +35,18 @@ class _Store(distributed.Store):  # type: ignore[name-defined,misc]
 class TorchDistributed(Collective):
     name = "torch"
 
-    def __init__(self, place: Place) -> None:
-        super().__init__(place)
+    def __init__(self, place: Place, device: torch.device) -> None:
+        super().__init__(place, device)
         os.environ["GLOO_SOCKET_IFNAME"] = place.interface
+        # With these on, NCCL's watchdog goes on using the store, which closes once the ranks have joined.
+        os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"] = os.environ["TORCH_NCCL_PROPAGATE_ERROR"] = "0"
         self._store = _Store(place.rendezvous)  # torch does not keep the Python object alive.
-        timeout = timedelta(seconds=TIMEOUT_SECONDS)
         distributed.init_process_group(
-            "gloo", store=self._store, rank=place.rank, world_size=place.size, timeout=timeout
+            "nccl" if device.type == "cuda" else "gloo",
+            store=self._store,
+            rank=place.rank,
+            world_size=place.size,
+            timeout=timedelta(seconds=place.collective_timeout),
         )
 
     def _sum(self, tensor: Tensor) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import choose_edges
-from sparkseq.dataset.manifest import Account, Bucket, Shard, Split
+from sparkseq.dataset.manifest import Bucket, Shard, Split
 from sparkseq.dataset.plan import Plan
 
 

@@ -15,6 +15,7 @@ from sparkseq.config.files import make_config
 from sparkseq.config.schema import Config
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.errors import InputError
+from sparkseq.spark.cluster import local_threads
 from sparkseq.spark.job import Job
 from sparkseq.spark.ml.model import SequenceModel
 from sparkseq.spark.ml.params import (
@@ -26,8 +27,8 @@ from sparkseq.spark.ml.params import (
     restore_params,
     save_params,
 )
-from sparkseq.spark.session import local_threads
-from sparkseq.storage import Held
+from sparkseq.storage import Folder, Held
+from sparkseq.training.news import News
 
 _SECTIONS = ("data", "inputs", "task", "model", "train")
 _TUNED = {"lr": "train", "epochs": "train", "hidden": "model", "layers": "model", "dropout": "model"}
@@ -70,7 +71,7 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
                 "work_dir: it is required outside local mode.\nName a folder that the driver and all executors reach."
             )
         with nullcontext(work_dir) if work_dir else tempfile.TemporaryDirectory(prefix="sparkseq-") as folder:
-            config, in_hand = self._config(dataset, f"{folder.rstrip('/')}/fit-{uuid.uuid4().hex[:12]}")
+            config, in_hand = self._config(dataset, (Folder.at(folder) / f"fit-{uuid.uuid4().hex[:12]}").uri)
             job = Job(config, lambda: spark, _Logged(), in_hand=in_hand)
             metrics = job.train()
             fitted = SequenceModel(Held.copy_of(job.run.model), metrics)
@@ -126,7 +127,7 @@ class _Logged:
     """What a job would print goes to the logger `sparkseq`."""
 
     def __init__(self) -> None:
-        self._notes_said = self._epochs_said = 0
+        self._news = News()
 
     def say(self, message: str) -> None:
         _log.log(logging.WARNING if message.startswith("warning") else logging.INFO, message)
@@ -139,9 +140,8 @@ class _Logged:
                 self.say(f"warning: the {name} split is empty, so it gets no scores.")
 
     def progress(self, progress: dict[str, Any]) -> None:
-        notes, epochs = progress["notes"], progress["finished_epochs"]
-        for note in notes[self._notes_said :]:
+        notes, epochs = self._news.of(progress)
+        for note in notes:
             self.say(note)
-        for line in epochs[self._epochs_said :]:
+        for line in epochs:
             self.say(f"epoch {line['epoch']}/{progress['epochs']}: loss {line['loss']:.4f}; {line['validation'] or ''}")
-        self._notes_said, self._epochs_said = len(notes), len(epochs)

@@ -33,7 +33,8 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 
     def __init__(self, files: Held, metrics: dict[str, Any]) -> None:
         super().__init__()
-        self._files, self._encoding, self._task = files, Encoding.load(files), store.Description.load(files).task
+        self._files, self._task = files, store.Description.load(files).task
+        self._encoding = Encoding.load(files, store.FORMAT)
         self.metrics = metrics
         """What a run has in `metrics.json`."""
 
@@ -57,7 +58,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         has_target = not recipe.predicts_next and bool(matching(recipe.target, dataset.columns))
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
         request = Request(**asked, label_table=labels is not None, target=has_target)
-        scorer = SparkScorer(self._files, [], request)
+        scorer = SparkScorer(self._files, [], request, self._value("device"))
         if not (labels is None or isinstance(labels, DataFrame)):
             own, source = scorer.local.recipe, make_source(labels, "label_table")
             labels = sources.read(dataset.sparkSession, source, own, own.label_names(labelled=False), "label_table")
@@ -115,7 +116,7 @@ class _Reader(MLReader[SequenceModel]):
 
     def load(self, path: str) -> SequenceModel:
         folder = _folder(path)
-        files = store.model_folder(str(folder))
+        files = store.model_folder(folder.uri)
         if not files.has(store.FORMAT.file) and folder.has(FORMAT.file):
             raise InputError(f"{folder} holds another kind of Spark ML stage.\nLoad it with the class that saved it.")
         store.FORMAT.read(files)

@@ -11,9 +11,10 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter
 from pyspark.sql import DataFrame, SparkSession
 from torch import nn
 
+from sparkseq.credentials import public
 from sparkseq.errors import InputError, suggest
+from sparkseq.formats import Format
 from sparkseq.nn import describe
-from sparkseq.storage import Format
 
 FORMAT = Format("Spark ML stage", "metadata", version=1)
 
@@ -41,11 +42,12 @@ class TransformParams(Params):
     prefix = param("prefix", "goes before the name of each added column", TypeConverters.toString)
     embeddings = param("embeddings", "whether to add a vector for each sequence", TypeConverters.toBoolean)
     per = param("per", "for a next model: token answers at every token, and adds its surprise")
+    device = param("device", "where transform computes: auto, cpu or cuda", TypeConverters.toString)
     label_table = param("label_table", "a DataFrame or a source of keys and as_of, whose rows get the predictions")
 
     def __init__(self) -> None:
         super().__init__()
-        self._setDefault(prefix="", embeddings=False)
+        self._setDefault(prefix="", embeddings=False, device="auto")
 
     def _update(self, values: dict[str, Any]) -> None:
         for name in values:
@@ -73,6 +75,11 @@ def check_savable(stage: Params) -> None:
             raise InputError(
                 f"{own.name}: it holds a DataFrame, which cannot be saved with the stage.\n"
                 "Name the table by its path, or as {table: ...}."
+            )
+        if public(value) != value:
+            raise InputError(
+                f"{own.name}: it holds credentials, which would be saved with the stage.\n"
+                "Give them in the environment, or in Spark's own settings."
             )
 
 

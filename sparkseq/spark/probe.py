@@ -1,0 +1,82 @@
+"""Asking the executors, before they spend any time, whether they can do the job.
+
+A few tasks each look for a file that the driver has just written, leave one of their own, and wait. So the driver
+learns whether the folder is shared and how many tasks can run at once, with no SparkContext, and without a barrier
+stage, which says that it cannot start only after ten minutes.
+"""
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from pyspark.sql import SparkSession
+
+from sparkseq import __version__
+from sparkseq.errors import InputError
+from sparkseq.spark import cluster, executor
+from sparkseq.spark.background import collecting, is_done
+from sparkseq.spark.failures import translated
+from sparkseq.spark.frames import map_batches, spark_schema
+from sparkseq.storage import Folder
+from sparkseq.training.run_folder import PROBE
+
+_QUIET_SECONDS = 15
+"""Executors that start together answer within this time of each other."""
+_NOTICE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Probe:
+    spark: SparkSession
+    folder: Folder
+    key: str = "output"
+    """What the user calls the folder."""
+    backend: str = "auto"
+    device: str = "auto"
+    say: Callable[[str], None] = print
+
+    def slots(self, wanted: int = 1, patience: float = 300, expect_more: bool = False) -> int:
+        """How many tasks, up to `wanted`, can run at once. Raises if an executor lacks anything.
+
+        It waits for `patience` seconds while there is no executor, or more are expected.
+        """
+        needs = executor.Needs(__version__, self.backend, self.device)
+        if cluster.is_this_machine(self.spark):
+            if problem := needs.unmet():
+                raise InputError(problem)
+            return wanted
+        scratch = self.folder / f"{PROBE}{uuid.uuid4().hex}"
+        # One task for each worker, and one for each core so that every executor is asked.
+        tasks = self.spark.range(wanted, numPartitions=wanted).union(self.spark.range(1 << 10))
+        answer = partial(executor.answer_probe, scratch, self.key, needs)
+        try:
+            scratch.write(executor.CALL, b"", durable=False)
+            with translated(self.key), collecting(map_batches(tasks, answer, spark_schema(executor.PROBLEM))) as rows:
+                expect_more = expect_more or cluster.promises_executors(self.spark)
+                present = self._count(scratch, lambda: is_done(rows), wanted, patience, expect_more)
+                scratch.write(executor.DISMISSAL, b"", durable=False)
+                for (problem,) in rows.result() if is_done(rows, _QUIET_SECONDS) else ():
+                    raise InputError(problem)
+                if 0 < present < wanted and (cluster.registered_slots(self.spark) or 0) >= wanted:
+                    return wanted  # Other jobs hold the rest, and a barrier stage waits for those.
+                return present
+        finally:
+            scratch.remove("")
+
+    def _count(
+        self, scratch: Folder, ended: Callable[[], bool], wanted: int, patience: float, expect_more: bool
+    ) -> int:
+        present, began = 0, time.monotonic()
+        changed = noticed = began
+        while present < wanted and not ended():
+            now = time.monotonic()
+            if (found := min(len((scratch / executor.PRESENT).names()), wanted)) > present:
+                present, changed = found, now
+            if now - changed > _QUIET_SECONDS if present and not expect_more else now - began > patience:
+                break
+            if now - noticed > _NOTICE_SECONDS and present < wanted:
+                self.say(f"Waiting for executors: {present} of {wanted} task slot(s) are ready.")
+                noticed = now
+        return present

@@ -1,0 +1,19 @@
+"""What the driver tells every rank, beyond what the run's folder does."""
+
+from pydantic import ConfigDict
+
+from sparkseq.settings import Settings
+
+
+class Order(Settings):
+    """It is never stored or shown, since its URIs have their credentials."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)
+
+    output: str
+    warm_start: str | None = None
+    own_layers: bytes = b""
+    lease: str | None = None
+    """The token under which the driver holds `output`."""
+    restarts: int = 0
+    """The attempts at this run before this one."""
