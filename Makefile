@@ -1,4 +1,4 @@
-# `make demo` and `make test` each set up all that they need, in .venv.
+# Each of `make demo`, `make test`, `make cluster` and `make gpu` sets up all that it needs, in .venv.
 
 PYTHON ?= python3
 # The torch that the environment gets. The package itself accepts 2.11 and newer.
@@ -7,16 +7,26 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
 
-.PHONY: demo test lint setup prerequisites
+.PHONY: demo test cluster gpu lint setup python java
 
-demo: setup data/flights.csv
+demo: java setup data/flights.csv
 	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
 	$(BIN)/sparkseq run conf/flights.yaml
 	@$(BIN)/python examples/flights.py show
 
-test: lint
+test: java lint .venv/tools
 	$(BIN)/sparkseq install-horovod
 	$(BIN)/pytest
+
+cluster: java setup
+	$(BIN)/sparkseq install-horovod
+	$(BIN)/pytest tests/cluster
+
+gpu: setup
+	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU.")'
+	$(BIN)/sparkseq install-horovod
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -26,19 +36,26 @@ lint: setup
 
 setup: .venv/installed
 
-prerequisites:
+python:
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
 	  echo "Python 3.11 or newer, with venv, is needed: 'apt install python3 python3-venv' or 'brew install python'."; \
 	  echo "If it has another name here, run: make PYTHON=python3.12"; exit 1; }
+
+java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || { \
 	  echo "Java 17 or newer is needed: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."; exit 1; }
 
-.venv/installed: pyproject.toml | prerequisites
+.venv/installed: pyproject.toml | python
 	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PYTHON) -m venv .venv
 	@$(PIP) '$(TORCH)'
 	@$(PIP) --editable '.[connect,demo,dev]'
 	@touch $@
+
+# An S3 server, and checkers for docker/. Without micromamba, their tests use those on the PATH, or are skipped.
+.venv/tools: | setup
+	@if command -v micromamba >/dev/null; then \
+	  micromamba create -y -q -p $(abspath $@) -c conda-forge seaweedfs docker-compose shellcheck; fi
 
 data/flights.csv: | setup
 	$(BIN)/python examples/flights.py fetch

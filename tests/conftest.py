@@ -1,6 +1,13 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+# The tests start many short-lived processes, which should not each compile the same code anew.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Arrow's S3 client would ask a cloud host about itself.
 
 settings.register_profile(
     "seeded",
@@ -16,6 +23,16 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _seeded_torch():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The run that `support.LONG_JOB` gives when nothing goes wrong."""
+    from tests import support
+
+    output = tmp_path_factory.mktemp("undisturbed")
+    support.run_ranks(support.prepare(support.sentences(), support.config(output=output, **support.LONG_JOB))[0], 2)
+    return output
 
 
 @pytest.fixture(scope="session")

@@ -32,9 +32,33 @@ from sparkseq.training.process import run_rank
 from sparkseq.training.rendezvous import Rendezvous
 from sparkseq.training.roll_call import RollCall
 from sparkseq.training.run_folder import RunFolder
+from tests.processes import ranks_of
 
 ROOT = Path(__file__).parents[1]
 EVENTS = {"group_by": ["user"], "order_by": ["at"]}
+LONG_JOB = {
+    "data": {"validation": 0.2},
+    "model": {"dropout": 0.3},
+    "train": {"workers": 2, "backend": "horovod", "device": "cpu", "epochs": 40, "checkpoint_steps": 3},
+}
+"""On `sentences`, it has enough steps and checkpoints to be disturbed several times."""
+_TAGS = {"type": "classify", "target": "tags", "per": "token"}
+EVERY_KIND_OF_STEP = {
+    "classify": {"model": {"layers": 2}},
+    "weighted tags": {"task": _TAGS | {"class_weights": {"odd": 4}, "weight": "total"}, "model": {"cell": "gru"}},
+    "regress": {
+        "inputs": {"sizes": "number", "words": "category"},
+        "task": {"type": "regress", "target": "total"},
+        "model": {"cell": "rnn", "pooling": "mean"},
+    },
+    "batch normalisation": {"model": {"cell": "peephole_lstm", "batch_norm": True, "pooling": "last"}},
+    "next": {"task": {"type": "next", "target": "words"}},
+    "sampled negatives": {"task": {"type": "next", "target": "words", "negatives": 3}},
+    "the next number": {"inputs": {"sizes": "number"}, "task": {"type": "next", "target": "sizes"}},
+    "decoded tokens": {"task": {"type": "seq2seq", "target": "tags"}},
+    "a forecast": {"task": {"type": "seq2seq", "target": "sizes"}},
+}
+"""Sections of configs for `sentences`."""
 
 
 def blocks(page, language):
@@ -166,6 +190,13 @@ def prepare(table, job, labels=None):
     return run, manifest, load_encoding(run.data)
 
 
+class Alone:
+    """The collective of one rank."""
+
+    def sum(self, tensor):
+        return tensor
+
+
 def train_here(run):
     """Train a prepared run in this process, which only the torch backend can do twice."""
     with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous:
@@ -202,21 +233,6 @@ def run_ranks(run, workers, **options):
         for task in as_completed(tasks):
             task.result()
     return run.root.read_json("metrics.json")
-
-
-def ranks_of(output):
-    """The live processes that train one run, by rank."""
-    named = [(p.info["cmdline"] or [], p) for p in psutil.process_iter(["cmdline"])]
-    ours = [(line, p) for line, p in named if line[-3:-2] == ["sparkseq.training.main"] and line[-1] == str(output)]
-    return {int(line[-2].removeprefix("rank-")): process for line, process in ours}
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 def metrics_of(output):

@@ -22,7 +22,7 @@ def examine() -> bool:
     else:
         _line("missing", "Java", f"{f'{java} is too old' if java else 'not found'}. {JAVA_HELP}")
 
-    if failure := horovod_build.import_failure():
+    if failure := horovod_build.import_failure(needs_nccl=torch.cuda.is_available()):
         _line("absent", "Horovod", f"{failure}. Run `sparkseq install-horovod`; until then, torch trains.")
         if not horovod_build.has_compiler():
             _line("absent", "C++", f"Horovod's build needs a compiler. {horovod_build.COMPILER_HELP}")

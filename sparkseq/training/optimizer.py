@@ -2,28 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.nn.transfer import send
 from sparkseq.training.collective import Collective
+from sparkseq.training.update_rules import RULES
 
-# Adaptive optimisers divide by a gradient's size. A larger epsilon than torch's keeps them from blowing a
-# gradient that is only rounding error, and so depends on the workers, up into a full step.
-_EPSILON = 1e-6
 _WARM_UP = 0.1
-
-_OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
-    "adam": partial(optim.Adam, eps=_EPSILON, fused=True),
-    "adamw": partial(optim.AdamW, eps=_EPSILON, fused=True),
-    "sgd": partial(optim.SGD, momentum=0.9),
-    "rmsprop": partial(optim.RMSprop, eps=_EPSILON),
-    "adagrad": partial(optim.Adagrad, eps=_EPSILON),
-}
 
 
 def _cosine(done: float) -> float:
@@ -47,14 +36,15 @@ class Optimizer:
 
     def __init__(self, network: nn.Module, config: TrainConfig, total_steps: int, collective: Collective) -> None:
         self._config, self._total_steps, self._collective = config, total_steps, collective
-        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         sizes = [parameter.numel() for parameter in parameters]
         # The step's loss and its counts of sequences and tokens ride along at the end.
         self._buffer = parameters[0].new_zeros(sum(sizes) + 3)
         self._gradient = self._buffer[:-3]
         for parameter, gradient in zip(parameters, self._gradient.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
-        self._inner = _OPTIMIZERS[config.optimizer](parameters, lr=config.lr, weight_decay=config.weight_decay)
+        self._parameters, self._rule = parameters, RULES[config.optimizer]
+        self._kept = list(map(self._rule.start, parameters))
 
     def rate(self, step: int) -> float:
         """Taken at the middle of the step, so that it is never zero."""
@@ -75,18 +65,16 @@ class Optimizer:
             self._gradient.mul_((most / norm).clamp(max=1))
         if most := self._config.clip_value:
             self._gradient.clamp_(-most, most)
-        for group in self._inner.param_groups:
-            group["lr"] = self.rate(step)
-        self._inner.step()
+        with torch.no_grad():
+            self._rule.apply(self._parameters, self._kept, self.rate(step), self._config.weight_decay)
         return torch.cat([self._buffer[-3:], norm[None]])
 
     def tensors(self) -> dict[str, Tensor]:
-        state = self._inner.state_dict()["state"]
-        return {f"{index}/{key}": value.cpu() for index, own in state.items() for key, value in own.items()}
+        return {name: kept.cpu() for name, kept in self._named().items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        state: dict[int, dict[str, Tensor]] = {}
-        for name, value in tensors.items():
-            index, key = name.split("/")
-            state.setdefault(int(index), {})[key] = value
-        self._inner.load_state_dict(self._inner.state_dict() | {"state": state})
+        for name, kept in self._named().items():
+            kept.copy_(tensors[name])
+
+    def _named(self) -> dict[str, Tensor]:
+        return {f"{index}/{name}": kept for index, own in enumerate(self._kept) for name, kept in own.items()}

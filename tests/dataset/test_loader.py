@@ -83,7 +83,7 @@ def test_a_table_sorted_by_label_gives_the_same_shards_and_mixed_batches(tmp_pat
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b.replace(b"\5\0\0\0\6", b"\6\0\0\0\5")])
 def test_a_damaged_shard_is_named(tmp_path, damage):
     folder, encoding, split = prepared(tmp_path, support.sentences())
-    shard = Path(str(folder), "train-00000.arrow")
+    (shard,) = Path(str(folder)).glob("train-*.arrow")
     shard.write_bytes(damage(shard.read_bytes()))
-    with pytest.raises(SparkseqError, match=r"train-00000\.arrow cannot be read"):
+    with pytest.raises(SparkseqError, match=f"{shard.name} cannot be read"):
         list(Loader(folder, encoding, Plan(split, 64, seed=0)).epoch(0))

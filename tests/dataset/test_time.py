@@ -62,7 +62,7 @@ def test_changing_events_after_a_split_changes_nothing_in_the_prepared_training_
         job = support.config(INPUTS, task, tmp_path / name, support.EVENTS | {"validation": {"after": T}} | data)
         run, manifest, _ = support.prepare(events, job, labels)
         files = {name: run.data.read(name) for name in run.data.names() if name != "manifest.json"}
-        stored.append((files.pop("validation-00000.arrow"), files, manifest.splits["train"], manifest.targets))
+        stored.append((files.pop(max(files)), files, manifest.splits["train"], manifest.targets))
     assert stored[0][1:] == stored[1][1:]
     assert stored[0][0] != stored[1][0]
 

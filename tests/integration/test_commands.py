@@ -3,11 +3,14 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,7 +19,7 @@ from pyspark.ml.linalg import Vectors
 from sparkseq import load
 from sparkseq.model.store import save_network
 from sparkseq.storage import Folder
-from tests import support
+from tests import processes, support
 
 ROOT = Path(__file__).parents[2]
 EVENT_INPUTS = {"page": "category", "spend": "number", "note": "text", "at": "time"}
@@ -48,7 +51,7 @@ def test_prepare_train_evaluate_predict_and_inspect(cli, job, tmp_path):
     assert all(words in said for words in ("Reusing", "with the horovod backend", "epoch 2/2", "baseline"))
     assert "\x1b" not in said
     assert {path.name for path in run.iterdir()} == {
-        "run.json", "config.yaml", "data", "checkpoints", "model", "history.jsonl", "metrics.json"
+        "run.json", "config.yaml", "data", "checkpoints", "model", "history.jsonl", "attempts.json", "metrics.json"
     }  # fmt: skip
 
     metrics = support.metrics_of(run)
@@ -183,18 +186,25 @@ def test_spark_submit_does_the_same_job(job, tmp_path):
     support.assert_same_weights(tmp_path / "run", tmp_path / "alone", tolerance=1e-5)
 
 
-def test_a_terminal_shows_live_progress_and_no_spark_log(job):
-    config = job(support.sentences(400), train={"epochs": 12})
+def test_a_terminal_shows_live_progress_and_no_spark_log_and_ctrl_c_leaves_no_process(job, tmp_path):
+    config = job(support.sentences(400), train={"epochs": 100_000})
     ours, theirs = pty.openpty()
     command, environment = (
         [sys.executable, "-m", "sparkseq", "run", config],
         os.environ | {"TERM": "xterm", "COLUMNS": "120"},
     )
-    with subprocess.Popen(command, stdout=theirs, stderr=subprocess.PIPE, env=environment) as process:
+    with subprocess.Popen(command, stdout=theirs, stderr=subprocess.PIPE, env=environment, process_group=0) as process:
         os.close(theirs)
         shown = b""
-        while b"The model is in" not in shown:
+        while not all(words in shown for words in (b"tokens/s", b" left", b"\x1b[")):
             shown += os.read(ours, 4096)
-        assert (process.wait(), process.stderr.read()) == (0, b"")
+        started = psutil.Process(process.pid).children(recursive=True)
+        assert processes.ranks_of(tmp_path / "run")[0] in started
+        os.killpg(process.pid, signal.SIGINT)  # As the terminal does on Ctrl-C.
+        with suppress(OSError):
+            while os.read(ours, 4096):
+                pass
+        assert (process.wait(), process.stderr.read()) == (130, b"")
     os.close(ours)
-    assert all(words in shown for words in (b"tokens/s", b" left", b"\x1b["))
+    processes.wait_for(lambda: not processes.alive(started), 20)
+    assert not list(tmp_path.glob("run/lease*"))

@@ -185,6 +185,6 @@ def test_a_pandas_frame_is_refused():
 
 
 def test_work_dir_is_required_outside_local_mode(frame, monkeypatch):
-    monkeypatch.setattr("sparkseq.spark.session._setting", lambda *_: "yarn")
+    monkeypatch.setattr("sparkseq.spark.cluster._setting", lambda *_: "yarn")
     with pytest.raises(InputError, match="work_dir: it is required"):
         estimator().fit(frame)

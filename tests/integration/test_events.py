@@ -69,8 +69,8 @@ def test_a_split_by_time_is_prepared_as_without_spark_and_surprise_is_asked_for(
     data = support.EVENTS | {"validation": {"after": "2024-01-01T13:00:00+01:00"}, "max_length": 4, "overlong": "split"}
     cli("run", job(table, data, inputs=INPUTS, task=task))
     here, _, _ = support.prepare(table, support.config(INPUTS, task, tmp_path / "here", data))
-    for name in ("train-00000.arrow", "validation-00000.arrow"):
-        assert here.data.read(name) == (tmp_path / "run" / "data" / name).read_bytes()
+    train, validation = sorted(tmp_path.glob("run/data/*.arrow"))
+    assert all(here.data.read(shard.name) == shard.read_bytes() for shard in (train, validation))
 
     cli("predict", tmp_path / "run", tmp_path / "train.parquet", tmp_path / "out", "--per", "token")
     found, expected = pq.read_table(tmp_path / "out"), load(tmp_path / "run").predict(table, per="token")

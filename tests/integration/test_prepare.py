@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkseq.columns.vocabulary import UNSEEN
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.manifest import Manifest
+from sparkseq.dataset.manifest import Manifest, load_encoding
 from sparkseq.storage import Folder
 from tests import support
 
@@ -24,7 +23,7 @@ def contents(output):
     """All of a prepared data set but for where it came from."""
     folder = Folder.at(output) / "data"
     files = {name: folder.read(name) for name in folder.names() if name.endswith(".arrow")}
-    return files, Manifest.load(folder).splits, Encoding.load(folder).codecs
+    return files, Manifest.load(folder).splits, load_encoding(folder).codecs
 
 
 def accounts(output):

@@ -73,7 +73,7 @@ def test_a_failed_fit_reports_its_own_error_and_the_next_fit_in_the_session_resu
     (run / "metrics.json").unlink()
     max((run / "checkpoints").iterdir()).unlink()
 
-    shard = run / "data" / "train-00000.arrow"
+    (shard,) = run.glob("data/train-*.arrow")
     content = shard.read_bytes()
     shard.write_bytes(content[:100])
     failed = cli("run", config, status=1)

@@ -5,6 +5,7 @@ import torch
 
 from sparkseq import load
 from sparkseq.dataset.encoding import Encoding
+from sparkseq.model import store
 from sparkseq.storage import Folder
 from tests import support
 
@@ -27,15 +28,8 @@ def test_a_new_task_takes_the_layers_vocabularies_and_weights_and_outlives_them(
     theirs, own = support.weights_of(source), support.weights_of(tmp_path / "run")
     body = [name for name in theirs if not name.startswith("head.")]
     torch.testing.assert_close([own[name] for name in body], [theirs[name] for name in body])
-    assert (
-        len(
-            {
-                Encoding.load(Folder.at(run / "model")).codecs["words"].model_dump_json()
-                for run in (source, tmp_path / "run")
-            }
-        )
-        == 1
-    )
+    first, second = (Encoding.load(Folder.at(run / "model"), store.FORMAT) for run in (source, tmp_path / "run"))
+    assert first.codecs["words"].model_dump_json() == second.codecs["words"].model_dump_json()
     assert load(tmp_path / "run").labels == ["no", "yes"]
 
     shutil.rmtree(source)

@@ -237,5 +237,5 @@ def test_a_model_from_a_later_release_is_refused(saved):
 
 def test_damaged_weights_are_refused(saved):
     (saved / "weights.safetensors").write_bytes(b"short")
-    with pytest.raises(sparkseq.InputError, match="incomplete or damaged"):
+    with pytest.raises(sparkseq.InputError, match=r"weights\.safetensors is damaged"):
         sparkseq.load(saved)

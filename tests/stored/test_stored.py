@@ -23,13 +23,12 @@ def test_a_stored_model_predicts_as_it_did(stored):
 
 
 def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, tmp_path):
-    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002.safetensors")
+    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
     run = RunFolder(shutil.copytree(stored / "run", tmp_path / "run", ignore=unfinished))
     assert run.continued_by(run.config(), overwrite=False)
     metrics, then = support.run_ranks(run, 1), support.metrics_of(stored / "run")
     assert (metrics["training"]["restarts"], metrics["data"]) == (1, then["data"])
-    last = max(run.checkpoints.names())
-    now, before = (load_file(folder / "run" / "checkpoints" / last) for folder in (tmp_path, stored))
+    now, before = (load_file(max(folder.glob("run/checkpoints/*"))) for folder in (tmp_path, stored))
     weights = [name for name in before if name.startswith("weights/")]
     assert_close({name: now[name] for name in weights}, {name: before[name] for name in weights}, atol=1e-4, rtol=0)
 

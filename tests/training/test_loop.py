@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pytest
 import torch
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
-from sparkseq import InputError, load
+from sparkseq import InputError, SparkseqError, load
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.splits import Router
@@ -24,6 +25,10 @@ from tests import support
 def prepare(output, table=None, train=None, **sections):
     job = support.config(output=output, train={"backend": "torch", "device": "cpu"} | (train or {}), **sections)
     return support.prepare(table or support.sentences(), job)
+
+
+def clip_to_one(parameters):
+    clip_grad_norm_(parameters, 1)
 
 
 def epochs_of(output):
@@ -45,6 +50,9 @@ def epochs_of(output):
             lambda p: torch.optim.AdamW(p, 0.05, eps=1e-6, weight_decay=0.1),
             lambda p: clip_grad_value_(p, 0.001),
         ),
+        ({"weight_decay": 0.1}, lambda p: torch.optim.Adam(p, 0.05, eps=1e-6, weight_decay=0.1), clip_to_one),
+        ({"optimizer": "rmsprop"}, lambda p: torch.optim.RMSprop(p, 0.05, eps=1e-6), clip_to_one),
+        ({"optimizer": "adagrad"}, lambda p: torch.optim.Adagrad(p, 0.05, eps=1e-6), clip_to_one),
     ],
 )
 def test_training_equals_a_plain_torch_loop_in_which_every_target_weighs_the_same(tmp_path, settings, optimizer, clip):
@@ -178,9 +186,40 @@ def test_one_cycle_rises_to_the_rate_and_falls_to_nothing():
     assert (rates[:peak], rates[peak:]) == (sorted(rates[:peak]), sorted(rates[peak:], reverse=True))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_the_same_model_as_a_cpu(tmp_path):
-    for device in ("cpu", "cuda"):
-        run, _, _ = prepare(tmp_path / device, train={"device": device, "optimizer": "sgd"}, data={"validation": 0.2})
-        assert support.train_here(run)["training"]["device"] == device
-    support.assert_same_weights(tmp_path / "cpu", tmp_path / "cuda", 1e-3)
+@pytest.fixture
+def small_disk(tmp_path):
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", tmp_path], check=False).returncode:
+        pytest.skip("a small file system cannot be mounted here")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_good(small_disk, monkeypatch):
+    whole, full = (prepare(small_disk / name, model={"dropout": 0.3})[0] for name in ("whole", "full"))
+    support.train_here(whole)
+    save, ballast = checkpoints.Checkpoints.save, small_disk / "ballast"
+
+    def save_and_fill_the_disk(*arguments):
+        save(*arguments)
+        ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - 8192))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.Checkpoints, "save", save_and_fill_the_disk)
+        with pytest.raises(SparkseqError, match=r"the disk is full, so .*epoch-000002.* was not written"):
+            support.train_here(full)
+    assert full.checkpoints.names() == [full.newest_checkpoint()]
+    ballast.unlink()
+    assert support.train_here(full)["training"]["restarts"] == 1
+    support.assert_same_weights(full.root, whole.root)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn", "peephole_lstm"])
+def test_mixed_precision_learns_what_float32_does(tmp_path, cell):
+    task, losses = {"type": "classify", "target": "tags", "per": "token"}, []
+    for precision in ("float32", "bfloat16"):
+        train = {"precision": precision, "truncate": 6, "lr": 0.02}
+        model = {"cell": cell, "batch_norm": cell == "gru"}
+        run, _, _ = prepare(tmp_path / precision, train=train, task=task, model=model, data={"validation": 0.2})
+        losses.append(support.train_here(run)["validation"]["loss"])
+        assert {weight.dtype for weight in support.weights_of(run.root).values()} <= {torch.float32, torch.int64}
+    assert losses[1] != losses[0] == pytest.approx(losses[1], abs=0.01)

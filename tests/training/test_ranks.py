@@ -1,20 +1,16 @@
 """Ranks as real processes, without Spark."""
 
-import os
 import shutil
-import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 
-import psutil
 import pytest
 
-from sparkseq import InputError, SparkseqError
-from sparkseq.errors import PeerError
+from sparkseq import InputError
+from sparkseq.errors import PeerError, TransientError
 from sparkseq.training.place import Place
-from sparkseq.training.process import run_rank
 from sparkseq.training.rendezvous import Rendezvous
 from sparkseq.training.run_folder import RunFolder
-from tests import support
+from tests import processes, support
 
 
 @pytest.fixture
@@ -47,15 +43,12 @@ def test_after_a_rank_is_killed_all_ranks_resume_alike(tmp_path, backend):
     undisturbed = RunFolder(shutil.copytree(tmp_path / "killed", tmp_path / "undisturbed"))
     support.run_ranks(undisturbed, 2)
 
-    with Rendezvous.serve("127.0.0.1") as rendezvous, ThreadPoolExecutor(2) as pool:
-        places = [Place(rank=rank, hosts=["127.0.0.1"] * 2, rendezvous=rendezvous) for rank in (0, 1)]
-        ranks = [pool.submit(run_rank, str(run.root), place) for place in places]
-        while len(run.checkpoints.names()) < 2 and not ranks[0].done():
-            time.sleep(0.005)
-        (victim,) = [c for c in psutil.Process(os.getpid()).children() if places[1].model_dump_json() in c.cmdline()]
-        victim.kill()
+    with support.started_ranks(run, 2) as ranks:
+        processes.wait_for(run.newest_checkpoint)
+        processes.ranks_of(run.root)[1].kill()
+        wait(ranks)
     assert isinstance(ranks[0].exception(), PeerError)
-    with pytest.raises(SparkseqError, match="rank 1 was killed by SIGKILL"):
+    with pytest.raises(TransientError, match=r"rank 1, on 127\.0\.0\.1, was killed by SIGKILL"):
         ranks[1].result()
 
     assert support.run_ranks(run, 2)["training"]["restarts"] == 1
@@ -63,15 +56,50 @@ def test_after_a_rank_is_killed_all_ranks_resume_alike(tmp_path, backend):
 
 
 def test_local_and_cross_ranks_follow_from_the_hosts():
-    hosts, rendezvous = ["a", "b", "a", "c", "b"], Rendezvous("a", 1)
+    hosts, rendezvous = ["a", "b", "a", "c", "b"], Rendezvous("a", 1, "")
     places = [Place(rank=rank, hosts=hosts, rendezvous=rendezvous) for rank in range(5)]
     assert [(place.local_rank, place.local_size) for place in places] == [(0, 2), (0, 2), (1, 2), (0, 1), (1, 2)]
     assert (places[3].counterparts, places[4].counterparts) == ([0, 1, 3], [2, 4])
 
 
-def test_the_rendezvous_listens_on_the_one_address_that_it_was_given():
-    with Rendezvous.serve("127.0.0.1") as rendezvous:
-        rendezvous.put("a key", b"\0bytes")
-        assert rendezvous.get("a key") == b"\0bytes"
-        listening = [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
-        assert [address.ip for address in listening if address.port == rendezvous.port] == ["127.0.0.1"]
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_run_begun_on_two_workers_ends_alike_on_another_number(tmp_path, workers):
+    train = {"backend": "torch", "epochs": 12, "checkpoint_steps": 5, "optimizer": "sgd"}
+    run, whole = (
+        support.prepare(support.sentences(), support.config(output=tmp_path / name, train=train))[0] for name in "ab"
+    )
+    with support.started_ranks(run, 2):
+        processes.wait_for(run.newest_checkpoint)
+    assert not run.finished
+    assert support.run_ranks(run, workers)["training"]["restarts"] == 1
+    support.train_here(whole)
+    support.assert_same_weights(run.root, whole.root, tolerance=1e-5)
+
+
+def test_ranks_wait_for_one_that_starts_40_s_late_and_for_a_slow_checkpoint(tmp_path, monkeypatch):
+    """Both waits are longer than Gloo's own 30 s, and than the time-out. They run side by side."""
+    late, slow = (
+        support.prepare(support.sentences(), support.config(output=tmp_path / name, **sections))[0]
+        for name, sections in {
+            "late": {"train": {"backend": "horovod", "epochs": 1}},
+            "slow": {"train": {"backend": "horovod", "epochs": 1}, "model": {"modules": ["slow_disk"]}},
+        }.items()
+    )
+    (tmp_path / "slow_disk.py").write_text(
+        "import os, time\n\n"
+        "def fsync(file):\n    os.fsync = real\n    time.sleep(35)\n\n"
+        "real, os.fsync = os.fsync, fsync\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with support.started_ranks(late, 2, timeout=10, delay=40) as one, support.started_ranks(slow, 2, timeout=10) as two:
+        assert [task.result() for task in one + two] == [None] * 4
+    support.assert_same_weights(late.root, slow.root)
+
+
+def test_a_loss_that_is_not_finite_stops_every_rank_before_any_checkpoint(tmp_path):
+    train = {"backend": "horovod", "optimizer": "sgd", "lr": 1e30, "clip_norm": None}
+    job = support.config(output=tmp_path, train=train, task={"type": "regress", "target": "total"})
+    run, _, _ = support.prepare(support.sentences(), job)
+    with support.started_ranks(run, 2) as tasks:
+        assert all("training diverged" in str(task.exception()) for task in tasks)
+    assert not run.checkpoints.names()

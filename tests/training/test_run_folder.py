@@ -8,7 +8,7 @@ from tests import support
 @pytest.fixture
 def begun(tmp_path):
     run, _, _ = support.prepare(support.sentences(), support.config(output=tmp_path, train={"seed": 4}))
-    run.checkpoints.write("any", b"")
+    run.checkpoints.write("step-1-epoch-0.safetensors", b"")
     return run
 
 

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Turns a bare Debian, with this repository copied in, into the image.
+#   install.sh cpu|cuda
+set -euo pipefail
+
+case "${1:-}" in
+  cpu) torch=${TORCH:-torch==2.13.0} index=${TORCH_INDEX:-https://download.pytorch.org/whl/cpu} ;;
+  cuda) torch=${TORCH:-torch==2.14.1} index=${TORCH_INDEX:-} ;;
+  *) echo "usage: install.sh cpu|cuda" >&2; exit 2 ;;
+esac
+home=$(cd "$(dirname "$0")/.." && pwd)
+python=$home/.venv/bin/python
+compilers=(g++ make python3-dev)
+export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 XDG_CACHE_HOME=/tmp/build
+
+mkdir -p /usr/share/man/man1 # Java's package needs it, and the slim image has none.
+apt-get update -qq
+apt-get install -qq --no-install-recommends \
+  ca-certificates openjdk-17-jre-headless procps python3 python3-venv "${compilers[@]}"
+
+python3 -m venv "$home/.venv"
+"$python" -m pip install -q ${index:+--index-url "$index"} "$torch"
+"$python" -m pip install -q "${home}[connect,demo]"
+"$python" -m sparkseq install-horovod
+
+apt-get purge -qq --autoremove "${compilers[@]}"
+rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb "$XDG_CACHE_HOME"
+
+# Without the compilers, it must still load. A build with no GPU at hand would settle for a Horovod with no NCCL.
+"$python" -c "from sparkseq.training.horovod_backend import HAS_NCCL; assert HAS_NCCL == ('$1' == 'cuda')"
+
+# 185 is the user of Spark's own images.
+groupadd --gid 185 sparkseq
+useradd --uid 185 --gid 185 --create-home sparkseq
+install -d -o sparkseq -g sparkseq /work

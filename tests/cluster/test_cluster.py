@@ -1,0 +1,82 @@
+"""A standalone cluster of a master and three hosts, started by the image's entry point, and used by spark-submit."""
+
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from sparkseq import load
+from sparkseq.training.run_folder import RunFolder
+from tests import processes, support
+from tests.cluster import hosts
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if reason := hosts.why_impossible():
+        pytest.skip(reason)
+    with hosts.cluster(tmp_path_factory.mktemp("cluster")) as started:
+        source = support.parquet(support.sentences(), started.folder / "sentences.parquet")
+        job = support.settings(**support.LONG_JOB | {"data": support.LONG_JOB["data"] | {"train": source}})
+        (started.folder / "job.yaml").write_text(yaml.safe_dump(job))
+        yield started
+
+
+def test_three_hosts_train_the_demo_as_local_mode_does(cluster):
+    with cluster.hosts["master"].start("demo", "train.workers=4", "train.backend=horovod") as driver:
+        assert "where the model expects each to go next" in driver.finish()
+    on_hosts, here = cluster.folder / "runs" / "flights", cluster.folder / "here"
+    metrics = support.metrics_of(on_hosts)
+    assert metrics["validation"]["accuracy"] >= 0.3
+    assert (metrics["training"]["backend"], metrics["training"]["restarts"]) == ("horovod", 0)
+    assert sorted((rank["host"], rank["interface"]) for rank in metrics["training"]["ranks"]) == [
+        (hosts.ADDRESSES[name], hosts.INTERFACES[name]) for name in ("alder", "alder", "birch", "cedar")
+    ]
+
+    submit = [processes.BIN / "spark-submit", "--master", "local[4]", "--conf", "spark.sql.session.timeZone=UTC"]
+    job = [support.ROOT / "jobs" / "run.py", on_hosts / "config.yaml", f"output={here}"]
+    with processes.Started(*submit, *job, env=processes.spark_environment()) as local:
+        local.finish()
+    support.assert_same_weights(on_hosts, here)
+
+
+def test_an_output_that_only_the_driver_sees_is_refused_first(cluster):
+    with cluster.submit("run", "job.yaml", "output=private/run", executors=2) as driver:
+        said = driver.finish(status=2)
+    assert "private/run is not shared" in said
+    assert "Preparing" not in said
+
+
+def test_a_run_survives_a_killed_executor_a_network_cut_and_a_lost_host(cluster, undisturbed):
+    run = RunFolder(cluster.folder / "disturbed")
+    with cluster.submit("run", "job.yaml", f"output={run.root}", "train.timeout_seconds=8") as driver:
+
+        def outlived(harm):
+            ranks, failures = processes.in_training(run, driver.until), driver.said.count("Trying again")
+            with processes.paused(ranks.values()):
+                harm(ranks[1])
+            driver.until(lambda: driver.said.count("Trying again") > failures)
+
+        outlived(lambda rank: next(parent for parent in rank.parents() if parent.name() == "java").kill())
+
+        ranks = processes.in_training(run, driver.until)
+        with cluster.cut_off(cluster.host_of(ranks[1])):
+            driver.until(lambda: "failure" in run.attempts()[1])
+
+        outlived(lambda rank: cluster.host_of(rank).lose())
+        driver.finish()
+
+    assert len(run.attempts()) == 4
+    support.assert_same_weights(run.root, undisturbed)
+    assert not processes.ranks_of(run.root)
+
+
+def test_a_model_on_the_drivers_own_disk_predicts_on_the_hosts(cluster, undisturbed):
+    shutil.copytree(undisturbed / "model", cluster.folder / "model")
+    with cluster.hosts["master"].start("cp", "-r", "model", "private") as copying:
+        copying.finish()
+    with cluster.submit("predict", "private/model", "sentences.parquet", "predicted", executors=1) as driver:
+        driver.finish()
+    found = pq.read_table(cluster.folder / "predicted").sort_by("id")
+    support.assert_close(found.to_pylist(), load(undisturbed).predict(support.sentences()).to_pylist())
