@@ -48,7 +48,7 @@ class RunFolder:
 
     def config(self) -> Config:
         """With every value resolved."""
-        return read_config(str(self.root / CONFIG))
+        return read_config((self.root / CONFIG).uri)
 
     def save_config(self, resolved: Config) -> None:
         content = to_yaml(resolved)

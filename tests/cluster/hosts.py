@@ -28,7 +28,7 @@ _UNSHARE = ["unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--kill-c
 def why_impossible():
     if missing := [name for name in ("ip", "unshare", "nsenter") if not shutil.which(name)]:
         return f"{missing[0]} is not installed"
-    trial = "ip link add switch type bridge && ip link add a type veth peer b && mount -t tmpfs tmpfs /mnt"
+    trial = "ip link add switch type bridge && ip link add eth0 type veth peer eth1 && mount -t tmpfs tmpfs /mnt"
     tried = subprocess.run([*_UNSHARE, "sh", "-c", trial], capture_output=True, text=True, check=False)
     return f"namespaces cannot be made here: {tried.stderr.strip()}" if tried.returncode else None
 

@@ -53,6 +53,7 @@ def test_a_run_on_s3_survives_a_kill_and_its_login_is_nowhere(cli, job, store, u
     weights = load_network(run.model).state_dict()
     assert all(weight.equal(weights[name]) for name, weight in support.weights_of(undisturbed).items())
 
+    cli("run", config, f"output={uri('warm')}", f"train.warm_start={uri('first')}", "train.epochs=1")
     said += [cli("run", config, f"output={uri('first')}"), cli("inspect", uri("first"))]
     assert "already finished" in said[1].out
     said += [cli("predict", uri("first/model"), tmp_path / "train.parquet", tmp_path / "out")]
