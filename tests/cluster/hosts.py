@@ -99,14 +99,15 @@ def _host(name, folder):
 
 
 def _wire(hosts):
+    """The switch stands in the master's namespace. With ARP on, it and its ports would answer for that host too."""
     master = hosts["master"]
-    master.ip("link add switch type bridge", "link set switch up")
+    master.ip("link add switch type bridge", "link set switch arp off up")
     for name, host in hosts.items():
         if name == "birch":  # It has an interface that leads nowhere, before and after the real one.
             host.ip("link add docker0 type bridge", "addr add 172.17.0.1/16 dev docker0", "link set docker0 up")
         master.ip(
             f"link add name to-{name} type veth peer {INTERFACES[name]} netns {host.init.pid}",
-            f"link set to-{name} master switch up",
+            f"link set to-{name} master switch arp off up",
         )
         host.ip(f"addr add {ADDRESSES[name]}/24 dev {INTERFACES[name]}", f"link set {INTERFACES[name]} up")
         if name == "birch":

@@ -1,6 +1,7 @@
 """A standalone cluster of a master and three hosts, started by the image's entry point, and used by spark-submit."""
 
 import shutil
+from contextlib import ExitStack, contextmanager
 
 import pyarrow.parquet as pq
 import pytest
@@ -48,26 +49,31 @@ def test_an_output_that_only_the_driver_sees_is_refused_first(cluster):
     assert "Preparing" not in said
 
 
-def test_a_run_survives_a_killed_executor_a_network_cut_and_a_lost_host(cluster, undisturbed):
+def test_a_run_survives_a_network_cut_a_killed_executor_and_a_lost_host(cluster, undisturbed):
+    """The cut comes first, while each host has one executor: it would not part two ranks on one host."""
     run = RunFolder(cluster.folder / "disturbed")
-    with cluster.submit("run", "job.yaml", f"output={run.root}", "train.timeout_seconds=8") as driver:
+    with cluster.submit("run", "job.yaml", f"output={run.root}", "train.timeout_seconds=8", executors=3) as driver:
 
-        def outlived(harm):
+        @contextmanager
+        def harmed():
             ranks, failures = processes.in_training(run, driver.until), driver.said.count("Trying again")
-            with processes.paused(ranks.values()):
-                harm(ranks[1])
-            driver.until(lambda: driver.said.count("Trying again") > failures)
+            with ExitStack() as until_noticed:
+                with processes.paused(ranks.values()):
+                    yield ranks, until_noticed
+                driver.until(lambda: driver.said.count("Trying again") > failures)
+            driver.until(lambda: not processes.alive(ranks.values()))
 
-        outlived(lambda rank: next(parent for parent in rank.parents() if parent.name() == "java").kill())
-
-        ranks = processes.in_training(run, driver.until)
-        with cluster.cut_off(cluster.host_of(ranks[1])):
-            driver.until(lambda: "failure" in run.attempts()[1])
-
-        outlived(lambda rank: cluster.host_of(rank).lose())
+        with harmed() as (ranks, until_noticed):
+            assert cluster.host_of(ranks[0]) != cluster.host_of(ranks[1])
+            until_noticed.enter_context(cluster.cut_off(cluster.host_of(ranks[1])))
+        with harmed() as (ranks, _):
+            next(parent for parent in ranks[1].parents() if parent.name() == "java").kill()
+        with harmed() as (ranks, _):
+            cluster.host_of(ranks[1]).lose()
         driver.finish()
 
     assert len(run.attempts()) == 4
+    assert "has not answered for 8 s" in run.attempts()[0]["failure"]
     support.assert_same_weights(run.root, undisturbed)
     assert not processes.ranks_of(run.root)
 
