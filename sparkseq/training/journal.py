@@ -51,16 +51,18 @@ class Journal:
         if not self._folder:
             return
         into_epoch = state.steps - state.epochs * self._steps_per_epoch
+        finished = [line for line in state.history if line["kind"] == "epoch"]
+        last_loss = finished[-1]["loss"] if finished else None
         progress = {
             "notes": self.notes,
             "epoch": min(state.epochs + 1, self._epochs),
             "epochs": self._epochs,
             "step": state.steps,
             "steps": self._epochs * self._steps_per_epoch,
-            "loss": state.epoch_loss / into_epoch if into_epoch else None,
+            "loss": state.epoch_loss / into_epoch if into_epoch else last_loss,
             "tokens": state.tokens,
             "seconds": state.seconds,
-            "finished_epochs": [line for line in state.history if line["kind"] == "epoch"],
+            "finished_epochs": finished,
         }
         began = time.monotonic()
         with suppress(StorageError):  # Nothing is lost with it.

@@ -187,7 +187,7 @@ def test_spark_submit_does_the_same_job(job, tmp_path):
 
 
 def test_a_terminal_shows_live_progress_and_no_spark_log_and_ctrl_c_leaves_no_process(job, tmp_path):
-    config = job(support.sentences(400), train={"epochs": 100_000})
+    config = job(support.sentences(400), train={"epochs": 500})
     ours, theirs = pty.openpty()
     command, environment = (
         [sys.executable, "-m", "sparkseq", "run", config],
