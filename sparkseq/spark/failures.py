@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from sparkseq.credentials import scrubbed
 from sparkseq.errors import InputError, SparkseqError, TransientError, from_report, to_report
 
 _MARKER = "sparkseq-report:"
+_JVM_GONE = "Spark's driver process has gone.\nRun the command again to resume."
 
 _BAD_DATA = {
     "MALFORMED_CSV_RECORD": "A row has more or fewer fields than the header. Mend the row, or set `sep` or "
@@ -58,6 +60,10 @@ def translated(subject: str) -> Iterator[None]:
         yield
     except (PySparkException, Py4JError) as error:
         raise _translate(error, subject) from error
+    except ConnectionError as error:  # Py4J lets a socket's own error through.
+        if any(frame.f_globals.get("__package__") == "py4j" for frame, _ in traceback.walk_tb(error.__traceback__)):
+            raise SparkseqError(f"{subject}: {_JVM_GONE}") from error
+        raise
 
 
 def _translate(error: Exception, subject: str) -> SparkseqError:
@@ -75,7 +81,7 @@ def _translate(error: Exception, subject: str) -> SparkseqError:
     if "No space left on device" in text:
         return SparkseqError(f"{subject}: a disk that Spark uses is full.\nMake room, or set spark.local.dir.")
     if isinstance(error, Py4JError) and not hasattr(error, "java_exception"):
-        return SparkseqError(f"{subject}: Spark's driver process has gone.\nRun the command again to resume.")
+        return SparkseqError(f"{subject}: {_JVM_GONE}")
     if found := _LOST.search(text):
         return TransientError(f"{subject}: Spark lost a task: {_sentence(found[0]).rstrip('.')}.")
     if isinstance(error, AnalysisException | IllegalArgumentException):

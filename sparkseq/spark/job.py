@@ -18,6 +18,7 @@ from sparkseq.model.network import Network
 from sparkseq.model.store import model_folder
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.spark import cluster, sources
+from sparkseq.spark.failures import translated
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.prepare import open_tables, origin_of, prepare
 from sparkseq.spark.probe import Probe
@@ -81,7 +82,7 @@ class Job:
     def _leased(self) -> Iterator[Lease]:
         if not self._prepared():
             self._check_sources()
-        with Lease(self.run.root) as lease:
+        with Lease(self.run.root) as lease, translated("the run"):
             self._take_stock()  # The holder before may have got further meanwhile.
             self.run.tidy()
             yield lease

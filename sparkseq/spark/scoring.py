@@ -54,6 +54,7 @@ class Inputs:
         return frame, sources.read(spark, self.labels, recipe, recipe.label_names(labelled), "--labels")
 
 
+@translated("evaluate")
 def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tally.Metrics:
     """A model's metrics on a source. `spark` is first called when the checks that need none have passed."""
     request = Request(label_table=bool(inputs.labels))
@@ -63,6 +64,7 @@ def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tally.Metrics
     return scorer.evaluate(*inputs.read(spark(), scorer.local.recipe, labelled=True))
 
 
+@translated("predict")
 def predict(spark: Callable[[], SparkSession], inputs: Inputs, request: Request, output: str, overwrite: bool) -> None:
     """Write a source's rows to `output`, with a model's predictions added."""
     folder, output = model_folder(inputs.model), absolute(output)

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,6 +15,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from py4j.clientserver import ClientServer, JavaParameters, PythonParameters
 from pyspark.ml.linalg import Vectors
 
 from sparkseq import load
@@ -165,6 +167,18 @@ def test_a_failed_predict_leaves_the_output_as_it_was(cli, tmp_path):
     before = sorted(tmp_path.rglob("*"))
     assert "is infinite" in cli("predict", model, bad, tmp_path / "out", "--overwrite", status=2).err
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("command", ["run", "prepare", "evaluate", "predict"])
+def test_a_jvm_that_has_gone_is_named_as_the_cause(cli, job, tmp_path, monkeypatch, command):
+    table = support.sentences()
+    config, scored = job(table), [saved(tmp_path, table), tmp_path / "train.parquet"]
+    arguments = {"evaluate": scored, "predict": [*scored, tmp_path / "out"]}.get(command, [config])
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        gateway = ClientServer(JavaParameters(port=deaf.getsockname()[1]), PythonParameters(eager_load=False))
+        monkeypatch.setattr("sparkseq.spark.session.get_session", lambda *_, **__: gateway.jvm.SparkSession)
+        assert "Spark's driver process has gone" in cli(command, *arguments, status=1).err
 
 
 def test_doctor_says_how_to_install_what_is_missing(cli, monkeypatch):
