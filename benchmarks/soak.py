@@ -7,10 +7,12 @@ The seed gives the pauses and the victims. Where in the run a kill lands also de
 
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +21,8 @@ import psutil
 
 from sparkseq.training.run_folder import RunFolder
 
-KILLS, LONGEST_PAUSE = 20, 16
+KILLS = 20
+EARLY = 6  # This many kills come first, and may land in start-up or prepare. Each later one follows a new checkpoint.
 VICTIMS = {"a rank": "sparkseq.training.main", "a Spark task": "pyspark.daemon", "the JVM": "SparkSubmit"}
 
 
@@ -32,7 +35,7 @@ def write_job(folder: Path) -> Path:
         "inputs": {"items": "category"},
         "task": {"type": "classify", "target": "label"},
         "model": {"dropout": 0.3},
-        "train": {"workers": 2, "backend": "horovod", "device": "cpu", "epochs": 30, "checkpoint_steps": 20},
+        "train": {"workers": 2, "backend": "horovod", "device": "cpu", "epochs": 15, "checkpoint_steps": 20},
     }
     (folder / "job.json").write_text(json.dumps(job))
     return folder / "job.json"
@@ -55,10 +58,17 @@ class Driver:
 
     def is_done(self) -> bool:
         if status := self.process.poll():
-            if status > 0 and "again to resume" not in (said := self._log.read_text()):
+            if status > 0 and not re.search("again to resume|JAVA_GATEWAY_EXITED", said := self._log.read_text()):
                 raise SystemExit(f"The run failed:\n{said}")
             self._start()
         return status == 0
+
+    def run_until(self, condition: Callable[[], bool]) -> None:
+        while not self.is_done():
+            if condition():
+                return
+            time.sleep(0.1)
+        raise SystemExit("The run ended before the last kill. Give it more epochs.")
 
     def targets(self) -> dict[str, list[list[psutil.Process]]]:
         """By kind, the groups of processes that could be killed now."""
@@ -78,13 +88,12 @@ class Driver:
         return self.run.model.read("weights.safetensors")
 
 
-def harm(driver: Driver, dice: random.Random) -> str:
-    moment, order, which = time.monotonic() + dice.uniform(1, LONGEST_PAUSE), dice.random(), dice.random()
-    while not (is_done := driver.is_done()) and time.monotonic() < moment:
-        time.sleep(0.1)
-    if is_done:
-        raise SystemExit("The run ended before the last kill. Give it more epochs.")
-    targets = driver.targets()
+def harm(driver: Driver, dice: random.Random, is_early: bool) -> str:
+    before = driver.run.newest_checkpoint()
+    driver.run_until(lambda: is_early or driver.run.newest_checkpoint() != before)
+    moment = time.monotonic() + dice.uniform(0, 40 if is_early else 5)
+    driver.run_until(lambda: time.monotonic() >= moment)
+    targets, order, which = driver.targets(), dice.random(), dice.random()
     kind = sorted(targets)[int(order * len(targets))]
     for process in targets[kind][int(which * len(targets[kind]))]:
         with suppress(psutil.NoSuchProcess):
@@ -98,7 +107,8 @@ def main() -> None:
         job = write_job(Path(folder))
         expected, driver = Driver(job, "undisturbed").weights(), Driver(job, "disturbed")
         for kill in range(1, KILLS + 1):
-            print(f"{kill:2}  killed {harm(driver, dice):14}{driver.run.newest_checkpoint() or ''}", flush=True)
+            victim = harm(driver, dice, kill <= EARLY)
+            print(f"{kill:2}  killed {victim:14}{driver.run.newest_checkpoint() or ''}", flush=True)
         if driver.weights() != expected:
             raise SystemExit("The weights differ from the undisturbed run's.")
         if left := [p for p in psutil.wait_procs(driver.seen, timeout=30)[1] if p.status() != psutil.STATUS_ZOMBIE]:
