@@ -11,6 +11,7 @@ from sparkseq.errors import InputError, suggest
 _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500
 _LONGEST_MEMORY = 500
+_TARGETS_TO_PICK_BY = 100
 
 
 def check_fits(config: Config, encoding: Encoding) -> None:
@@ -36,13 +37,21 @@ def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
     # A tree of layers may have initial weights of its author's choosing, and `next` lives on the latest tokens.
     span = 1 if model.encoder or task.is_causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
     memory = model.memory or span
+    keep = train.keep or ("best" if train.metric or train.patience or _can_pick_an_epoch(manifest) else "last")
+    filled = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric, "keep": keep}
     return config.model_copy(
         update={
             "task": task,
             "model": model.model_copy(update={"bidirectional": bidirectional, "memory": memory}),
-            "train": train.model_copy(update={"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric}),
+            "train": train.model_copy(update=filled),
         }
     )
+
+
+def _can_pick_an_epoch(manifest: Manifest) -> bool:
+    """On a few validation targets, the best score goes to a lucky early epoch, which is worse than the last."""
+    held_out = manifest.splits["validation"].sequences if "validation" in manifest.splits else 0
+    return held_out * manifest.targets / manifest.splits["train"].sequences >= _TARGETS_TO_PICK_BY
 
 
 def _batch_tokens(tokens: int, mean_length: float) -> int:

@@ -111,6 +111,8 @@ class TrainConfig(Settings):
     """The largest size of any one element of the gradient."""
     metric: str | None = None
     """The validation metric that picks the best epoch. By default, the task's first."""
+    keep: Literal["best", "last"] | None = None
+    """Which epoch's weights make the model. By default the best, if there is enough validation data to tell."""
     patience: PositiveInt | None = None
     """Stop after this many epochs with no better `metric`."""
     checkpoint_steps: PositiveInt | None = None
@@ -137,6 +139,8 @@ class Config(Settings):
         self.task.check(self.inputs, self.model.bidirectional)
         if self.train.patience and not self.data.validation:
             raise ValueError("train.patience: early stopping needs validation data.\nSet data.validation.")
+        if self.train.patience and self.train.keep == "last":
+            raise ValueError("train.patience: early stopping keeps the best epoch.\nRemove train.keep.")
         self._check_labels()
         self._check_truncate()
         if self.task.decodes and self.data.max_length and self.data.overlong == "split":

@@ -110,8 +110,8 @@ class Trainer:
         state = self.state
         metrics = self.evaluate(self.validation) if self.validation else None
         state.epochs += 1
-        if metrics is None:
-            state.best_epoch = state.epochs
+        if metrics is None or self.config.keep == "last":
+            state.best_epoch, state.best = state.epochs, metrics
         elif state.is_beaten_by(metrics, self.config.metric or "loss"):
             state.best_epoch, state.best, self.best_weights = state.epochs, metrics, snapshot(self.network)
         self.journal.epoch(state, metrics)

@@ -62,6 +62,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         (["data.validation=0.6", "data.test=0.5"], "leave nothing to train on"),
         (["data.test={path: a, sql: b}"], r"^data.test: a source needs exactly one"),
         (["data.group_by=user"], "group_by and order_by go together"),
+        (["data.validation=0.1", "train.patience=2", "train.keep=last"], "early stopping keeps the best epoch"),
         (["data.validation=0", "train.patience=2"], "early stopping needs validation data"),
         (["task={type: next}"], r"^task.target: this key is required"),
         (["train"], "is not an override"),

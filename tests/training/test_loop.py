@@ -139,6 +139,23 @@ def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
     assert load(tmp_path).evaluate(held_out) == pytest.approx(metrics["validation"], abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("rows", "settings", "keeps_last"),
+    [(120, {}, True), (500, {}, False), (120, {"metric": "auc"}, False), (500, {"keep": "last"}, True)],
+)
+def test_a_small_validation_split_picks_no_epoch_unless_asked(tmp_path, rows, settings, keeps_last):
+    noise = support.sentences(rows).drop_columns("label").append_column("label", support.sentences(rows, 1)["label"])
+    run, _, _ = prepare(tmp_path, noise, {"epochs": 8, "lr": 0.03} | settings, data={"validation": 0.3})
+    metrics, scores = support.train_here(run), [line["validation"]["auc"] for line in epochs_of(tmp_path)]
+
+    assert max(scores) > scores[-1]
+    kept = 8 if keeps_last else scores.index(max(scores)) + 1
+    assert (metrics["training"]["best_epoch"], metrics["validation"]["auc"]) == (kept, scores[kept - 1])
+    (chunk,) = support.examples_of(noise, support.bound(noise, run.config()))
+    held_out = noise.filter(Router("train", validation=0.3)(chunk) == 1)
+    assert load(tmp_path).evaluate(held_out) == pytest.approx(metrics["validation"], abs=1e-3)
+
+
 def test_a_run_resumed_from_any_checkpoint_ends_with_identical_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_KEPT", 1000)
     whole = tmp_path / "whole"
