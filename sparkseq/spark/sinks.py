@@ -8,7 +8,6 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType
 
 from sparkseq.errors import InputError
-from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import numbered_columns
 from sparkseq.spark.logins import without_login
 from sparkseq.spark.sources import FORMATS, format_of
@@ -44,17 +43,16 @@ def write(frame: DataFrame, path: str, overwrite: bool) -> None:
         options = options | {"compression": "gzip"}
     path, login = without_login(path, "OUTPUT")
     writer = frame.write.format(kind).options(**options, **login)
-    with translated("predict"):
-        if "://" in path:
-            writer.mode("overwrite" if overwrite else "errorifexists").save(path)
-            return
-        # Spark would delete the old output first, and a failure would then leave neither.
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".sparkseq-", dir=Path(path).parent) as scratch:
-            Path(scratch).chmod(Path(path).parent.stat().st_mode)
-            writer.save(f"file://{scratch}/new")
-            Folder(path).remove("")
-            Path(scratch, "new").rename(path)
+    if "://" in path:
+        writer.mode("overwrite" if overwrite else "errorifexists").save(path)
+        return
+    # Spark would delete the old output first, and a failure would then leave neither.
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".sparkseq-", dir=Path(path).parent) as scratch:
+        Path(scratch).chmod(Path(path).parent.stat().st_mode)
+        writer.save(f"file://{scratch}/new")
+        Folder(path).remove("")
+        Path(scratch, "new").rename(path)
 
 
 def _cell(values: Column, dtype: DataType) -> Column:
