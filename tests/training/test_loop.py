@@ -125,8 +125,17 @@ def test_it_learns_the_next_number_of_a_wave(tmp_path):
     assert scores["rmse"] < 0.2 * scores["baseline_rmse"]
 
 
+def randomly_labelled(rows):
+    return support.sentences(rows).drop_columns("label").append_column("label", support.sentences(rows, 1)["label"])
+
+
+def validation_rows(table, run):
+    (chunk,) = support.examples_of(table, support.bound(table, run.config()))
+    return table.filter(Router("train", validation=0.3)(chunk) == 1)
+
+
 def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
-    noise = support.sentences(120).drop_columns("label").append_column("label", support.sentences(120, 1)["label"])
+    noise = randomly_labelled(120)
     settings = {"epochs": 60, "lr": 0.03, "schedule": "constant", "patience": 3, "metric": "loss"}
     run, _, _ = prepare(tmp_path, noise, settings, data={"validation": 0.3})
     metrics, losses = support.train_here(run), [line["validation"]["loss"] for line in epochs_of(tmp_path)]
@@ -134,9 +143,7 @@ def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
     best = losses.index(min(losses)) + 1
     assert (metrics["training"]["best_epoch"], metrics["training"]["epochs"]) == (best, best + 3)
     assert metrics["validation"]["loss"] == min(losses)
-    (chunk,) = support.examples_of(noise, support.bound(noise, run.config()))
-    held_out = noise.filter(Router("train", validation=0.3)(chunk) == 1)
-    assert load(tmp_path).evaluate(held_out) == pytest.approx(metrics["validation"], abs=1e-3)
+    assert load(tmp_path).evaluate(validation_rows(noise, run)) == pytest.approx(metrics["validation"], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -144,16 +151,14 @@ def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
     [(120, {}, True), (500, {}, False), (120, {"metric": "auc"}, False), (500, {"keep": "last"}, True)],
 )
 def test_a_small_validation_split_picks_no_epoch_unless_asked(tmp_path, rows, settings, keeps_last):
-    noise = support.sentences(rows).drop_columns("label").append_column("label", support.sentences(rows, 1)["label"])
+    noise = randomly_labelled(rows)
     run, _, _ = prepare(tmp_path, noise, {"epochs": 8, "lr": 0.03} | settings, data={"validation": 0.3})
     metrics, scores = support.train_here(run), [line["validation"]["auc"] for line in epochs_of(tmp_path)]
 
     assert max(scores) > scores[-1]
     kept = 8 if keeps_last else scores.index(max(scores)) + 1
     assert (metrics["training"]["best_epoch"], metrics["validation"]["auc"]) == (kept, scores[kept - 1])
-    (chunk,) = support.examples_of(noise, support.bound(noise, run.config()))
-    held_out = noise.filter(Router("train", validation=0.3)(chunk) == 1)
-    assert load(tmp_path).evaluate(held_out) == pytest.approx(metrics["validation"], abs=1e-3)
+    assert load(tmp_path).evaluate(validation_rows(noise, run)) == pytest.approx(metrics["validation"], abs=1e-3)
 
 
 def test_a_run_resumed_from_any_checkpoint_ends_with_identical_weights(tmp_path, monkeypatch):
