@@ -104,7 +104,7 @@ class DataConfig(Settings):
     validation: HeldOut = 0.1
     """A share of the training source's sequences (0 for none), a source, or all from some time on."""
     test: HeldOut = 0.0
-    """The same, scored once with the best weights."""
+    """The same, scored once with the weights that are kept."""
     group_by: Names = []  # noqa: RUF012
     """The columns that name an event's sequence. Without them, each row is a sequence."""
     order_by: Names = []  # noqa: RUF012

@@ -42,7 +42,7 @@ class Trainer:
     _unread: list[Tensor] = field(default_factory=list)
 
     def fit(self) -> None:
-        """Train from where it stands, and leave the best weights in the network."""
+        """Train from where it stands, and leave the weights to keep in the network."""
         self._align()
         state = self.state
         while not self._is_done():
