@@ -45,7 +45,7 @@ java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || { \
 	  echo "Java 17 or newer is needed: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."; exit 1; }
 
-.venv/installed: pyproject.toml | python
+.venv/installed: pyproject.toml $(wildcard sparkseq/nn/kernel/*.h sparkseq/nn/kernel/*.cpp) | python
 	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PYTHON) -m venv .venv
 	@$(PIP) '$(TORCH)'

@@ -16,7 +16,7 @@ export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 XDG_CACHE_HOME=/tmp/bui
 mkdir -p /usr/share/man/man1 # Java's package needs it, and the slim image has none.
 apt-get update -qq
 apt-get install -qq --no-install-recommends \
-  ca-certificates openjdk-17-jre-headless procps python3 python3-venv "${compilers[@]}"
+  ca-certificates libgomp1 openjdk-17-jre-headless procps python3 python3-venv "${compilers[@]}"
 
 python3 -m venv "$home/.venv"
 "$python" -m pip install -q ${index:+--index-url "$index"} "$torch"
@@ -26,8 +26,9 @@ python3 -m venv "$home/.venv"
 apt-get purge -qq --autoremove "${compilers[@]}"
 rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb "$XDG_CACHE_HOME"
 
-# Without the compilers, it must still load. A build with no GPU at hand would settle for a Horovod with no NCCL.
+# Without the compilers, both must still load. A build with no GPU at hand would settle for a Horovod with no NCCL.
 "$python" -c "from sparkseq.training.horovod_backend import HAS_NCCL; assert HAS_NCCL == ('$1' == 'cuda')"
+"$python" -P -c "from sparkseq.nn.kernel.library import library; assert library()"
 
 # 185 is the user of Spark's own images.
 groupadd --gid 185 sparkseq

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sparkseq.nn.layer import Layer
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
+from sparkseq.nn.recurrent import Recurrent
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape, expect_output
 from sparkseq.nn.state import State, one_for_each
@@ -54,9 +55,13 @@ class Bidirectional(Layer):
         batch, restore = as_padded(x, self.name)
         starts = one_for_each(state, 2, self.name, "direction")
         ahead, ahead_state = self.forward_layer(batch, starts[0])
-        back, back_state = self.backward_layer(batch.reversed(), starts[1])
+        if type(self.backward_layer) is Recurrent:  # It reads backward in place, which saves four copies.
+            back, back_state = self.backward_layer(batch, starts[1], _reverse=True)
+        else:
+            back, back_state = self.backward_layer(batch.reversed(), starts[1])
+            back = back.reversed()
         self._merged_shape(ahead.values.shape, back.values.shape)
-        merged = _MERGES[self.merge](ahead.values, back.reversed().values)
+        merged = _MERGES[self.merge](ahead.values, back.values)
         return restore(Padded(merged, batch.lengths)), (ahead_state, back_state)
 
     def shapes(self, shape: Shape) -> tuple[Shape, Any]:

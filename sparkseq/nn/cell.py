@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.sizes import Sized
 from sparkseq.nn.state import State, map_state
@@ -88,6 +89,11 @@ class Cell(Sized):
         """The outputs and final states of a batch padded with zeros, by one call of the device's kernel."""
         raise NotImplementedError
 
+    @property
+    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+        """This cell's equations and weights, if our own kernel has them."""
+        return None
+
 
 class GatedCell(Cell):
     """A cell whose gates are affine in the input and in `h`, with torch's weight layout."""
@@ -115,7 +121,12 @@ class GatedCell(Cell):
 
     def _steps_as(self, stock: type[Cell]) -> bool:
         """False for a subclass that has changed the equations, which the kernel would ignore."""
-        return type(self).advance is stock.advance and type(self).project is stock.project
+        methods = ("project", "advance", "advance_with_dropout")
+        return all(getattr(type(self), name) is getattr(stock, name) for name in methods)
+
+    @property
+    def _weights(self) -> list[Tensor]:
+        return [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
 
     def _kernel_arguments(
         self, x: Tensor, weight_ih: Tensor

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparkseq.nn.cell import GatedCell
+from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
@@ -53,3 +54,8 @@ class GRUCell(GatedCell):
         start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.gru(x.values, start, *self._kernel_arguments(x.values, self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()
+
+    @property
+    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+        equations = Equations.GRU if self.reset_after else Equations.GRU_RESET_BEFORE
+        return (equations, self._weights) if self._steps_as(GRUCell) else None

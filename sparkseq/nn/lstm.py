@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.nn.cell import GatedCell
+from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.plain import FunctionLike, as_module, is_function
 from sparkseq.nn.registry import register
@@ -65,3 +66,7 @@ class LSTMCell(GatedCell):
         start = [part.unsqueeze(0).contiguous() for part in state]
         outputs, _, c = torch.lstm(marked, start, *self._kernel_arguments(marked, weight_ih))
         return outputs, (Padded(outputs, x.lengths).last(), c.squeeze(0))
+
+    @property
+    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+        return (Equations.LSTM, self._weights) if self._is_fused else None

@@ -10,6 +10,7 @@ from torch.nn import functional
 from sparkseq.nn.batch_norm import BatchNorm
 from sparkseq.nn.cell import Cell
 from sparkseq.nn.clock import Clock, Lap
+from sparkseq.nn.kernel.scan import Scan, library_for
 from sparkseq.nn.layer import Layer, Times
 from sparkseq.nn.layouts import Padded, Ragged, Sequences, as_padded
 from sparkseq.nn.penalties import Penalties, check_penalties, penalty_of
@@ -86,13 +87,13 @@ class Recurrent(Layer):
     def output_size(self) -> int:
         return self.cell.hidden_size
 
-    def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
+    def forward(self, x: Sequences, state: State = None, *, _reverse: bool = False) -> tuple[Any, State]:
         lap = Lap(self._clock)
         batch, restore = as_padded(x, self.name)
         start = self.cell._start(batch.values, state, self.name, _AXES)
         self._build_norm()
         start = lap.open(start, [batch.values, *self.parameters()])
-        outputs, final = self._skipping_zeros(batch, start) if self.mask_zero else self._run(batch, start)
+        outputs, final = self._scan(batch, start, _reverse)
         lap.close((outputs.values, final))
         return restore(outputs), final
 
@@ -105,26 +106,53 @@ class Recurrent(Layer):
         lap.close(results)
         return results
 
-    def _skipping_zeros(self, batch: Padded, start: State) -> tuple[Padded, State]:
-        """Takes the zero tokens out and runs on the rest, so the fused kernels and batch_norm need not know."""
-        kept = batch.mask & batch.values.flatten(2).ne(0).any(dim=2)
-        outputs, final = self._run(Ragged(batch.values[kept], kept.sum(dim=1)).to_padded(), start)
+    def _scan(self, batch: Padded, start: State, reverse: bool) -> tuple[Padded, State]:
+        """By our own kernel where it applies, and else by torch."""
+        values, parts = batch.values, leaves(start)
+        kept = batch.mask & values.detach().flatten(2).bool().any(dim=2) if self.mask_zero else None
+        if self.training and self.input_dropout:
+            values = values * functional.dropout(values.new_ones(len(values), 1, *values.shape[2:]), self.input_dropout)
+            batch = Padded(values, batch.lengths)
+        drops_state = self.training and self.recurrent_dropout
+        mask = functional.dropout(torch.ones_like(parts[0]), self.recurrent_dropout) if drops_state else None
+
+        compiled = None if self.norm else self.cell._compiled
+        if not (compiled and (library := library_for(values, parts, compiled[1]))):
+            return self._in_torch(batch, start, kept, mask, reverse)
+        stacked = torch.stack(parts, dim=1)
+
+        def as_state(parts: Tensor) -> State:
+            return parts[:, 0] if isinstance(start, Tensor) else (parts[:, 0], parts[:, 1])
+
+        def in_torch() -> tuple[Tensor, Tensor]:
+            outputs, final = self._in_torch(batch, as_state(stacked), kept, mask, reverse)
+            return outputs.values, torch.stack(leaves(final), dim=1)
+
+        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, reverse, mask, in_torch)
+        outputs, final = scan(values, stacked, compiled[1])
+        return Padded(outputs, batch.lengths), map_state(Tensor.clone, as_state(final))
+
+    def _in_torch(
+        self, batch: Padded, start: State, kept: Tensor | None, mask: Tensor | None, reverse: bool
+    ) -> tuple[Padded, State]:
+        """Tokens that are not `kept` are taken out first, so the fused kernels and batch_norm need not know."""
+        x = batch if kept is None else Ragged(batch.values[kept], kept.sum(dim=1)).to_padded()
+        outputs, final = self._run(x.reversed() if reverse else x, start, mask)
+        outputs = outputs.reversed() if reverse else outputs
+        if kept is None:
+            return outputs, final
         spread = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
         return Padded(spread.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
 
-    def _run(self, batch: Padded, start: State) -> tuple[Padded, State]:
-        # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
-        values, lengths = batch.filled(0), batch.lengths
-        if self.training and self.input_dropout:
-            values = values * functional.dropout(values.new_ones(len(values), 1, *values.shape[2:]), self.input_dropout)
-        drops_state = self.training and self.recurrent_dropout
-        if self.cell._is_fused and lengths.any() and not (self.norm or drops_state):
-            outputs, final = self._fused(Padded(values, lengths), start)
+    def _run(self, batch: Padded, start: State, mask: Tensor | None) -> tuple[Padded, State]:
+        lengths = batch.lengths
+        if self.cell._is_fused and lengths.any() and mask is None and not self.norm:
+            # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
+            outputs, final = self._fused(Padded(batch.filled(0), lengths), start)
             if not lengths.all():
-                final = choose(send(lengths > 0, values.device), final, start)
+                final = choose(send(lengths > 0, batch.values.device), final, start)
             return Padded(Padded(outputs, lengths).filled(0), lengths), final
-        mask = functional.dropout(torch.ones_like(leaves(start)[0]), self.recurrent_dropout) if drops_state else None
-        tokens, final = self._loop(Padded(values, lengths).to_ragged(), start, mask)
+        tokens, final = self._loop(batch.to_ragged(), start, mask)
         return tokens.to_padded(batch.total_length), final
 
     def _fused(self, x: Padded, start: State) -> tuple[Tensor, State]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from sparkseq.nn.cell import GatedCell
+from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.plain import FunctionLike, as_module, is_function
 from sparkseq.nn.registry import register
@@ -35,3 +36,7 @@ class RNNCell(GatedCell):
         start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.rnn_tanh(x.values, start, *self._kernel_arguments(x.values, self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()
+
+    @property
+    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+        return (Equations.RNN, self._weights) if self._is_fused else None

@@ -1,0 +1,67 @@
+"""Finding the build of the kernel that suits this processor, and calling it."""
+
+import ctypes
+import os
+from contextlib import suppress
+from enum import IntEnum
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from sparkseq.nn.kernel.build import path_of
+
+SWITCH = "SPARKSEQ_KERNEL"
+"""The environment variable that turns the kernel `off`."""
+
+WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "peepholes")
+
+_SIZES = ("equations", "rows", "total_length", "inputs", "hidden", "reverse", "threads")
+_TENSORS = ("is_token", "x", "mask", *WEIGHTS, "tape", "state", "outputs", "d_x", *(f"d_{name}" for name in WEIGHTS))
+
+
+class Equations(IntEnum):
+    RNN, LSTM, PEEPHOLE_LSTM, GRU, GRU_RESET_BEFORE = range(5)
+
+
+class _Call(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_long) for name in _SIZES] + [(name, ctypes.c_void_p) for name in _TENSORS]
+
+
+class Library:
+    def __init__(self, variant: str) -> None:
+        self.variant, self._code = variant, ctypes.CDLL(str(path_of(variant)))
+        self._code.tape_width.argtypes, self._code.tape_width.restype = [ctypes.c_long] * 2, ctypes.c_long
+        self._code.forward_pass.restype = self._code.backward_pass.restype = ctypes.c_bool
+
+    def tape_width(self, equations: Equations, hidden: int) -> int:
+        return self._code.tape_width(equations, hidden)
+
+    def run(self, direction: str, sizes: dict[str, int], tensors: dict[str, Tensor | None]) -> None:
+        """The caller answers for the shapes, which `Call` in scan.cpp lists."""
+        addresses = {name: tensor.data_ptr() for name, tensor in tensors.items() if tensor is not None}
+        if not getattr(self._code, f"{direction}_pass")(ctypes.byref(_Call(**sizes, **addresses))):
+            raise MemoryError("the recurrent kernel ran out of memory")
+
+
+def library(bfloat16: bool = False) -> Library | None:
+    """None if it is turned off, was not built, or has no build that this processor can run."""
+    return None if os.environ.get(SWITCH) == "off" else _best(bfloat16)
+
+
+def runnable(bfloat16: bool = False) -> list[str]:
+    """The variants that this processor has the instructions for, fastest first."""
+    level = torch.backends.cpu.get_cpu_capability()
+    if bfloat16:
+        return ["avx512_bf16"] if level == "AVX512" and torch.cpu._is_avx512_bf16_supported() else []
+    if level in ("AVX512", "AVX2"):
+        return ["avx512", "avx2", "portable"][level == "AVX2" :]
+    return ["portable"]
+
+
+@cache
+def _best(bfloat16: bool) -> Library | None:
+    for variant in runnable(bfloat16):
+        with suppress(OSError):
+            return Library(variant)
+    return None

@@ -1,0 +1,155 @@
+// Matrix products whose right side is packed once and used often, and whose left side may have a single row.
+// Each element is summed in one fixed order, so a row's result does not depend on the other rows.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "vector.h"
+
+struct Matrix {
+  float* data = nullptr;
+  long row_stride = 0, column_stride = 1;
+
+  float* operator[](long row) const { return data + row * row_stride; }
+  Matrix from(long row, long column = 0) const {
+    return {data ? (*this)[row] + column * column_stride : nullptr, row_stride, column_stride};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+// Rows lie a cache line further apart than they need to, or a column would fall into a few sets of the cache.
+constexpr long kLine = 16;
+
+class Scratch : public Matrix {
+  struct alignas(4 * kLine) Line { float values[kLine]; };
+  std::unique_ptr<Line[]> lines_;
+
+ public:
+  Scratch(long rows, long columns) : lines_(new Line[rows * (columns + kLine) / kLine + 1]) {
+    data = (float*)lines_.get(), row_stride = columns + kLine;
+  }
+};
+
+// A tile of the result stays in registers while it is summed. A panel is the columns of one tile.
+constexpr long kTileRows = 6, kTileVectors = kRegisters / 8, kPanel = kTileVectors * kLanes;
+
+#if defined(__AVX512BF16__)
+// The operands are rounded to bfloat16, so each 32 bits hold two terms of a sum. The sum stays in float32.
+constexpr long kTerms = 2;
+inline Vec multiply_add(Vec a, Vec b, Vec sum) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
+inline Vec paired(Vec first, Vec second) {
+  auto widened = [](Vec x) { return (Bits)_mm512_cvtepu16_epi32((__m256i)_mm512_cvtneps_pbh(x)); };
+  return (Vec)(widened(first) | widened(second) << 16);
+}
+#else
+constexpr long kTerms = 1;
+inline Vec multiply_add(Vec a, Vec b, Vec sum) { return a * b + sum; }
+inline Vec paired(Vec only, Vec) { return only; }
+#endif
+
+// The right side of a product, panel by panel. Its columns are a multiple of kLine.
+class Packed {
+  Scratch memory_;
+
+ public:
+  long terms = 0, depth = 0, columns;
+
+  Packed(long most_terms, long columns) : memory_(1, most_terms * columns), columns(columns) {}
+  Packed(Matrix b, long terms, long columns) : Packed(terms, columns) { fill(b, terms); }
+
+  long width(long column) const { return std::min(kPanel, columns - column); }
+  float* panel(long column) const { return memory_.data + column * depth; }
+
+  void fill(Matrix b, long new_terms) {
+    terms = new_terms, depth = (terms + kTerms - 1) / kTerms;
+    for (long column = 0; column < columns; column += kPanel)
+      for (long j = 0, stride = width(column); j < stride; j += kLanes)
+        for (long k = 0; k < depth; k++)
+          at(panel(column) + k * stride + j) = word(b.from(k * kTerms, column + j), terms - k * kTerms);
+  }
+
+  // The first kTerms rows of `b` as one, given how many rows it has.
+  static Vec word(Matrix b, long rows) { return paired(across(b), rows > 1 ? across(b.from(1)) : Vec{}); }
+
+ private:
+  static Vec across(Matrix b) {
+    if (b.column_stride == 1) return at(b.data);
+    Vec gathered;
+    for (long lane = 0; lane < kLanes; lane++) gathered[lane] = b.data[lane * b.column_stride];
+    return gathered;
+  }
+};
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+// c = start + a b, for `depth` terms of one panel.
+struct Block {
+  Matrix a, start, c;
+  const float* b;
+  long depth;
+};
+
+template <long kRows, long kVectors>
+inline void tile(const Block& block, long row, const float* upcoming) {
+  const Matrix start = block.start.from(row), c = block.c.from(row);
+  Matrix a = block.a.from(row);
+  Vec sums[kRows][kVectors];
+  UNROLLED for (long i = 0; i < kRows; i++)
+    UNROLLED for (long j = 0; j < kVectors; j++) {
+      sums[i][j] = start.data ? at(start[i] + j * kLanes) : Vec{};
+      __builtin_prefetch(c[i + kRows] + j * kLanes, 1);  // For the next tile.
+    }
+  for (const float *b = block.b, *end = b + block.depth * kVectors * kLanes; b < end; b += kVectors * kLanes) {
+    __builtin_prefetch(upcoming += kLine, 0, 2);
+    Vec right[kVectors];
+    UNROLLED for (long j = 0; j < kVectors; j++) right[j] = at(b + j * kLanes);
+    UNROLLED for (long i = 0; i < kRows; i++) {
+      Vec left = all(*a[i]);
+      UNROLLED for (long j = 0; j < kVectors; j++) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
+    }
+    a.data += a.column_stride;
+  }
+  UNROLLED for (long i = 0; i < kRows; i++)
+    UNROLLED for (long j = 0; j < kVectors; j++) at(c[i] + j * kLanes) = sums[i][j];
+}
+
+// The rows from `row` on, in tiles as tall as will leave no very short one. Each fetches a part of the next block.
+template <long kVectors, long kRows = kTileRows>
+inline void tiles(const Block& block, long row, long rows, const float* upcoming) {
+  const float* end = block.b + 2 * block.depth * kVectors * kLanes;
+  for (; rows - row == kRows || rows - row >= kRows + std::min(kRows - 1, 4L); row += kRows) {
+    tile<kRows, kVectors>(block, row, upcoming < end ? upcoming : block.b);
+    upcoming += block.depth * kLine;
+  }
+  if constexpr (kRows > 1) tiles<kVectors, kRows - 1>(block, row, rows, upcoming);
+}
+
+template <long kVectors = kTileVectors>
+void multiply_block(const Block& block, long rows, long width) {
+  if (width == kVectors * kLanes) tiles<kVectors>(block, 0, rows, block.b + block.depth * width);
+  else if constexpr (kVectors > 1) multiply_block<kVectors - 1>(block, rows, width);
+}
+
+// c = start + a b. `start` may be empty, or `c` itself, or one row with a stride of 0.
+inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix c) {
+#if defined(__AVX512BF16__)
+  const bool by_rows = a.column_stride == 1;
+  Scratch words(by_rows ? rows : b.depth, by_rows ? b.terms : rows);
+  if (by_rows)
+    for (long row = 0; row < rows; row++)
+      for (long k = 0; k < b.terms; k += kLanes)
+        _mm256_storeu_si256((__m256i*)(words[row] + k / 2), (__m256i)_mm512_cvtneps_pbh(at(a[row] + k)));
+  else
+    for (long k = 0; k < b.depth; k++)
+      for (long row = 0; row < rows; row += kLanes)
+        at(words[k] + row) = Packed::word(a.transposed().from(2 * k, row), b.terms - 2 * k);
+  a = by_rows ? Matrix(words) : words.transposed();
+#endif
+  constexpr long kDepth = 128;  // This much of a panel stays in the first-level cache while the rows pass by.
+  for (long column = 0; column < b.columns; column += kPanel)
+    for (long k = 0, width = b.width(column); k < b.depth; k += kDepth) {
+      const Matrix sum = c.from(0, column), before = k ? sum : start.from(0, column);
+      multiply_block({a.from(0, k), before, sum, b.panel(column) + k * width, std::min(kDepth, b.depth - k)}, rows, width);
+    }
+}

@@ -1,0 +1,127 @@
+"""The kernel as an operation of autograd."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn import functional
+
+from sparkseq.nn.kernel.library import WEIGHTS, Equations, Library, library
+
+_LINE = 16
+"""The kernel's widths are multiples of this. Units added to fill one have no weights, and stay zero."""
+_WORK_PER_THREAD = 1 << 22
+"""The multiplications for which it pays to wake a thread."""
+_GATES = dict(zip(Equations, (1, 4, 4, 3, 3), strict=True))
+
+
+def library_for(x: Tensor, others: Sequence[Tensor], weights: Sequence[Tensor]) -> Library | None:
+    """The kernel, if these are plain float32 tensors on the CPU and nothing is tracing or transforming the call."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or not all(type(weight) is nn.Parameter for weight in weights)
+        or not all(type(tensor) in (Tensor, nn.Parameter) for tensor in (x, *others))
+        or not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (x, *others, *weights))
+        or not x.numel()
+    ):
+        return None
+    if torch.is_autocast_enabled("cpu"):
+        return library(bfloat16=True) if torch.get_autocast_dtype("cpu") == torch.bfloat16 else None
+    return library()
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One run of a cell over the positions of a padded batch at which `is_token`."""
+
+    library: Library
+    equations: Equations
+    is_token: Tensor
+    reverse: bool
+    mask: Tensor | None
+    """Dropout on the state."""
+    in_torch: Callable[[], tuple[Tensor, Tensor]]
+    """The same run by torch's operations, whose gradient has a gradient."""
+
+    def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The outputs and the final state. A state is (batch, parts, hidden), and the weights are as in `WEIGHTS`."""
+        gates, hidden, inputs = len(weights[0]), state.shape[2], x.shape[2]
+        expected = [(gates, inputs), (gates, hidden), (gates,), (gates,), (3, hidden)][: len(weights)]
+        if gates != _GATES[self.equations] * hidden or [weight.shape for weight in weights] != expected:
+            raise ValueError(f"expected weights that fit the cell, got {[tuple(weight.shape) for weight in weights]}")
+        is_taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
+        return _Scan.apply(self, is_taped, x, state, *weights)  # type: ignore[no-untyped-call]
+
+
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scan: Scan, is_taped: bool, x: Tensor, state: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        hidden, tokens = state.shape[2], int(scan.is_token.count_nonzero())
+        tensors = _operands(scan, x, hidden, weights)
+        final = _widened(state).clone()
+        (rows, total_length, inputs), width = tensors["x"].shape, final.shape[2]
+        work = tokens * (weights[0].numel() + weights[1].numel())
+        threads = max(min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD), 1)
+        sizes = {"rows": rows, "total_length": total_length, "inputs": inputs, "hidden": width, "threads": threads}
+        ctx.scan, ctx.sizes = scan, sizes | {"equations": scan.equations, "reverse": scan.reverse}
+        tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if is_taped else None
+        outputs = x.new_empty(rows, total_length, width)
+        scan.library.run("forward", ctx.sizes, tensors | {"tape": tape, "state": final, "outputs": outputs})
+        ctx.save_for_backward(tape, x, state, *weights)
+        return _narrowed(outputs, hidden), _narrowed(final, hidden)
+
+    @staticmethod
+    def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
+        (tape, *inputs), scan, wanted = ctx.saved_tensors, ctx.scan, ctx.needs_input_grad[2:]
+        if torch.is_grad_enabled():
+            sources = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+            found = iter(torch.autograd.grad(scan.in_torch(), sources, d_results, create_graph=True))
+            return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)
+
+        (x, state, *weights), threads = inputs, ctx.sizes["threads"]
+        hidden, names = state.shape[2], WEIGHTS[: len(weights)]
+        tensors = _operands(scan, x, hidden, weights)
+        d_x = torch.empty_like(tensors["x"]) if wanted[0] else None
+        d_state = _widened(d_results[1]).clone()
+        d_weights = {f"d_{name}": x.new_zeros(threads, *tensors[name].shape) for name in names}
+        gradients = d_weights | {"d_x": d_x, "state": d_state, "outputs": _widened(d_results[0])}
+        scan.library.run("backward", ctx.sizes, tensors | gradients | {"tape": tape})
+        own = []
+        for name, weight, each in zip(names, weights, d_weights.values(), strict=True):
+            total = each.sum(dim=0) if threads > 1 else each[0]
+            own.append(total[:, :hidden, : _by_gate(name, weight, hidden).shape[2]].reshape(weight.shape))
+        return None, None, None if d_x is None else _narrowed(d_x, x.shape[2]), _narrowed(d_state, hidden), *own
+
+
+def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:
+    """What both passes read."""
+    tensors = {"is_token": scan.is_token.contiguous(), "x": _widened(x)}
+    for name, weight in zip(WEIGHTS, weights, strict=False):
+        gates = _by_gate(name, weight, hidden)
+        columns = -gates.shape[2] % _LINE if name.startswith("weight") else 0
+        tensors[name] = _padded(gates, 0, columns, 0, -hidden % _LINE)
+    return tensors | {"mask": None if scan.mask is None else _widened(scan.mask)}
+
+
+def _by_gate(name: str, weight: Tensor, hidden: int) -> Tensor:
+    """(gates, hidden, columns)"""
+    return weight.reshape(-1, hidden, weight.shape[1] if name.startswith("weight") else 1)
+
+
+def _padded(tensor: Tensor, *margins: int) -> Tensor:
+    return (functional.pad(tensor, margins) if any(margins) else tensor).contiguous()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return _padded(tensor, 0, -tensor.shape[-1] % _LINE)
+
+
+def _narrowed(tensor: Tensor, width: int) -> Tensor:
+    """Never a view, which autograd would not let the caller change in place."""
+    return tensor if tensor.shape[-1] == width else tensor[..., :width].clone(memory_format=torch.contiguous_format)

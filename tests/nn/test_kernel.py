@@ -1,0 +1,192 @@
+"""The compiled kernel, against the plain torch path in float64."""
+
+import copy
+import platform
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from sparkseq import nn
+from sparkseq.nn.kernel import build, library, scan
+from sparkseq.nn.state import leaves, map_state
+
+CELLS = {
+    "rnn": nn.RNNCell,
+    "lstm": nn.LSTMCell,
+    "peephole": nn.PeepholeLSTMCell,
+    "gru": nn.GRUCell,
+    "gru, reset before": lambda *sizes: nn.GRUCell(*sizes, reset_after=False),
+}
+every_cell = pytest.mark.parametrize("cell", CELLS.values(), ids=CELLS)
+
+
+def uses_kernel(layer, x):
+    output = layer(x)[0]
+    return type(getattr(output, "values", output).grad_fn).__name__ == "_ScanBackward"
+
+
+def results(layer, x, lengths, state=None, dtype=torch.float32):
+    """The outputs, the final state and every gradient, of a loss to which they all matter."""
+    layer, x = copy.deepcopy(layer).to(dtype), x.detach().to(dtype).requires_grad_()
+    state = map_state(lambda part: part.detach().to(dtype).requires_grad_(), state)
+    torch.manual_seed(1)
+    outputs, final = layer(nn.Padded(x, lengths), state)
+    found = [outputs.values, *leaves(final)]
+    loss = sum(part.flatten() @ torch.arange(part.numel(), dtype=dtype).sin() for part in found)
+    gradients = torch.autograd.grad(loss, [x, *leaves(state), *layer.parameters()], materialize_grads=True)
+    return [tensor.detach().double() for tensor in (*found, *gradients)]
+
+
+def assert_near(actual, expected, tolerance=2e-5):
+    for one, other in zip(actual, expected, strict=True):
+        assert_close(one, other, rtol=0, atol=tolerance * max(float(other.abs().max()), 1))
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_every_variant_is_built_and_the_best_is_in_use():
+    assert all(build.path_of(variant).exists() for variant in build.VARIANTS)
+    assert library.library().variant == library.runnable()[0]
+
+
+@every_cell
+@pytest.mark.parametrize("variant", library.runnable())
+@settings(max_examples=15)
+@given(
+    lengths=st.lists(st.integers(0, 40), min_size=1, max_size=14),
+    inputs=st.sampled_from([1, 16, 37, 144]),
+    hidden=st.sampled_from([1, 3, 16, 40, 80]),
+    options=st.fixed_dictionaries({"mask_zero": st.booleans()}),
+    both_ways=st.booleans(),
+)
+def test_it_equals_the_plain_path(cell, variant, lengths, inputs, hidden, options, both_ways):
+    layer = nn.Recurrent(cell(inputs, hidden), **options)
+    layer = nn.Bidirectional(layer) if both_ways else layer
+    x = torch.randn(len(lengths), max(lengths) + 1, inputs)
+    x = nn.Padded(x * (torch.rand(*x.shape[:2], 1) > 0.2), lengths).filled(torch.nan)
+    state = map_state(torch.randn_like, layer(nn.Padded(x, lengths))[1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scan, "library", lambda: library.Library(variant))
+        actual = results(layer, x, lengths, state)
+    assert_near(actual, results(layer, x, lengths, state, torch.float64))
+
+
+@every_cell
+def test_dropout_drops_what_it_does_in_torch(cell, monkeypatch):
+    layer = nn.Recurrent(cell(5, 32), input_dropout=0.5, recurrent_dropout=0.4, mask_zero=True)
+    x, lengths = torch.randn(4, 9, 5), [3, 9, 0, 7]
+    assert uses_kernel(layer, nn.Padded(x, lengths))
+    actual = results(layer, x, lengths)
+    monkeypatch.setenv("SPARKSEQ_KERNEL", "off")
+    assert not uses_kernel(layer, nn.Padded(x, lengths))
+    assert_near(actual, results(layer, x, lengths))
+
+
+@every_cell
+@pytest.mark.parametrize(("count", "rows"), [(1, 300), (3, 500), (8, 5)])
+def test_any_number_of_threads_and_rows(cell, count, rows, threads, monkeypatch):
+    monkeypatch.setattr(scan, "_WORK_PER_THREAD", 1)
+    threads(count)
+    layer, x, lengths = nn.Recurrent(cell(4, 16)), torch.randn(rows, 6, 4), torch.randint(7, [rows])
+    first, second = results(layer, x, lengths), results(layer, x, lengths)
+    assert_near(first, results(layer, x, lengths, dtype=torch.float64))
+    assert_close(first, second, rtol=0, atol=0)
+
+
+@every_cell
+def test_a_row_gets_the_same_bits_alone_in_a_batch_and_without_a_tape(cell):
+    layer, x = nn.Recurrent(cell(150, 144)), torch.randn(9, 30, 150)
+    with torch.no_grad():
+        alone = layer(x[4:5])[0]
+    assert alone.equal(layer(x)[0][4:5])
+
+
+@every_cell
+@pytest.mark.skipif(not library.runnable(bfloat16=True), reason="this processor has no bfloat16")
+def test_bfloat16_is_near_float32(cell):
+    layer, x, lengths = nn.Recurrent(cell(40, 48)), torch.randn(7, 33, 40), [33, 1, 20, 0, 5, 33, 9]
+
+    class Mixed(torch.nn.Sequential):
+        forward = torch.autocast("cpu", torch.bfloat16)(lambda self, *arguments: self[0](*arguments))
+
+    mixed, exact = results(Mixed(layer), x, lengths), results(layer, x, lengths)
+    assert uses_kernel(Mixed(layer), nn.Padded(x, lengths))
+    assert not mixed[0].equal(exact[0])
+    assert_near(mixed, exact, 0.02)
+
+
+def test_tanh_is_right_to_a_few_units_in_the_last_place_and_keeps_a_nan():
+    layer = nn.Recurrent(nn.RNNCell(1, 1))
+    for name, weight in layer.cell.named_parameters():
+        weight.data.fill_(name == "weight_ih")
+    sizes = torch.logspace(-30, 30, 20_001)
+    x = torch.cat([sizes, -sizes, torch.tensor([0, torch.nan])]).view(-1, 1, 1)
+    assert_close(layer(x)[0].double(), x.double().tanh(), rtol=4e-7, atol=0, equal_nan=True)
+
+
+@every_cell
+def test_a_gradient_has_a_gradient_and_a_graph_can_be_used_twice(cell):
+    def curvature(layer, x):
+        outputs, final = layer(nn.Padded(x.requires_grad_(), [5, 2]))
+        loss = outputs.values.square().sum() + leaves(final)[-1].sum()
+        once = torch.autograd.grad(loss, x, retain_graph=True)[0]
+        again = torch.autograd.grad(loss, x, create_graph=True)[0]
+        return [part.double() for part in (once, *torch.autograd.grad(again.square().sum(), layer.parameters()))]
+
+    layer, x = nn.Recurrent(cell(3, 4)), torch.randn(2, 5, 3)
+    assert_near(curvature(layer, x.clone()), curvature(layer.double(), x.double()))
+
+
+@pytest.mark.parametrize("hidden", [4, 16])
+def test_results_may_be_changed_in_place(hidden):
+    layer = nn.Recurrent(nn.LSTMCell(3, hidden))
+    outputs, (h, c) = layer(torch.randn(2, 5, 3))
+    h.detach_()
+    (outputs.relu_().sum() + c.mul_(2).sum()).backward()
+    assert layer.cell.weight_hh.grad.any()
+
+
+def test_torchs_transforms_get_the_plain_path():
+    layer, x = nn.Recurrent(nn.PeepholeLSTMCell(3, 16)), torch.randn(2, 5, 3, requires_grad=True)
+    expected = torch.autograd.grad(layer(x)[0].sum(), x)[0]
+    assert_close(torch.func.grad(lambda x: layer(x)[0].sum())(x), expected)
+
+
+def test_changed_equations_and_weights_that_do_not_fit_never_reach_it():
+    class Own(nn.LSTMCell):
+        def advance_with_dropout(self, projected, state, mask):
+            return self.advance(projected, state)
+
+    x = nn.Padded(torch.randn(2, 5, 3), [5, 2])
+    assert not uses_kernel(nn.Recurrent(Own(3, 16)), x)
+    assert not uses_kernel(nn.Recurrent(nn.LSTMCell(3, 16, gate_activation="hard_sigmoid")), x)
+    layer = nn.Recurrent(nn.LSTMCell(3, 16))
+    layer.cell.weight_hh = torch.nn.Parameter(torch.zeros(64, 8))
+    with pytest.raises(ValueError, match=r"expected weights that fit the cell, got .*\(64, 8\)"):
+        layer(x)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several variants")
+def test_the_instructions_are_chosen_where_it_runs(monkeypatch):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    ask = "from sparkseq.nn.kernel.library import library; print(library().variant, library(bfloat16=True))"
+    assert subprocess.check_output([sys.executable, "-c", ask], text=True).split() == ["portable", "None"]
+
+
+def test_without_a_compiler_nothing_is_built_and_torch_does_the_work(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(build, "FOLDER", tmp_path)
+    monkeypatch.setenv("CXX", str(tmp_path / "absent"))
+    assert build.build() == []
+    assert "kernel was not built" in capsys.readouterr().out
+    monkeypatch.setattr(library, "_best", library._best.__wrapped__)
+    assert not uses_kernel(nn.Recurrent(nn.LSTMCell(3, 16)), nn.Padded(torch.randn(2, 5, 3), [5, 2]))
