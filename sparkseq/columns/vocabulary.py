@@ -43,15 +43,24 @@ class Vocabulary(Settings):
         if arrays.is_list(values.type):
             return arrays.nest(self.encode(values.flatten()), arrays.lengths_of(values))
         coded = values.dictionary_encode()
-        found = pc.index_in(coded.dictionary, value_set=self.array)
-        if found.null_count:
-            found = pc.coalesce(found, pc.index_in(_plain(coded.dictionary), value_set=self._plain_array))
-        ids = pc.add(found, FIRST_ID).fill_null(UNSEEN).cast(pa.int32())
+        ids = pa.array(list(map(self._ids.get, coded.dictionary.to_pylist())), pa.int32())
+        if ids.null_count:
+            plain = [self._plain_ids.get(value, UNSEEN) for value in _plain(coded.dictionary).to_pylist()]
+            ids = pc.coalesce(ids, pa.array(plain, pa.int32()))
         return ids.take(coded.indices).fill_null(MISSING)
 
     @cached_property
-    def _plain_array(self) -> pa.Array:
-        return _plain(self.array)
+    def _ids(self) -> dict[str, int]:
+        """Arrow's `index_in` would hash the whole vocabulary anew for each chunk of rows."""
+        return _first_ids(self.values)
+
+    @cached_property
+    def _plain_ids(self) -> dict[str, int]:
+        return _first_ids(_plain(self.array).to_pylist())
+
+
+def _first_ids(values: list[str]) -> dict[str, int]:
+    return dict(zip(reversed(values), reversed(range(FIRST_ID, FIRST_ID + len(values))), strict=True))
 
 
 def _plain(values: pa.Array) -> pa.Array:

@@ -13,6 +13,8 @@ alone, which makes the global batches the same for any number of ranks.
 """
 
 import bisect
+import itertools
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,6 +29,8 @@ _ROUND_STEPS = 4096
 _FEWEST_LANES = 24
 """Divisible by the usual small worker counts. A larger batch, which more ranks share, gets more lanes."""
 _TOKENS_PER_LANE = 1024
+_ROW_ORDERS = 512
+"""The blocks whose shuffled order is remembered."""
 
 _ROUNDS, _PHASES, _BLOCKS, _ROWS = range(4)
 
@@ -35,6 +39,12 @@ class Block(NamedTuple):
     shard: int
     number: int
     """Among the shard's record batches."""
+
+
+class _Round(NamedTuple):
+    epoch: int
+    first_step: int
+    turns: list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -75,23 +85,24 @@ class Plan:
         """The updates of one epoch: as many, unless the batches are truncated."""
         self._rounds = max(1, -(-self.steps // _ROUND_STEPS))
 
-        self._round = lru_cache(2)(self._make_round)
+        self._round = _Round(-1, 0, [])
+        self._slots = lru_cache(len(split.buckets))(self._make_slots)
         self._stream = lru_cache(len(split.buckets))(self._make_stream)
-        self._row_order = lru_cache(256)(self._make_row_order)
+        self._row_order = lru_cache(_ROW_ORDERS)(self._make_row_order)
 
     def step(self, epoch: int, step: int, rank: int = 0, ranks: int = 1) -> Step:
         """The slice of a step that is `rank`'s. With one rank, that is the global batch."""
         if not 0 <= step < self.steps:
             raise IndexError(f"step {step} of an epoch of {self.steps}")
         bucket, turn = self._turn(epoch, step)
-        positions = self._positions(bucket, turn, rank, ranks)
+        starts, strides, turns = self._slots(bucket, rank, ranks)
+        positions = (starts + turn * strides)[turn < turns]
         shards, numbers, bounds = self._stream(epoch, bucket)
-        holders = np.searchsorted(bounds, positions, side="right") - 1
-        rows = {}
-        for holder in np.unique(holders):
-            block = Block(int(shards[holder]), int(numbers[holder]))
-            order = self._row_order(epoch, block, int(bounds[holder + 1] - bounds[holder]))
-            rows[block] = order[positions[holders == holder] - bounds[holder]]
+        rows, done = {}, 0
+        for holder, count in Counter((bounds.searchsorted(positions, side="right") - 1).tolist()).items():
+            block, first = Block(shards.item(holder), numbers.item(holder)), bounds.item(holder)
+            order = self._row_order(epoch, block, bounds.item(holder + 1) - first)
+            rows[block], done = order[positions[done : done + count] - first], done + count
         shape = self.split.buckets[bucket]
         return Step(bucket, shape.total_length, shape.target_length, rows)
 
@@ -102,20 +113,25 @@ class Plan:
 
     def _turn(self, epoch: int, step: int) -> tuple[int, int]:
         """The step's bucket, and how many steps that bucket has had before it in this epoch."""
+        round_ = self._round
+        if round_.epoch != epoch or not 0 <= step - round_.first_step < len(round_.turns):
+            round_ = self._round = self._round_with(epoch, step)
+        return round_.turns[step - round_.first_step]
+
+    def _round_with(self, epoch: int, step: int) -> _Round:
         phases = self._random(epoch, _PHASES).integers(self._rounds, size=len(self._bucket_steps))
 
         def steps_before(round_: int) -> Ints:
             return (self._bucket_steps * round_ + phases) // self._rounds
 
-        round_ = bisect.bisect_right(range(self._rounds), step, key=lambda r: steps_before(r).sum()) - 1
-        before = steps_before(round_)
-        buckets = self._round(epoch, round_, tuple(steps_before(round_ + 1) - before))
-        offset = step - before.sum()
-        bucket = int(buckets[offset])
-        return bucket, int(before[bucket] + (buckets[:offset] == bucket).sum())
+        number = bisect.bisect_right(range(self._rounds), step, key=lambda r: steps_before(r).sum()) - 1
+        before = steps_before(number)
+        buckets = self._random(epoch, _ROUNDS, number).permutation(arrays.owners_of(steps_before(number + 1) - before))
+        turns = [itertools.count(first) for first in before.tolist()]
+        return _Round(epoch, int(before.sum()), [(bucket, next(turns[bucket])) for bucket in buckets.tolist()])
 
-    def _positions(self, bucket: int, turn: int, rank: int, ranks: int) -> Ints:
-        """Where in the bucket's stream a rank's rows lie."""
+    def _make_slots(self, bucket: int, rank: int, ranks: int) -> tuple[Ints, Ints, Ints]:
+        """For each of a rank's slots: where in the bucket's stream it starts, its stride, and its number of turns."""
         steps = int(self._bucket_steps[bucket])
         width, spare = divmod(int(self._bucket_rows[bucket]), steps)
         lanes = min(self._lanes, width)
@@ -123,13 +139,9 @@ class Plan:
         lane_starts = np.append(np.arange(lanes + 1) * width // lanes, width + 1)
         all_slots = width + (spare > 0)
         slots = np.arange(all_slots * rank // ranks, all_slots * (rank + 1) // ranks)
-        slots = slots[slots < width + (turn < spare)]
         lane = np.searchsorted(lane_starts, slots, side="right") - 1
-        first, lane_width = lane_starts[lane], np.diff(lane_starts)[lane]
-        return first * steps + turn * lane_width + slots - first
-
-    def _make_round(self, epoch: int, round_: int, steps: tuple[int, ...]) -> Ints:
-        return self._random(epoch, _ROUNDS, round_).permutation(arrays.owners_of(np.array(steps)))
+        first = lane_starts[lane]
+        return first * steps + slots - first, np.diff(lane_starts)[lane], np.where(slots < width, steps, spare)
 
     def _make_stream(self, epoch: int, bucket: int) -> tuple[Ints, Ints, Ints]:
         """The bucket's blocks in this epoch's order: their shards, their numbers, and their bounds."""
