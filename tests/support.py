@@ -26,6 +26,7 @@ from sparkseq.model import tables
 from sparkseq.model.model import Model
 from sparkseq.model.network import Network
 from sparkseq.training import rank
+from sparkseq.training.collective import Collective
 from sparkseq.training.order import Order
 from sparkseq.training.place import Place
 from sparkseq.training.process import run_rank
@@ -190,11 +191,13 @@ def prepare(table, job, labels=None):
     return run, manifest, load_encoding(run.data)
 
 
-class Alone:
-    """The collective of one rank."""
+class Alone(Collective):
+    """The collective of one rank, which has nobody to talk to."""
 
-    def sum(self, tensor):
-        return tensor
+    _begin = close = None
+
+    def __init__(self):
+        super().__init__(Place(rank=0, hosts=["127.0.0.1"], rendezvous=Rendezvous("", 0, "")), torch.device("cpu"))
 
 
 def train_here(run):

@@ -1,5 +1,7 @@
 """The `sparkseq` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +12,7 @@ from sparkseq.errors import InputError, SparkseqError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit: 0 when done, 2 for a mistake in the config or the data, 130 on Ctrl-C, else 1."""
+    atexit.register(gc.freeze)  # Or Python spends its last half second on collecting torch's objects.
     try:
         app(args=arguments, prog_name="sparkseq")
     except (SparkseqError, OSError) as error:

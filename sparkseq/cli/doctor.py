@@ -1,10 +1,12 @@
 """`sparkseq doctor`."""
 
+import os
 import platform
 from importlib import metadata
 
 import torch
 
+from sparkseq.nn.kernel.library import SWITCH, library
 from sparkseq.spark.session import JAVA_HELP, java_version
 from sparkseq.training import horovod_build
 
@@ -28,6 +30,14 @@ def examine() -> bool:
             _line("absent", "C++", f"Horovod's build needs a compiler. {horovod_build.COMPILER_HELP}")
     else:
         _line("ok", "Horovod", metadata.version("horovod"))
+
+    if kernel := library():
+        _line("ok", "Kernel", f"compiled, {kernel.variant}{', with bfloat16' if library(bfloat16=True) else ''}")
+    elif os.environ.get(SWITCH) == "off":
+        _line("absent", "Kernel", f"{SWITCH} is off, so the layers take the slower torch path.")
+    else:
+        mend = "Install sparkseq again with g++ at hand"
+        _line("absent", "Kernel", f"no build loads here, so the layers take the slower torch path. {mend}.")
 
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     _line("ok" if gpus else "absent", "GPU", ", ".join(gpus) or "torch finds none, so training uses the CPU.")

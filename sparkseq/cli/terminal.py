@@ -100,6 +100,8 @@ def show_results(metrics: dict[str, Any]) -> None:
         f"{training['backend']} worker(s), at {training['tokens_per_second']:,.0f} tokens/s. "
         f"Kept the weights of epoch {training['best_epoch']}."
     )
+    if total := sum(training.get("phases", {}).values()):
+        print("Its time: " + ", ".join(f"{spent / total:.0%} {phase}" for phase, spent in training["phases"].items()))
     if scored := {split: metrics[split] for split in ("validation", "test") if metrics[split]}:
         print()
         show_scores(scored)

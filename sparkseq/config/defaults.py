@@ -2,6 +2,7 @@
 
 import math
 
+from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import Config
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import Manifest
@@ -12,6 +13,7 @@ _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500
 _LONGEST_MEMORY = 500
 _TARGETS_TO_PICK_BY = 100
+_LARGE_VOCABULARY = 8_192
 
 
 def check_fits(config: Config, encoding: Encoding) -> None:
@@ -38,7 +40,8 @@ def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
     span = 1 if model.encoder or task.is_causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
     memory = model.memory or span
     keep = train.keep or ("best" if train.metric or train.patience or _can_pick_an_epoch(manifest) else "last")
-    filled = {"batch_tokens": batch_tokens, "epochs": epochs, "metric": metric, "keep": keep}
+    sparse = _is_worth_sparse(encoding) and not train.weight_decay if train.sparse is None else train.sparse
+    filled = {"sparse": sparse, "batch_tokens": batch_tokens, "epochs": epochs, "metric": metric, "keep": keep}
     return config.model_copy(
         update={
             "task": task,
@@ -46,6 +49,11 @@ def resolve(config: Config, manifest: Manifest, encoding: Encoding) -> Config:
             "train": train.model_copy(update=filled),
         }
     )
+
+
+def _is_worth_sparse(encoding: Encoding) -> bool:
+    codecs = (encoding.codecs[name] for name in encoding.recipe.inputs)
+    return any(isinstance(codec, Vocabulary) and len(codec.values) > _LARGE_VOCABULARY for codec in codecs)
 
 
 def _can_pick_an_epoch(manifest: Manifest) -> bool:

@@ -101,6 +101,8 @@ class TrainConfig(Settings):
     warm_start: Location | None = None
     """A run or a model to start from, with its layers and its vocabularies."""
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop", "adagrad"] = "adam"
+    sparse: bool | None = None
+    """Exchange and update only the embeddings' rows that a step has read. By default, with a large vocabulary."""
     lr: PositiveFloat = 0.003
     """The schedule's highest rate."""
     weight_decay: NonNegativeFloat = 0.0

@@ -10,6 +10,7 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.plan import Block, Plan, Step
 from sparkseq.dataset.shards import read_block
+from sparkseq.scheduling import polite_threads
 from sparkseq.storage import Folder
 
 BUFFER_BYTES = 512 << 20
@@ -40,6 +41,8 @@ class Loader:
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The batches from step `start` to the end of the epoch."""
         with ThreadPoolExecutor(1, "sparkseq-loader") as reader:
+            with polite_threads():
+                reader.submit(int)  # Its thread starts with its first job.
             ahead: deque[Future[Batch]] = deque()
             for step in range(start, self.plan.steps):
                 ahead.append(reader.submit(self._load, epoch, step))

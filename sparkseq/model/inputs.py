@@ -10,13 +10,15 @@ from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
 from sparkseq.errors import InputError
+from sparkseq.nn.dropout import Dropout
+from sparkseq.nn.table import Table
 
 
 def embedding_width(values: int, widest: int) -> int:
     return min(widest, 8 * math.ceil(math.sqrt(values + 1) / 2))
 
 
-class Embedded(nn.Module):
+class Embedded(Table):
     """An embedding for each id, or the mean of a bag's.
 
     Training sometimes shows a value as unseen, the more often the rarer it is, so that the model knows
@@ -30,20 +32,21 @@ class Embedded(nn.Module):
         self.width = embedding_width(len(vocabulary.values), widest)
         self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
         self.weight.data[:FIRST_ID] = 0
-        self.dropout = dropout
+        self.dropout = Dropout(dropout)
         counts = torch.tensor(vocabulary.counts, dtype=torch.float32)
         rate = (dropout / (dropout + counts)).clamp(min=dropout / 100)
         self.register_buffer("unseen_rate", torch.cat([torch.zeros(FIRST_ID), rate]), persistent=False)
 
     def forward(self, ids: Tensor) -> Tensor:
-        if self.training and self.dropout:
+        if self.training and self.dropout.p:
             ids = ids.masked_fill(torch.rand(ids.shape, device=ids.device) < self.unseen_rate[ids], UNSEEN)
+        ids, (weight,) = self.narrowed(ids)
         if ids.dim() == 2:
-            vectors = functional.embedding(ids, self.weight, padding_idx=PADDING)
+            vectors = functional.embedding(ids, weight, padding_idx=PADDING)
         else:
-            bags = functional.embedding_bag(ids.flatten(0, 1), self.weight, mode="mean", padding_idx=PADDING)
+            bags = functional.embedding_bag(ids.flatten(0, 1), weight, mode="mean", padding_idx=PADDING)
             vectors = bags.view(*ids.shape[:2], self.width)
-        return functional.dropout(vectors, self.dropout, self.training)
+        return self.dropout(vectors)
 
 
 class Standardised(nn.Module):

@@ -82,7 +82,7 @@ class Network(nn.Module):
             own = self._grid if on_grid else (1,) * len(self._grid)
             shaped = vector.unflatten(2, (vector.shape[2] // math.prod(own), *own))
             channels.append(shaped.expand(-1, -1, -1, *self._grid))
-        return torch.cat(channels, dim=2)
+        return torch.cat(channels, dim=2) if channels[1:] else channels[0]
 
     def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""

@@ -18,13 +18,20 @@ def _last(outputs: Padded, bidirectional: bool) -> Tensor:
     return torch.cat([outputs.last()[:, :half], outputs.values[:, 0, half:]], dim=1)
 
 
+def _filled(outputs: Padded, value: float) -> Tensor:
+    """`Padded.filled`, by whole rows. With little padding, that is several times faster than by elements."""
+    padding = (torch.arange(outputs.total_length) >= outputs.lengths[:, None]).flatten().nonzero().flatten()
+    values = outputs.values
+    return values.flatten(0, 1).index_fill(0, send(padding, values.device), value).view(values.shape)
+
+
 def _mean(outputs: Padded, bidirectional: bool) -> Tensor:
-    total = outputs.filled(0).sum(dim=1)
+    total = _filled(outputs, 0).sum(dim=1)
     return total / send(outputs.lengths, total.device).view(-1, *[1] * (total.dim() - 1))
 
 
 def _max(outputs: Padded, bidirectional: bool) -> Tensor:
-    return outputs.filled(-torch.inf).max(dim=1).values
+    return _filled(outputs, -torch.inf).amax(dim=1)
 
 
 class Pooling(NamedTuple):

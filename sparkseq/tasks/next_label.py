@@ -15,7 +15,7 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.labels import Labels, doubles, vocabulary_of
-from sparkseq.tasks.sampling import SampledSoftmax
+from sparkseq.tasks.sampling import SampledLabels, SampledSoftmax
 from sparkseq.tasks.tally import Metrics, Tally, add, ratio
 from sparkseq.tasks.task import Features
 from sparkseq.tasks.transitions import NextHead, Transitions
@@ -28,13 +28,13 @@ class NextLabel(NextHead):
 
     def __init__(self, encoding: Encoding, features: Features, scores_last: bool, top_k: int, negatives: int) -> None:
         super().__init__(encoding, features, scores_last)
-        self.output = Labels(features.width, encoding)
+        self.output = (SampledLabels if negatives else Labels)(features.width, encoding)
         self.outputs = self.top_k = min(top_k, self.output.out_features)
         self.sampled = SampledSoftmax(vocabulary_of(encoding).counts, negatives) if negatives else None
 
     def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
         vectors, _, following = self.transitions(encoded, batch)
-        if self.sampled:
+        if self.sampled and isinstance(self.output, SampledLabels):
             return self.sampled.loss(self.output, vectors, following.long() - FIRST_ID, batch.seed)
         return self.output.loss(self.output(vectors), following)
 

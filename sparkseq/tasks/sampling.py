@@ -2,13 +2,19 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
+from sparkseq.nn.table import Table
 from sparkseq.nn.transfer import send
+from sparkseq.tasks.labels import Labels
 
 # Flatter than the counts, so that rare classes are pushed down now and then.
 _POWER = 0.75
+
+
+class SampledLabels(Labels, Table):
+    """An output layer that is trained a few rows at a time."""
 
 
 class SampledSoftmax:
@@ -23,17 +29,18 @@ class SampledSoftmax:
         self._negatives, self._bounds = negatives, np.cumsum(weights)
         self._log_expected = np.log(negatives * weights / self._bounds[-1])
 
-    def loss(self, output: nn.Linear, vectors: Tensor, classes: Tensor, seed: int) -> Tensor:
+    def loss(self, output: Table, vectors: Tensor, classes: Tensor, seed: int) -> Tensor:
         """Summed over the vectors whose class is not negative."""
         draws = np.searchsorted(self._bounds, np.random.default_rng(seed).random(self._negatives) * self._bounds[-1])
         drawn, times = np.unique(draws, return_counts=True)
         correction = send(torch.tensor(np.log(times) - self._log_expected[drawn], dtype=vectors.dtype), vectors.device)
         negatives, true = send(torch.tensor(drawn), classes.device), classes.clamp(min=0)
 
-        rows = torch.cat([true, negatives])
-        # On a GPU, a sparse gradient makes the host wait to learn its size.
-        weights = functional.embedding(rows, output.weight, sparse=rows.is_cpu).split([len(true), len(negatives)])
-        biases = output.bias.index_select(0, rows).split([len(true), len(negatives)])
+        rows, (weight, bias) = output.narrowed(torch.cat([true, negatives]))
+        # A whole table gets a sparse gradient. On a GPU, that would make the host wait to learn its size.
+        is_sparse = rows.is_cpu and weight is output.weight
+        weights = functional.embedding(rows, weight, sparse=is_sparse).split([len(true), len(negatives)])
+        biases = bias.index_select(0, rows).split([len(true), len(negatives)])
         right = (vectors * weights[0]).sum(dim=1) + biases[0]
         wrong = functional.linear(vectors, weights[1], biases[1] + correction)
         logits = torch.cat([right[:, None], wrong.masked_fill(negatives == true[:, None], -torch.inf)], dim=1)

@@ -2,12 +2,13 @@
 
 from typing import Any, Literal
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from sparkseq.columns.column import Column
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.recipe import matching
 from sparkseq.nn import Padded
+from sparkseq.nn.dropout import Dropout
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.task import Features, Head, Task
 
@@ -37,7 +38,7 @@ class SupervisedHead(Head):
     def __init__(self, task: Supervised, features: Features) -> None:
         super().__init__()
         self.target, self.per = task.target, task.per
-        self.dropout = nn.Dropout(features.dropout)
+        self.dropout = Dropout(features.dropout)
 
     def vectors(self, encoded: Encoded, batch: Batch) -> Tensor:
         """(predictions, width)"""

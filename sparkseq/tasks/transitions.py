@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.nn import Padded
+from sparkseq.nn.dropout import Dropout
 from sparkseq.nn.transfer import send
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.task import Features, Head
@@ -27,7 +28,7 @@ class NextHead(Head):
     def __init__(self, encoding: Encoding, features: Features, scores_last: bool) -> None:
         super().__init__()
         self.target, self.scores_last = encoding.recipe.target, scores_last
-        self.dropout = nn.Dropout(features.dropout)
+        self.dropout = Dropout(features.dropout)
 
     @abstractmethod
     def foresee(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:

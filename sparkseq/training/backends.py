@@ -5,6 +5,7 @@ import os
 import torch
 
 from sparkseq.errors import InputError, PeerError
+from sparkseq.scheduling import polite_threads
 from sparkseq.training.collective import Collective
 from sparkseq.training.place import Place
 from sparkseq.training.torch_backend import TorchDistributed
@@ -20,7 +21,9 @@ def join(backend: str, place: Place, device: torch.device) -> tuple[Collective, 
         )
     os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={place.interface}")
     try:
-        return kind(place, device), reason
+        # Gloo's listener spins while it waits for a lock, so it must not take the core from the thread that holds it.
+        with polite_threads():
+            return kind(place, device), reason
     except RuntimeError as error:
         raise PeerError(f"rank {place.rank} could not join the others: {error}") from error
 

@@ -1,7 +1,8 @@
 """All that training asks of a backend: a sum across the ranks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -21,17 +22,33 @@ class Collective(ABC):
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Replace a contiguous tensor with its sum over the ranks, which is the same on all to the last bit."""
+        return self.begin_sum(tensor)()
+
+    def begin_sum(self, tensor: Tensor) -> Callable[[], Tensor]:
+        """`sum`, in the background. The result waits for it. Sums that overlap must differ in their type of number,
+        since Horovod would join them or not by when they arrive, and that changes the order of the additions.
+        """
         self._begun += 1
         self.on_sum(self._begun)
+        if self.size == 1:
+            return lambda: tensor
+        moved = tensor.to(self.device)  # NCCL sums only what is on the GPU.
+        with self._among_peers():
+            wait = self._begin(moved)
+
+        def finish() -> Tensor:
+            with self._among_peers():
+                wait()
+            return tensor if moved is tensor else tensor.copy_(moved)
+
+        return finish
+
+    @contextmanager
+    def _among_peers(self) -> Iterator[None]:
         try:
-            if self.size > 1 and tensor.device == self.device:
-                self._sum(tensor)
-            elif self.size > 1:  # NCCL sums only what is on the GPU.
-                self._sum(moved := tensor.to(self.device))
-                tensor.copy_(moved)
+            yield
         except RuntimeError as error:
             raise PeerError(f"rank {self.rank} lost another rank: {error}") from error
-        return tensor
 
     def differentiable_sum(self, tensor: Tensor) -> Tensor:
         """A new tensor with the sum. Every rank must take part in its backward pass too."""
@@ -42,7 +59,7 @@ class Collective(ABC):
         return self.sum(tensor.zero_() if self.rank else tensor)
 
     @abstractmethod
-    def _sum(self, tensor: Tensor) -> None: ...
+    def _begin(self, tensor: Tensor) -> Callable[[], object]: ...
 
     @abstractmethod
     def close(self) -> None: ...

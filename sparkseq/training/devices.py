@@ -37,6 +37,13 @@ def choose_for_task(wanted: str, assigned: int | None, partition: int) -> torch.
     return _use(partition % torch.cuda.device_count() if assigned is None else assigned)
 
 
+def seed_device(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` takes a millisecond, to note its caller's stack for each kind of device that is not there."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
 def _obstacle(gpus: list[str]) -> str | None:
     for rank, gpu in enumerate(gpus):
         if not gpu:

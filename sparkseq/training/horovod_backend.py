@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable
+from functools import partial
 
 import horovod.torch as hvd
 import torch
@@ -11,7 +13,7 @@ from sparkseq.errors import SparkseqError
 from sparkseq.training.collective import Collective
 from sparkseq.training.place import Place
 
-_POLL_SECONDS = 0.0003
+_POLL_SECONDS = 0.0001
 
 # Without its compiled extension, `horovod.torch` imports and is merely empty.
 if not hasattr(hvd, "init") or not hvd.gloo_built():
@@ -53,13 +55,16 @@ class Horovod(Collective):
                 f"Horovod started as rank {hvd.rank()} of {hvd.size()}, not {place.rank} of {place.size}."
             )
 
-    def _sum(self, tensor: Tensor) -> None:
+    def _begin(self, tensor: Tensor) -> Callable[[], object]:
         # A name that comes again is agreed on from Horovod's cache, with no round trip to rank 0.
-        handle = hvd.allreduce_async_(tensor, name=f"{tensor.dtype}.{tensor.numel()}", op=hvd.Sum)
-        # `synchronize` alone would spin, on a core that the thread doing the sum may need.
-        while not hvd.poll(handle):
-            time.sleep(_POLL_SECONDS)
-        hvd.synchronize(handle)
+        return partial(_wait, hvd.allreduce_async_(tensor, name=f"{tensor.dtype}.{tensor.numel()}", op=hvd.Sum))
 
     def close(self) -> None:
         hvd.shutdown()
+
+
+def _wait(handle: int) -> None:
+    # `synchronize` alone would spin, on a core that the thread doing the sum may need.
+    while not hvd.poll(handle):
+        time.sleep(_POLL_SECONDS)
+    hvd.synchronize(handle)

@@ -1,7 +1,6 @@
 """The training loop. Every rank runs it in step with the others, on its own slice of each batch."""
 
 import math
-import time
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from sparkseq.nn.store import snapshot
 from sparkseq.tasks import tally
 from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.collective import Collective
+from sparkseq.training.devices import seed_device
 from sparkseq.training.journal import Journal
 from sparkseq.training.optimizer import Optimizer
 from sparkseq.training.state import State
@@ -44,15 +44,16 @@ class Trainer:
     def fit(self) -> None:
         """Train from where it stands, and leave the weights to keep in the network."""
         self._align()
-        state = self.state
+        state, stopwatch = self.state, self.optimizer.stopwatch
         while not self._is_done():
             self.network.train()
-            clock = time.perf_counter()
+            stopwatch.start()
             for batch in self.training.epoch(state.epochs, state.batches - state.epochs * self.training.plan.steps):
-                self._learn(batch, clock)
+                stopwatch.lap("data")
+                self._learn(batch)
                 if self.checkpoints.is_due(state):
                     self._save()
-                clock = time.perf_counter()
+                    stopwatch.start()
             self._end_epoch()
             self._save()
         if self.best_weights:
@@ -65,38 +66,40 @@ class Trainer:
             total = tally.add(total, self.network.tally(batch, self.config.truncate))
         return self.network.metrics(tally.unflatten(self.collective.sum(tally.flatten(total)), total))
 
-    def _learn(self, batch: Batch, began: float) -> None:
+    def _learn(self, batch: Batch) -> None:
         """One step, or with `truncate` one for each window.
 
         What is random is a function of the position, so a resumed run needs no saved random state.
         """
-        torch.manual_seed(self._seed(self.collective.rank))
+        seed_device(self.network.device, self._seed(self.collective.rank))
         mixed = self.config.precision == "bfloat16"
         for loss, window in self.network.losses(replace(batch, seed=self._seed()), self.config.truncate, mixed):
-            self._step(loss / self.targets_per_step, window, began)
-            began = time.perf_counter()
+            self._step(loss / self.targets_per_step, window)
 
     def _seed(self, *purpose: int) -> int:
         return int(
             np.random.SeedSequence(self.config.seed, spawn_key=(self.state.steps, *purpose)).generate_state(1)[0]
         )
 
-    def _step(self, loss: Tensor, window: Batch, began: float) -> None:
+    def _step(self, loss: Tensor, window: Batch) -> None:
         state = self.state
         if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
             loss = loss + self.network.penalty()
+        self.optimizer.stopwatch.lap("forward")
         self._unread.append(self.optimizer.step(loss, window, state.steps))
         state.steps += 1
         state.later_windows += window.start > 0
-        state.seconds += time.perf_counter() - began
+        self.optimizer.stopwatch.lap("update")
         if loss.is_cpu or len(self._unread) == _UNREAD_STEPS:
             self._read_steps()
 
     def _read_steps(self) -> None:
         """Wait for the device, and account for the steps that it has taken. Every rank reads the same figures."""
-        state, began = self.state, time.perf_counter()
+        state, stopwatch = self.state, self.optimizer.stopwatch
         reports, self._unread = torch.stack(self._unread).tolist() if self._unread else [], []
-        state.seconds += time.perf_counter() - began
+        if reports:
+            stopwatch.lap("update")
+        state.spend(stopwatch.take())
         state.sequences += sum(round(report[1]) for report in reports)
         state.tokens += sum(round(report[2]) for report in reports)
         for step, (loss, _, _, norm) in enumerate(reports, state.steps - len(reports) + 1):
@@ -104,6 +107,7 @@ class Trainer:
                 raise _diverged("the loss or its gradient", step)
             state.epoch_loss += loss
             self.journal.step(state, step, loss, self.optimizer.rate(step - 1))
+        stopwatch.start()
 
     def _end_epoch(self) -> None:
         self._read_steps()

@@ -1,6 +1,7 @@
 """A rank's process: it reads its order from standard input, and answers on standard output with one line."""
 
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -52,8 +53,11 @@ def main() -> None:
     for target in (_exit_with_parent, partial(_stay_in_touch, place, sums, answer)):
         threading.Thread(target=target, daemon=True).start()
     try:
+        gc.disable()  # The collector would go through torch's objects again and again, and free none of them.
         from sparkseq.training.rank import train  # Only now: torch takes seconds to import.
 
+        gc.freeze()
+        gc.enable()
         train(order, place, on_sum=partial(sums.__setitem__, 0))
     except Exception as error:
         _end(answer, error)

@@ -8,11 +8,16 @@ from torch import Tensor, nn
 
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
+from sparkseq.nn.table import Table
 from sparkseq.nn.transfer import send
 from sparkseq.training.collective import Collective
-from sparkseq.training.update_rules import RULES
+from sparkseq.training.stopwatch import Stopwatch
+from sparkseq.training.touched import Touched
+from sparkseq.training.update_rules import RULES, Weights
 
 _WARM_UP = 0.1
+_GRAIN = 1 << 14
+"""The touched rows are summed in multiples of this many numbers. Horovod is quicker with a size that it has seen."""
 
 
 def _cosine(done: float) -> float:
@@ -29,22 +34,28 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 class Optimizer:
-    """Keeps all gradients in one flat buffer, so a step costs one collective with a fixed layout.
+    """Lays all gradients end to end, so that a step sums one buffer, whose layout follows from the step alone.
 
-    A parameter that a rank did not use, or a rank with nothing to do, adds zeros to it.
+    A parameter that a rank did not use, or a rank with nothing to do, adds zeros to it. With `train.sparse`, a table
+    has only its touched rows there, and the rest of it, with all that the rule keeps for them, stays as it is.
     """
 
     def __init__(self, network: nn.Module, config: TrainConfig, total_steps: int, collective: Collective) -> None:
         self._config, self._total_steps, self._collective = config, total_steps, collective
+        self._rule, self.stopwatch = RULES[config.optimizer], Stopwatch()
         parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        sizes = [parameter.numel() for parameter in parameters]
-        # The step's loss and its counts of sequences and tokens ride along at the end.
-        self._buffer = parameters[0].new_zeros(sum(sizes) + 3)
-        self._gradient = self._buffer[:-3]
-        for parameter, gradient in zip(parameters, self._gradient.split(sizes), strict=True):
+        self._kept = {parameter: self._rule.start(parameter) for parameter in parameters}
+        tables = [part for part in network.modules() if config.sparse and isinstance(part, Table)]
+        self._touched = Touched(tables, collective)
+        sparse = set(self._touched.parameters)
+        whole = [parameter for parameter in parameters if parameter not in sparse]
+        sizes = [parameter.numel() for parameter in whole]
+        self._buffer = parameters[0].new_empty(sum(map(Tensor.numel, parameters)) + _GRAIN + 3)
+        self._dense = self._buffer[: sum(sizes)]
+        self._whole = []
+        for parameter, gradient in zip(whole, self._dense.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
-        self._parameters, self._rule = parameters, RULES[config.optimizer]
-        self._kept = list(map(self._rule.start, parameters))
+            self._whole.append(Weights(parameter, parameter.grad, self._kept[parameter]))
 
     def rate(self, step: int) -> float:
         """Taken at the middle of the step, so that it is never zero."""
@@ -55,19 +66,53 @@ class Optimizer:
 
         Returns that sum, the global batch's sequences and tokens, and the norm of the gradient.
         """
-        self._buffer.zero_()
+        lap, union = self.stopwatch.lap, self._touched.agree()
+        lap("exchange")
+        self._dense.zero_()
         loss.backward()
-        counts = send(torch.tensor([batch.sequences, batch.tokens], dtype=loss.dtype), loss.device)
-        self._buffer[-3:] = torch.cat([loss.detach()[None], counts])
-        self._collective.sum(self._buffer)
-        norm = torch.linalg.vector_norm(self._gradient)
-        if (most := self._config.clip_norm) and not (norm.is_cpu and norm <= most):
-            self._gradient.mul_((most / norm).clamp(max=1))
-        if most := self._config.clip_value:
-            self._gradient.clamp_(-most, most)
+        lap("backward")
         with torch.no_grad():
-            self._rule.apply(self._parameters, self._kept, self.rate(step), self._config.weight_decay)
-        return torch.cat([self._buffer[-3:], norm[None]])
+            rows = self._touched.lay_out(union(), self._buffer[len(self._dense) :])
+            size = sum(gradient.numel() for _, gradient in rows)
+            summed = self._buffer[: len(self._dense) + size + -size % _GRAIN + 3]
+            summed[len(self._dense) + size :] = 0
+            # The step's loss and its counts of sequences and tokens ride along at the end.
+            counts = send(torch.tensor([batch.sequences, batch.tokens], dtype=loss.dtype), loss.device)
+            summed[-3:] = torch.cat([loss[None], counts])
+            wait = self._collective.begin_sum(summed)
+            parts, copies = self._copy_out(rows)
+            wait()
+            lap("exchange")
+            norm = self._clip(summed[:-3])
+            self._rule.apply(self._whole + parts, self.rate(step), self._config.weight_decay)
+            for whole, ids, part in copies:
+                whole.index_copy_(0, ids, part)
+            return torch.cat([summed[-3:], norm[None]])
+
+    def _clip(self, gradient: Tensor) -> Tensor:
+        """Returns the norm from before."""
+        norm = torch.linalg.vector_norm(gradient)
+        if (most := self._config.clip_norm) and not (norm.is_cpu and norm <= most):
+            gradient.mul_((most / norm).clamp(max=1))
+        if most := self._config.clip_value:
+            gradient.clamp_(-most, most)
+        return norm
+
+    def _copy_out(self, rows: list[tuple[Tensor, Tensor]]) -> tuple[list[Weights], list[tuple[Tensor, Tensor, Tensor]]]:
+        """The touched rows as weights like any others, and where each copy goes back to."""
+        copies = []
+
+        def take(whole: Tensor, ids: Tensor) -> Tensor:
+            if not whole.dim():  # The count of steps is the whole table's.
+                return whole
+            copies.append((whole, ids, part := whole.index_select(0, ids)))
+            return part
+
+        parts = [
+            Weights(take(table, ids), gradient, {name: take(kept, ids) for name, kept in self._kept[table].items()})
+            for table, (ids, gradient) in zip(self._touched.parameters, rows, strict=True)
+        ]
+        return parts, copies
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: kept.cpu() for name, kept in self._named().items()}
@@ -77,4 +122,4 @@ class Optimizer:
             kept.copy_(tensors[name])
 
     def _named(self) -> dict[str, Tensor]:
-        return {f"{index}/{name}": kept for index, own in enumerate(self._kept) for name, kept in own.items()}
+        return {f"{index}/{name}": kept for index, own in enumerate(self._kept.values()) for name, kept in own.items()}

@@ -23,7 +23,7 @@ from sparkseq.training.place import Place
 from sparkseq.training.roll_call import RollCall
 
 # By default glibc maps and unmaps each large tensor afresh, and every step pays for the page faults.
-_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _PEER_GRACE_SECONDS = 5
 _WATCH_SECONDS = 1
 
@@ -48,7 +48,7 @@ def run_rank(order: Order, place: Place, roll_call: RollCall | None = None) -> N
 
 def _outcome(order: Order, place: Place, check: Callable[[], None]) -> bytes:
     threads = {"OMP_NUM_THREADS": str(place.threads), "MKL_NUM_THREADS": str(place.threads)}
-    environment = _ALLOCATOR | os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = ALLOCATOR | os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     # The arguments only name it in a list of processes. The rest holds secrets, so it goes by a pipe.
     command = [sys.executable, "-P", "-m", "sparkseq.training.main", f"rank-{place.rank}", str(Folder(order.output))]
     pipe = subprocess.PIPE

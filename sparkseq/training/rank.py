@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
@@ -16,6 +16,8 @@ from sparkseq.model.network import Network
 from sparkseq.model.store import save_network
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.nn import share_batch_statistics
+from sparkseq.nn.kernel.library import library
+from sparkseq.scheduling import keep_to_own_cores
 from sparkseq.training.backends import join
 from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.devices import choose_for_rank
@@ -25,6 +27,7 @@ from sparkseq.training.optimizer import Optimizer
 from sparkseq.training.order import Order
 from sparkseq.training.place import Place
 from sparkseq.training.run_folder import METRICS, RunFolder
+from sparkseq.training.stopwatch import Phase
 
 _IDLE_WARNING = 0.1
 
@@ -40,8 +43,11 @@ def train(order: Order, place: Place, on_sum: Callable[[int], None] = lambda beg
     # Adam's averages for rare tokens decay into denormal numbers, on which Intel processors crawl.
     torch.set_flush_denormal(True)
     torch.set_num_threads(place.threads)
+    keep_to_own_cores(place.local_rank, place.local_size, place.threads)
     device, why_not_gpus = choose_for_rank(settings.device, place)
     own = {"host": place.address, "interface": place.interface, "threads": place.threads, "assigned_gpu": place.gpu}
+    kernel = library(bfloat16=settings.precision == "bfloat16") if device.type == "cpu" else None
+    own["kernel"] = kernel and kernel.variant
     ranks = list(map(json.loads, place.gather("place", json.dumps(own))))
     collective, why_not_horovod = join(settings.backend, place, device)
     collective.on_sum = on_sum
@@ -56,6 +62,8 @@ def train(order: Order, place: Place, on_sum: Callable[[int], None] = lambda beg
     notes = [f"Training on {place.size} {device.type} worker(s), with the {collective.name} backend."]
     if why_not_horovod:
         notes.append(f"backend: auto took torch, because {why_not_horovod}.")
+    if device.type == "cpu" and not library():
+        notes.append("The compiled kernel is not in use, so training is slower. `sparkseq doctor` says why.")
     if why_not_gpus:
         notes.append(f"warning: device: auto took CPUs, because {why_not_gpus}.")
     if (idle := plan.idle_share(place.size)) > _IDLE_WARNING:
@@ -107,6 +115,7 @@ def _summary(trainer: Trainer, manifest: Manifest, ranks: list[Any]) -> dict[str
         "padding": split.padding,
         "seconds": state.seconds,
         "tokens_per_second": state.tokens / state.seconds,
+        "phases": {phase: state.phases.get(phase, 0) for phase in get_args(Phase)},
         "restarts": state.restarts,
         "ranks": ranks,
     }

@@ -19,6 +19,8 @@ class State:
     tokens: int = 0
     seconds: float = 0.0
     """Spent in training steps, waiting for data included."""
+    phases: dict[str, float] = field(default_factory=dict)
+    """Those seconds, by what they were spent on."""
     epoch_loss: float = 0.0
     """Summed over the steps of the epoch under way."""
     restarts: int = 0
@@ -29,6 +31,11 @@ class State:
     @property
     def batches(self) -> int:
         return self.steps - self.later_windows
+
+    def spend(self, phases: dict[str, float]) -> None:
+        for phase, seconds in phases.items():
+            self.phases[phase] = self.phases.get(phase, 0) + seconds
+            self.seconds += seconds
 
     def is_beaten_by(self, metrics: Metrics, metric: str) -> bool:
         """Equal scores, which are common on a small validation split, go to the lower loss."""

@@ -1,6 +1,7 @@
 """The torch.distributed backend, over Gloo on CPUs and NCCL on GPUs."""
 
 import os
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch
@@ -49,8 +50,8 @@ class TorchDistributed(Collective):
             timeout=timedelta(seconds=place.collective_timeout),
         )
 
-    def _sum(self, tensor: Tensor) -> None:
-        distributed.all_reduce(tensor)
+    def _begin(self, tensor: Tensor) -> Callable[[], object]:
+        return distributed.all_reduce(tensor, async_op=True).wait
 
     def close(self) -> None:
         distributed.destroy_process_group()

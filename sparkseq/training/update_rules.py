@@ -7,7 +7,7 @@ to start.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.optim.adagrad import adagrad
@@ -18,6 +18,13 @@ from torch.optim.sgd import sgd
 # Adaptive optimisers divide by a gradient's size. A larger epsilon than torch's keeps them from blowing a
 # gradient that is only rounding error, and so depends on the workers, up into a full step.
 _EPSILON = 1e-6
+
+
+class Weights(NamedTuple):
+    values: Tensor
+    gradient: Tensor
+    kept: dict[str, Tensor]
+    """What the rule keeps for them."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +39,10 @@ class Rule:
         step = parameter.new_zeros((), device=None if self.is_fused else "cpu")
         return {name: step if name == "step" else parameter.new_zeros(parameter.shape) for name in self.arguments}
 
-    def apply(self, parameters: list[Tensor], kept: list[dict[str, Tensor]], lr: float, weight_decay: float) -> None:
+    def apply(self, weights: list[Weights], lr: float, weight_decay: float) -> None:
+        values, gradients, kept = map(list, zip(*weights, strict=True))
         lists = {argument: [own[name] for own in kept] for name, argument in self.arguments.items()}
-        gradients = [parameter.grad for parameter in parameters]
-        self.update(parameters, gradients, **lists, lr=lr, weight_decay=weight_decay, maximize=False)
+        self.update(values, gradients, **lists, lr=lr, weight_decay=weight_decay, maximize=False)
 
 
 _adam = partial(adam, max_exp_avg_sqs=[], fused=True, amsgrad=False, beta1=0.9, beta2=0.999, eps=_EPSILON)

@@ -27,6 +27,12 @@ def test_a_gpu_trains_and_predicts_as_a_cpu_does(tmp_path, name):
     assert answers[0]["loss"] == pytest.approx(answers[1]["loss"], rel=1e-3)
 
 
+def test_a_gpu_updates_the_touched_rows_as_a_cpu_does(tmp_path):
+    runs = [prepared(tmp_path / device, {"device": device, "sparse": True}) for device in ("cpu", DEVICE)]
+    assert [support.train_here(run)["training"]["device"] for run in runs] == ["cpu", DEVICE]
+    support.assert_same_weights(runs[0].root, runs[1].root, 1e-3)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_resumed_run_ends_with_identical_weights(tmp_path, precision):
     train = {"optimizer": "adam", "precision": precision}

@@ -7,6 +7,7 @@ import torch
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sparkseq import InputError, Model
+from sparkseq.nn.table import Table
 from sparkseq.tasks.sampling import SampledSoftmax
 from tests import support
 
@@ -75,7 +76,11 @@ def test_a_token_with_a_null_target_is_read_and_not_scored(kind, target):
 
 def test_sampled_negatives_estimate_the_whole_softmax_however_skewed_the_counts():
     counts = (1000 / np.arange(1, 301)).astype(int).tolist()
-    output, vectors, classes = torch.nn.Linear(4, 300), torch.randn(50, 4), torch.randint(-1, 300, (50,))
+
+    class Output(torch.nn.Linear, Table):
+        pass
+
+    output, vectors, classes = Output(4, 300), torch.randn(50, 4), torch.randint(-1, 300, (50,))
     output.bias.data = torch.tensor(counts).log()
     exact = torch.nn.functional.cross_entropy(output(vectors), classes, ignore_index=-1, reduction="sum")
     sampled = torch.stack([SampledSoftmax(counts, 100).loss(output, vectors, classes, seed) for seed in range(200)])

@@ -16,6 +16,7 @@ from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.splits import Router
 from sparkseq.model.memory import spread_memory
 from sparkseq.model.network import Network
+from sparkseq.nn.kernel.library import library
 from sparkseq.training import checkpoints
 from sparkseq.training.optimizer import SCHEDULES
 from sparkseq.training.run_folder import RunFolder
@@ -199,6 +200,14 @@ def test_a_diverged_run_stops_before_it_saves_anything(tmp_path):
     with pytest.raises(InputError, match="training diverged"):
         support.train_here(run)
     assert not run.checkpoints.names()
+
+
+def test_a_run_says_where_its_time_went_and_which_kernel_it_used(tmp_path):
+    training = support.train_here(prepare(tmp_path)[0])["training"]
+    assert list(training["phases"]) == ["data", "forward", "backward", "exchange", "update"]
+    assert min(training["phases"].values()) > 0
+    assert sum(training["phases"].values()) == pytest.approx(training["seconds"])
+    assert training["ranks"][0]["kernel"] == library().variant
 
 
 def test_one_cycle_rises_to_the_rate_and_falls_to_nothing():

@@ -37,7 +37,7 @@ def test_horovod_never_falls_back(tmp_path):
 
 @pytest.mark.parametrize("backend", ["horovod", "torch"])
 def test_after_a_rank_is_killed_all_ranks_resume_alike(tmp_path, backend):
-    train = {"backend": backend, "epochs": 12, "checkpoint_steps": 5}
+    train = {"backend": backend, "epochs": 12, "checkpoint_steps": 5, "sparse": True}
     job = support.config(output=tmp_path / "killed", train=train, model={"dropout": 0.3}, data={"validation": 0.2})
     run, _, _ = support.prepare(support.sentences(), job)
     undisturbed = RunFolder(shutil.copytree(tmp_path / "killed", tmp_path / "undisturbed"))
@@ -64,7 +64,7 @@ def test_local_and_cross_ranks_follow_from_the_hosts():
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_run_begun_on_two_workers_ends_alike_on_another_number(tmp_path, workers):
-    train = {"backend": "torch", "epochs": 12, "checkpoint_steps": 5, "optimizer": "sgd"}
+    train = {"backend": "torch", "epochs": 12, "checkpoint_steps": 5, "optimizer": "sgd", "sparse": True}
     run, whole = (
         support.prepare(support.sentences(), support.config(output=tmp_path / name, train=train))[0] for name in "ab"
     )

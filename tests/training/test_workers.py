@@ -14,6 +14,11 @@ JOBS = {
     "a forecast": {"task": {"type": "seq2seq", "target": "sizes"}},
     "truncated": {"task": TAGS, "train": {"truncate": 4, "batch_tokens": 7}, "model": {"batch_norm": True}},
     "sampled negatives": {"task": NEXT_WORD | {"negatives": 3}, "train": {"truncate": 5}},
+    "touched rows": {
+        "inputs": {"words": "category", "text": {"type": "text", "per": "sequence"}},
+        "task": NEXT_WORD | {"negatives": 2},
+        "train": {"truncate": 5, "batch_tokens": 9, "sparse": True},
+    },
     "weights": {"task": TAGS | {"class_weights": {"odd": 4}, "weight": "total"}},
     "a split by time": {
         "inputs": PAGES,
@@ -31,7 +36,7 @@ JOBS = {
 @pytest.mark.parametrize("name", JOBS)
 def test_two_workers_and_one_agree(name, tmp_path):
     sections, scores = {"data": {"validation": 0.2}} | JOBS[name], []
-    table = support.clicks() if "inputs" in sections else support.sentences()
+    table = support.clicks() if "group_by" in sections["data"] else support.sentences()
     labels = support.cutoffs() if "labels" in sections["data"] else None
     for workers, backend in ((1, "torch"), (2, "horovod")):
         # At 24 tokens a step, the longer sequences leave one worker with nothing.

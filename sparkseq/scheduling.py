@@ -1,0 +1,27 @@
+"""Asking Linux to leave a computing thread in peace. Elsewhere, or where it refuses, these do nothing."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+
+@contextmanager
+def polite_threads() -> Iterator[None]:
+    """A thread started in here gets its full share of a core, but does not interrupt another when it wakes."""
+    with ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
+def keep_to_own_cores(place: int, processes: int, threads: int) -> None:
+    """Where a host's processes need all of its cores between them, each stays on its own, and so in its caches."""
+    if sys.platform == "linux" and processes * threads == len(cores := sorted(os.sched_getaffinity(0))):
+        for thread in psutil.Process().threads():
+            with suppress(OSError):
+                os.sched_setaffinity(thread.id, cores[place * threads :][:threads])
