@@ -26,7 +26,7 @@ gpu: setup
 	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU.")'
 	$(BIN)/sparkseq install-horovod
 	$(BIN)/pytest tests/gpu
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python -m benchmarks.speed layers --device cuda
 
 lint: setup
 	$(BIN)/ruff check .

@@ -47,7 +47,7 @@ def train(order: Order, place: Place, on_sum: Callable[[int], None] = lambda beg
     device, why_not_gpus = choose_for_rank(settings.device, place)
     own = {"host": place.address, "interface": place.interface, "threads": place.threads, "assigned_gpu": place.gpu}
     kernel = library(bfloat16=settings.precision == "bfloat16") if device.type == "cpu" else None
-    own["kernel"] = kernel and kernel.variant
+    own["kernel"] = kernel.variant if kernel else None
     ranks = list(map(json.loads, place.gather("place", json.dumps(own))))
     collective, why_not_horovod = join(settings.backend, place, device)
     collective.on_sum = on_sum
@@ -62,8 +62,11 @@ def train(order: Order, place: Place, on_sum: Callable[[int], None] = lambda beg
     notes = [f"Training on {place.size} {device.type} worker(s), with the {collective.name} backend."]
     if why_not_horovod:
         notes.append(f"backend: auto took torch, because {why_not_horovod}.")
-    if device.type == "cpu" and not library():
-        notes.append("The compiled kernel is not in use, so training is slower. `sparkseq doctor` says why.")
+    if device.type == "cpu" and (slow := [rank["host"] for rank in ranks if not rank["kernel"]]):
+        notes.append(
+            f"warning: {slow[0]} has no compiled kernel for {settings.precision}, so it trains more slowly. "
+            "Run `sparkseq doctor` there."
+        )
     if why_not_gpus:
         notes.append(f"warning: device: auto took CPUs, because {why_not_gpus}.")
     if (idle := plan.idle_share(place.size)) > _IDLE_WARNING:

@@ -182,9 +182,14 @@ def test_a_jvm_that_has_gone_is_named_as_the_cause(cli, job, tmp_path, monkeypat
 
 
 def test_doctor_says_how_to_install_what_is_missing(cli, monkeypatch):
-    assert "ok      Horovod" in cli("doctor").out
+    said = cli("doctor").out
+    assert "ok      Horovod" in said
+    assert "ok      Kernel" in said
+    monkeypatch.setenv("SPARKSEQ_KERNEL", "off")
     monkeypatch.setenv("JAVA_HOME", "/no/java/here")
-    assert "apt install openjdk" in cli("doctor", status=1).out
+    said = cli("doctor", status=1).out
+    assert "apt install openjdk" in said
+    assert "absent  Kernel    SPARKSEQ_KERNEL is off" in said
 
 
 def test_spark_submit_does_the_same_job(job, tmp_path):

@@ -106,23 +106,24 @@ def test_any_number_of_threads_and_rows(cell, count, rows, threads, monkeypatch)
 @every_cell
 def test_a_row_gets_the_same_bits_alone_in_a_batch_and_without_a_tape(cell):
     layer, x = nn.Recurrent(cell(150, 144)), torch.randn(9, 30, 150)
-    with torch.no_grad():
+    with torch.inference_mode():
         alone = layer(x[4:5])[0]
     assert alone.equal(layer(x)[0][4:5])
 
 
 @every_cell
-@pytest.mark.skipif(not library.runnable(bfloat16=True), reason="this processor has no bfloat16")
-def test_bfloat16_is_near_float32(cell):
+@pytest.mark.parametrize("switch", ["on", "off"])
+def test_bfloat16_is_near_float32(cell, switch, monkeypatch):
+    monkeypatch.setenv("SPARKSEQ_KERNEL", switch)
     layer, x, lengths = nn.Recurrent(cell(40, 48)), torch.randn(7, 33, 40), [33, 1, 20, 0, 5, 33, 9]
 
     class Mixed(torch.nn.Sequential):
         forward = torch.autocast("cpu", torch.bfloat16)(lambda self, *arguments: self[0](*arguments))
 
     mixed, exact = results(Mixed(layer), x, lengths), results(layer, x, lengths)
-    assert uses_kernel(Mixed(layer), nn.Padded(x, lengths))
+    assert uses_kernel(Mixed(layer), nn.Padded(x, lengths)) == bool(switch == "on" and library.runnable(bfloat16=True))
     assert not mixed[0].equal(exact[0])
-    assert_near(mixed, exact, 0.02)
+    assert_near(mixed, exact, 0.02 if library.library(bfloat16=True) else 0.1)
 
 
 def test_tanh_is_right_to_a_few_units_in_the_last_place_and_keeps_a_nan():
@@ -172,7 +173,7 @@ def test_changed_equations_and_weights_that_do_not_fit_never_reach_it():
     assert not uses_kernel(nn.Recurrent(nn.LSTMCell(3, 16, gate_activation="hard_sigmoid")), x)
     layer = nn.Recurrent(nn.LSTMCell(3, 16))
     layer.cell.weight_hh = torch.nn.Parameter(torch.zeros(64, 8))
-    with pytest.raises(ValueError, match=r"expected weights that fit the cell, got .*\(64, 8\)"):
+    with pytest.raises(ValueError, match=r"expected a state and weights of .* got .*\(64, 8\)"):
         layer(x)
 
 

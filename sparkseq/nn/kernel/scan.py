@@ -15,7 +15,7 @@ _LINE = 16
 """The kernel's widths are multiples of this. Units added to fill one have no weights, and stay zero."""
 _WORK_PER_THREAD = 1 << 22
 """The multiplications for which it pays to wake a thread."""
-_GATES = dict(zip(Equations, (1, 4, 4, 3, 3), strict=True))
+_GATES_AND_PARTS = dict(zip(Equations, [(1, 1), (4, 2), (4, 2), (3, 1), (3, 1)], strict=True))
 
 
 def library_for(x: Tensor, others: Sequence[Tensor], weights: Sequence[Tensor]) -> Library | None:
@@ -51,10 +51,11 @@ class Scan:
 
     def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The outputs and the final state. A state is (batch, parts, hidden), and the weights are as in `WEIGHTS`."""
-        gates, hidden, inputs = len(weights[0]), state.shape[2], x.shape[2]
-        expected = [(gates, inputs), (gates, hidden), (gates,), (gates,), (3, hidden)][: len(weights)]
-        if gates != _GATES[self.equations] * hidden or [weight.shape for weight in weights] != expected:
-            raise ValueError(f"expected weights that fit the cell, got {[tuple(weight.shape) for weight in weights]}")
+        (gates, parts), hidden = _GATES_AND_PARTS[self.equations], state.shape[2]
+        rows, got = gates * hidden, [tuple(tensor.shape) for tensor in (state, *weights)]
+        expected = [(len(x), parts, hidden), (rows, x.shape[2]), (rows, hidden), (rows,), (rows,), (3, hidden)]
+        if got != expected[: len(got)]:  # The kernel would read past their ends.
+            raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected[: len(got)]}, got {got}")
         is_taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
         return _Scan.apply(self, is_taped, x, state, *weights)  # type: ignore[no-untyped-call]
 
