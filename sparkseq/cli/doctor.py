@@ -32,9 +32,8 @@ def examine() -> bool:
         _line("ok", "Horovod", metadata.version("horovod"))
 
     if kernel := library():
-        _line(
-            "ok", "Kernel", f"compiled, {kernel.variant}; {'also' if library(bfloat16=True) else 'none'} for bfloat16"
-        )
+        mixed = "also" if library(bfloat16=True) else "none"
+        _line("ok", "Kernel", f"compiled, {kernel.variant}; {mixed} for bfloat16")
     elif os.environ.get(SWITCH) == "off":
         _line("absent", "Kernel", f"{SWITCH} is off, so the layers take the slower torch path.")
     else:

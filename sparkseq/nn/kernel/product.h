@@ -133,7 +133,7 @@ void multiply_block(const Block& block, long rows, long width) {
 
 // c = start + a b. `start` may be empty, or `c` itself, or one row with a stride of 0.
 inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix c) {
-#if defined(__AVX512BF16__)
+#if defined(__AVX512BF16__)  // `a` is rounded here. It is a matrix as stored, or the transpose of one.
   const bool by_rows = a.column_stride == 1;
   Scratch words(by_rows ? rows : b.depth, by_rows ? b.terms : rows);
   if (by_rows)
@@ -150,6 +150,7 @@ inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix 
   for (long column = 0; column < b.columns; column += kPanel)
     for (long k = 0, width = b.width(column); k < b.depth; k += kDepth) {
       const Matrix sum = c.from(0, column), before = k ? sum : start.from(0, column);
-      multiply_block({a.from(0, k), before, sum, b.panel(column) + k * width, std::min(kDepth, b.depth - k)}, rows, width);
+      const Block block{a.from(0, k), before, sum, b.panel(column) + k * width, std::min(kDepth, b.depth - k)};
+      multiply_block(block, rows, width);
     }
 }

@@ -133,7 +133,8 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
               p.parts(d_peepholes, unit)};
     };
     p.each_unit(rows, [&](long i, long unit) {
-      for (long part = 0; part < C::kTape; part++) __builtin_prefetch(&p.parts(tape[offset + i - rows], unit)[part], 0, 2);
+      const Parts earlier = p.parts(tape[offset + i - rows], unit);  // The tape has long left the cache.
+      for (long part = 0; part < C::kTape; part++) __builtin_prefetch(&earlier[part], 0, 2);
       C::retreat(view(i, unit));
     });
     if constexpr (C::kLateGates) {
@@ -165,8 +166,8 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
       gather(call.x, &team.positions[first], tokens, p.inputs, p.x);
       learn(d_projected, tokens, p.gates, read_x, p.x, d_weight_ih);
       learn(d_recalled, tokens, p.early, read_h, tape.from(0, p.gates), d_weight_hh);
-      if (p.late)
-        learn(d_recalled.from(0, p.early), tokens, p.late, read_h, tape.from(0, p.last_part), d_weight_hh.from(p.early));
+      const Matrix d_late = d_recalled.from(0, p.early);
+      if (p.late) learn(d_late, tokens, p.late, read_h, tape.from(0, p.last_part), d_weight_hh.from(p.early));
       for (long i = 0; i < tokens; i++) {
         add(d_projected[i], p.gates, call.d_bias_ih + thread * p.gates);
         add(d_recalled[i], p.gates, call.d_bias_hh + thread * p.gates);

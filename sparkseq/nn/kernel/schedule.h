@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-// So many tokens' gates fit the second-level cache beside the weights.
+// Enough tokens to keep a product at full speed, and few enough that their gates stay in cache.
 constexpr long kChunkTokens = 256;
 
 // Sequences that advance together, longest first, so that those which have not ended are always the first few.
