@@ -103,8 +103,8 @@ def _submit(settings: dict[str, Any], cap: int | None = None) -> dict[str, float
         log = config.with_suffix(".log")
         with log.open("w") as out, psutil.Popen(command, env=environment, stdout=out, stderr=out) as jvm:
             while jvm.poll() is None:
-                with suppress(psutil.Error, OSError, IndexError):  # A process has just ended.
-                    for process in [jvm, *jvm.children(recursive=True)]:
+                for process in [jvm, *jvm.children(recursive=True)]:
+                    with suppress(psutil.Error, OSError, IndexError):  # It has just ended.
                         role = "jvm" if process == jvm else _role(process.cmdline())
                         if cap and role == "worker":
                             process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
