@@ -57,16 +57,16 @@ def beyond_memory(options: Options) -> Iterator[Row]:
     }
     peak = _submit(settings, MEMORY_CAP)["worker"]
     size = sum(path.stat().st_size for path in output.glob("data/*.arrow"))
-    note = f"{size / 1e6:,.0f} against {MEMORY_CAP / 1e6:,.0f} MB; its peak is {peak:,.0f} MB"
-    yield Row("the data that a lone worker trains on", "its memory cap", [size / MEMORY_CAP], 1, note=note)
+    note = f"{MEMORY_CAP / 1e6:,.0f} against {size / 1e6:,.0f} MB; its peak is {peak:,.0f} MB"
+    yield Row("a lone worker's memory cap", "the data that it trains on", [MEMORY_CAP / size], 1, True, note)
 
 
 def planning(options: Options) -> Iterator[Row]:
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         took, peak, steps = fresh.apply(_plan_an_epoch, [round(SEQUENCES * options.scale)])
-    what = f"planning an epoch of {SEQUENCES * options.scale:,.0f} sequences, on one of {RANKS} ranks"
-    yield Row(f"time of {what}", "10 s", [took / 10], 1, True, f"{took:.1f} s for all {steps:,} steps")
-    yield Row("its process's memory", "1 GB", [peak / 1000], 1, True, f"{peak:,.0f} MB")
+    what = f"planning an epoch, {SEQUENCES * options.scale / 1e9:g} billion sequences, {RANKS} ranks"
+    yield Row(f"time of {what}", "10 s", [took / 10], 1, True, f"{took:.1f} s for a rank's {steps:,} steps")
+    yield Row("the memory of that", "1 GB", [peak / 1000], 1, True, f"{peak:,.0f} MB")
 
 
 def _plan_an_epoch(sequences: int) -> tuple[float, float, int]:

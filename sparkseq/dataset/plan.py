@@ -45,6 +45,7 @@ class _Round(NamedTuple):
     epoch: int
     first_step: int
     turns: list[tuple[int, int]]
+    """What `_turn` gives for each of its steps."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
 from sparkseq.errors import InputError
+from sparkseq.nn import Padded
 from sparkseq.nn.dropout import Dropout
-from sparkseq.nn.table import Table
+from sparkseq.nn.table import LookedUp, Table
 
 
 def embedding_width(values: int, widest: int) -> int:
@@ -47,6 +48,14 @@ class Embedded(Table):
             bags = functional.embedding_bag(ids.flatten(0, 1), weight, mode="mean", padding_idx=PADDING)
             vectors = bags.view(*ids.shape[:2], self.width)
         return self.dropout(vectors)
+
+    def looked_up(self, ids: Padded) -> LookedUp | None:
+        """The same vectors with their table, if the kernel can use it: each token has one id, and no noise."""
+        if not ids.values.is_cpu or ids.values.dim() > 2 or (self.training and self.dropout.p):
+            return None
+        lookup, (table,) = self.narrowed(ids.values, always=True)
+        # The padding's row gets no gradient, since no layer looks at the padding.
+        return LookedUp.at(table, lookup, ids.lengths)
 
 
 class Standardised(nn.Module):

@@ -62,18 +62,27 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> Encoded:
         """With `mixed`, the encoder computes in bfloat16."""
-        vectors = [
-            layer(batch.columns[name].values).expand(-1, batch.total_length, -1)
-            for name, layer in zip(self.encoding.recipe.inputs, self.inputs, strict=True)
-        ]
+        tokens = self._tokens(batch)
         with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
-            outputs, state = self.encoder(Padded(self._join(vectors), batch.lengths), state)
+            outputs, state = self.encoder(tokens, state)
         if mixed:
             outputs = Padded(outputs.values.float(), outputs.lengths)
             state = map_state(lambda part: part.float() if part.is_floating_point() else part, state)
         if outputs.values.dim() > 3 and not self._keeps_grid:
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
         return Encoded(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
+
+    def _tokens(self, batch: Batch) -> Padded:
+        names, first = list(self.encoding.recipe.inputs), self.inputs[0]
+        # A tree of the user's own layers gets a plain batch, and is free to change it in place.
+        is_alone = len(names) == 1 and names[0] in batch.aligned and not self.config.encoder
+        if is_alone and isinstance(first, Embedded) and (looked_up := first.looked_up(batch.columns[names[0]])):
+            return looked_up
+        vectors = [
+            layer(batch.columns[name].values).expand(-1, batch.total_length, -1)
+            for name, layer in zip(names, self.inputs, strict=True)
+        ]
+        return Padded(self._join(vectors), batch.lengths)
 
     def _join(self, vectors: list[Tensor]) -> Tensor:
         """Side by side. On a grid they are channels, and an input that is no frame is the same everywhere."""

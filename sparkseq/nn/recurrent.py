@@ -18,6 +18,7 @@ from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape
 from sparkseq.nn.stacked import StackedCell
 from sparkseq.nn.state import State, choose, leaves, map_state
+from sparkseq.nn.table import LookedUp
 from sparkseq.nn.transfer import send
 
 _AXES = ("batch", "time")
@@ -128,8 +129,9 @@ class Recurrent(Layer):
             outputs, final = self._in_torch(batch, as_state(stacked), kept, mask, reverse)
             return outputs.values, torch.stack(leaves(final), dim=1)
 
-        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, reverse, mask, in_torch)
-        outputs, final = scan(values, stacked, compiled[1])
+        x, lookup = (batch.table, batch.lookup) if isinstance(batch, LookedUp) else (values, None)
+        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, lookup, reverse, mask, in_torch)
+        outputs, final = scan(x, stacked, compiled[1])
         return Padded(outputs, batch.lengths), map_state(Tensor.clone, as_state(final))
 
     def _in_torch(

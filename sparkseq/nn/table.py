@@ -1,10 +1,13 @@
 """Weights with a row for each id, of which one step reads few."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from sparkseq.nn.layouts import Padded
 
 
 class Read(NamedTuple):
@@ -20,12 +23,32 @@ class Table(nn.Module):
     reads: list[Read] | None = None
     """An optimiser that updates only the rows that were read puts a list here, and empties it at each step."""
 
-    def narrowed(self, ids: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Ids and parameters that give the same rows as `ids` do in this module's own. The id 0 stays 0."""
+    def narrowed(self, ids: Tensor, always: bool = False) -> tuple[Tensor, list[Tensor]]:
+        """Ids and parameters that give the same rows as `ids` do in this module's own. The id 0 stays 0.
+
+        They have only the rows that are needed if an optimiser has asked for that, or `always`.
+        """
         whole: list[Tensor] = list(self.parameters(recurse=False))
-        if self.reads is None or not torch.is_grad_enabled():
+        reads = self.reads if torch.is_grad_enabled() else None
+        if reads is None and not always:
             return ids, whole
         distinct, places = functional.pad(ids.flatten().long(), (1, 0)).unique(return_inverse=True)
-        rows = [parameter.detach().index_select(0, distinct).requires_grad_() for parameter in whole]
-        self.reads.append(Read(distinct, rows))
+        if reads is None:
+            rows = [parameter.index_select(0, distinct) for parameter in whole]
+        else:
+            rows = [parameter.detach().index_select(0, distinct).requires_grad_() for parameter in whole]
+            reads.append(Read(distinct, rows))
         return places[1:].view(ids.shape), rows
+
+
+@dataclass(frozen=True, eq=False)
+class LookedUp(Padded):
+    """A batch whose tokens are rows of a table. The kernel projects each row once, however often it comes."""
+
+    table: Tensor
+    lookup: Tensor
+
+    @classmethod
+    def at(cls, table: Tensor, lookup: Tensor, lengths: Tensor) -> Self:
+        """The embedding refuses an index outside the table, which the kernel would not."""
+        return cls(functional.embedding(lookup, table), lengths, table, lookup.long().contiguous())

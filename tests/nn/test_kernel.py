@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from sparkseq import nn
 from sparkseq.nn.kernel import build, library, scan
 from sparkseq.nn.state import leaves, map_state
+from sparkseq.nn.table import LookedUp
 
 CELLS = {
     "rnn": nn.RNNCell,
@@ -101,6 +102,19 @@ def test_any_number_of_threads_and_rows(cell, count, rows, threads, monkeypatch)
     first, second = results(layer, x, lengths), results(layer, x, lengths)
     assert_near(first, results(layer, x, lengths, dtype=torch.float64))
     assert_close(first, second, rtol=0, atol=0)
+
+
+@every_cell
+@pytest.mark.parametrize(("count", "width", "distinct"), [(1, 16, 600), (3, 5, 700), (4, 5, 2)])
+def test_a_table_gives_what_its_rows_would(cell, count, width, distinct, threads, monkeypatch):
+    monkeypatch.setattr(scan, "_WORK_PER_THREAD", 1)
+    threads(count)
+    layer, table = nn.Bidirectional(nn.Recurrent(cell(width, 20))), torch.randn(distinct, width, requires_grad=True)
+    looked_up = LookedUp.at(table, torch.randint(distinct, (9, 50)), torch.randint(51, [9]))
+    outputs = [layer(x)[0].values for x in (looked_up, nn.Padded(looked_up.values, looked_up.lengths))]
+    assert outputs[0].equal(outputs[1])
+    assert torch.autograd.grad(outputs[0].sum(), looked_up.values, retain_graph=True, allow_unused=True) == (None,)
+    assert_near(*(torch.autograd.grad(output.square().sum(), [table, *layer.parameters()]) for output in outputs))
 
 
 @every_cell

@@ -16,8 +16,9 @@ SWITCH = "SPARKSEQ_KERNEL"
 
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "peepholes")
 
-_SIZES = ("equations", "rows", "total_length", "inputs", "hidden", "reverse", "threads")
-_TENSORS = ("is_token", "x", "mask", *WEIGHTS, "tape", "state", "outputs", "d_x", *(f"d_{name}" for name in WEIGHTS))
+_SIZES = ("equations", "rows", "total_length", "distinct", "inputs", "gates", "hidden", "reverse", "threads")
+_TENSORS = ("is_token", "lookup", "x", "projected", "mask", *WEIGHTS, "tape", "state", "outputs")
+_GRADIENTS = tuple(f"d_{name}" for name in ("x", *WEIGHTS))
 
 
 class Equations(IntEnum):
@@ -25,7 +26,7 @@ class Equations(IntEnum):
 
 
 class _Call(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_long) for name in _SIZES] + [(name, ctypes.c_void_p) for name in _TENSORS]
+    _fields_ = [(name, ctypes.c_long) for name in _SIZES] + [(name, ctypes.c_void_p) for name in _TENSORS + _GRADIENTS]
 
 
 class Library:
@@ -38,7 +39,7 @@ class Library:
         return self._code.tape_width(equations, hidden)
 
     def run(self, direction: str, sizes: dict[str, int], tensors: dict[str, Tensor | None]) -> None:
-        """The caller answers for the shapes, which `Call` in scan.cpp lists."""
+        """The caller answers for the shapes, which `Call` in call.h lists."""
         addresses = {name: tensor.data_ptr() for name, tensor in tensors.items() if tensor is not None}
         if not getattr(self._code, f"{direction}_pass")(ctypes.byref(_Call(**sizes, **addresses))):
             raise MemoryError("the recurrent kernel ran out of memory")

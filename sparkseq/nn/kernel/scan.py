@@ -43,6 +43,8 @@ class Scan:
     library: Library
     equations: Equations
     is_token: Tensor
+    lookup: Tensor | None
+    """Where the input is a table and not a batch, each position's row of it."""
     reverse: bool
     mask: Tensor | None
     """Dropout on the state."""
@@ -53,7 +55,14 @@ class Scan:
         """The outputs and the final state. A state is (batch, parts, hidden), and the weights are as in `WEIGHTS`."""
         (gates, parts), hidden = _GATES_AND_PARTS[self.equations], state.shape[2]
         rows, got = gates * hidden, [tuple(tensor.shape) for tensor in (state, *weights)]
-        expected = [(len(x), parts, hidden), (rows, x.shape[2]), (rows, hidden), (rows,), (rows,), (3, hidden)]
+        expected = [
+            (len(self.is_token), parts, hidden),
+            (rows, x.shape[-1]),
+            (rows, hidden),
+            (rows,),
+            (rows,),
+            (3, hidden),
+        ]
         if got != expected[: len(got)]:  # The kernel would read past their ends.
             raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected[: len(got)]}, got {got}")
         is_taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
@@ -66,11 +75,14 @@ class _Scan(torch.autograd.Function):
         hidden, tokens = state.shape[2], int(scan.is_token.count_nonzero())
         tensors = _operands(scan, x, hidden, weights)
         final = _widened(state).clone()
-        (rows, total_length, inputs), width = tensors["x"].shape, final.shape[2]
+        (rows, total_length), width = scan.is_token.shape, final.shape[2]
+        distinct, gates = 0 if scan.lookup is None else len(x), tensors["bias_ih"].numel()
         work = tokens * (weights[0].numel() + weights[1].numel())
         threads = max(min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD), 1)
-        sizes = {"rows": rows, "total_length": total_length, "inputs": inputs, "hidden": width, "threads": threads}
-        ctx.scan, ctx.sizes = scan, sizes | {"equations": scan.equations, "reverse": scan.reverse}
+        ctx.scan, ctx.sizes = scan, {"equations": scan.equations, "reverse": scan.reverse, "threads": threads}
+        ctx.sizes |= {"rows": rows, "total_length": total_length, "distinct": distinct}
+        ctx.sizes |= {"inputs": tensors["x"].shape[-1], "gates": gates, "hidden": width}
+        tensors["projected"] = x.new_empty(distinct, gates)
         tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if is_taped else None
         outputs = x.new_empty(rows, total_length, width)
         scan.library.run("forward", ctx.sizes, tensors | {"tape": tape, "state": final, "outputs": outputs})
@@ -89,6 +101,7 @@ class _Scan(torch.autograd.Function):
         hidden, names = state.shape[2], WEIGHTS[: len(weights)]
         tensors = _operands(scan, x, hidden, weights)
         d_x = torch.empty_like(tensors["x"]) if wanted[0] else None
+        tensors["projected"] = x.new_zeros(threads, ctx.sizes["distinct"], ctx.sizes["gates"])
         d_state = _widened(d_results[1]).clone()
         d_weights = {f"d_{name}": x.new_zeros(threads, *tensors[name].shape) for name in names}
         gradients = d_weights | {"d_x": d_x, "state": d_state, "outputs": _widened(d_results[0])}
@@ -97,12 +110,12 @@ class _Scan(torch.autograd.Function):
         for name, weight, each in zip(names, weights, d_weights.values(), strict=True):
             total = each.sum(dim=0) if threads > 1 else each[0]
             own.append(total[:, :hidden, : _by_gate(name, weight, hidden).shape[2]].reshape(weight.shape))
-        return None, None, None if d_x is None else _narrowed(d_x, x.shape[2]), _narrowed(d_state, hidden), *own
+        return None, None, None if d_x is None else _narrowed(d_x, x.shape[-1]), _narrowed(d_state, hidden), *own
 
 
 def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:
     """What both passes read."""
-    tensors = {"is_token": scan.is_token.contiguous(), "x": _widened(x)}
+    tensors = {"is_token": scan.is_token.contiguous(), "lookup": scan.lookup, "x": _widened(x)}
     for name, weight in zip(WEIGHTS, weights, strict=False):
         gates = _by_gate(name, weight, hidden)
         columns = -gates.shape[2] % _LINE if name.startswith("weight") else 0

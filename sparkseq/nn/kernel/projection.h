@@ -1,0 +1,95 @@
+// The product of the input, which does not depend on the state.
+//
+// Tokens that are rows of a table, as words are of their embeddings, often repeat. Then each row is projected once
+// before the recurrence, and its tokens' gradients are added up before they go back through the product.
+#pragma once
+
+#include "call.h"
+#include "product.h"
+#include "schedule.h"
+
+inline void copy(const float* from, long count, float* to) {
+  for (long i = 0; i < count; i += kLanes) at(to + i) = at(from + i);
+}
+
+inline void add(const float* from, long count, float* to) {
+  for (long i = 0; i < count; i += kLanes) at(to + i) += at(from + i);
+}
+
+inline void gather(const float* all, const long* indices, long count, long width, Matrix to) {
+  for (long i = 0; i < count; i++) copy(all + indices[i] * width, width, to[i]);
+}
+
+inline void scatter(Matrix from, const long* indices, long count, long width, float* all) {
+  for (long i = 0; i < count; i++) copy(from[i], width, all + indices[i] * width);
+}
+
+// Adds the gradient of a product's weights, given that of its result and its input. `read` is room for the input.
+inline void learn(Matrix d_product, long tokens, long width, Matrix input, Packed& read, Matrix d_weight) {
+  read.fill(input, tokens);
+  multiply(d_product.transposed(), width, read, d_weight, d_weight);
+}
+
+// Calls `work(first, count)` for a thread's share of the table, a chunk at a time.
+template <class Work>
+void each_chunk_of_table(const Call& call, long thread, Work work) {
+  const long end = call.distinct * (thread + 1) / call.threads;
+  for (long first = call.distinct * thread / call.threads; first < end; first += kChunkTokens)
+    work(first, std::min(kChunkTokens, end - first));
+}
+
+class Projection {
+  const Call& call;
+  const Packed weights{Matrix{call.weight_ih, call.inputs}.transposed(), call.inputs, call.gates};
+  const Scratch x{kChunkTokens, call.inputs};
+
+ public:
+  explicit Projection(const Call& call) : call(call) {}
+
+  void of_tokens(const long* positions, long tokens, Matrix to) const {
+    gather(call.x, positions, tokens, call.inputs, x);
+    multiply(x, tokens, weights, {call.bias_ih}, to);
+  }
+
+  void of_table(long thread) const {
+    const Matrix table{call.x, call.inputs}, projected{call.projected, call.gates};
+    each_chunk_of_table(call, thread, [&](long first, long count) {
+      multiply(table.from(first), count, weights, {call.bias_ih}, projected.from(first));
+    });
+  }
+};
+
+class ProjectionGradient {
+  const Call& call;
+  const long thread;
+  const Packed weights{Matrix{call.weight_ih, call.inputs}, call.d_x ? call.gates : 0, call.inputs};
+  const Scratch x{kChunkTokens, call.inputs};
+  Packed read{kChunkTokens, call.inputs};
+
+  void retreat(Matrix d_projected, long count, Matrix input, Matrix d_input) {
+    const Matrix d_weight = Matrix{call.d_weight_ih, call.inputs}.from(thread * call.gates);
+    learn(d_projected, count, call.gates, input, read, d_weight);
+    for (long i = 0; i < count; i++) add(d_projected[i], call.gates, call.d_bias_ih + thread * call.gates);
+    if (call.d_x) multiply(d_projected, count, weights, {}, d_input);
+  }
+
+ public:
+  ProjectionGradient(const Call& call, long thread) : call(call), thread(thread) {}
+
+  void of_tokens(const long* positions, long tokens, Matrix d_projected) {
+    gather(call.x, positions, tokens, call.inputs, x);
+    retreat(d_projected, tokens, x, x);
+    if (call.d_x) scatter(x, positions, tokens, call.inputs, call.d_x);
+  }
+
+  void of_table() {
+    const Matrix table{call.x, call.inputs}, d_table{call.d_x, call.inputs}, d_projected{call.projected, call.gates};
+    const Scratch total(kChunkTokens, call.gates);
+    each_chunk_of_table(call, thread, [&](long first, long count) {
+      for (long i = 0; i < count; i++)
+        for (long from = 0; from < call.threads; from++)
+          (from ? add : copy)(d_projected[from * call.distinct + first + i], call.gates, total[i]);
+      retreat(total, count, table.from(first), d_table.from(first));
+    });
+  }
+};
