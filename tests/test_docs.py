@@ -5,8 +5,10 @@ import re
 import pytest
 import yaml
 
+from docs import config_tables
 from sparkseq import nn
-from sparkseq.config.data import DataConfig
+from sparkseq.columns import COLUMN_TYPES
+from sparkseq.config.data import DataConfig, Source
 from sparkseq.config.files import make_config, read_config
 from sparkseq.config.schema import ModelConfig, TrainConfig
 from sparkseq.nn import registry
@@ -27,12 +29,6 @@ def test_the_examples_of_the_layers_run_in_order(tmp_path, monkeypatch):
     assert any(isinstance(part, names["MinimalCell"]) for part in network.modules())
 
 
-@pytest.mark.parametrize("task", TASKS.values())
-def test_the_tasks_page_has_every_key(task):
-    page, keys = (ROOT / "docs/tasks.md").read_text(), task.model_fields.keys() - {"type", "target", "target_type"}
-    assert [key for key in keys if f"`{key}`" not in page] == []
-
-
 def test_the_layers_page_has_every_public_and_registered_name():
     page = (ROOT / "docs/layers.md").read_text()
     ours = [name for name, cls in registry.CLASSES.items() if cls.__module__.startswith(("sparkseq.", "torch."))]
@@ -41,12 +37,23 @@ def test_the_layers_page_has_every_public_and_registered_name():
 
 def test_the_configs_that_users_start_from_are_valid():
     (example,) = blocks("README.md", "yaml")
-    assert make_config(yaml.safe_load(example)).task.target == "churned"
+    assert make_config(yaml.safe_load(example)).task.target == "page"
     assert read_config(str(ROOT / "conf" / "flights.yaml")).train.workers == 2
 
 
-@pytest.mark.parametrize(("section", "keys"), [("data", DataConfig), ("model", ModelConfig), ("train", TrainConfig)])
-def test_the_config_page_has_every_key_and_its_default(section, keys):
-    rows = re.findall(rf"^\| `{section}\.(\w+)` \|(?: `(.*?)`)?", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
-    defaults = {name: None if field.is_required() else field.default for name, field in keys.model_fields.items()}
-    assert {name: yaml.safe_load(default) for name, default in rows} == defaults
+def test_the_config_page_is_what_the_schema_gives_and_has_every_key():
+    page = (ROOT / "docs/config.md").read_text()
+    assert config_tables.with_tables(page) == page, "run `python docs/config_tables.py`"
+    sections = [Source, DataConfig, ModelConfig, TrainConfig, *TASKS.values(), *COLUMN_TYPES.values()]
+    keys = {key for section in sections for key in section.model_fields} - {"type", "target_type"}
+    assert [key for key in keys if f"| `{key}` |" not in page] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs, so that `--help` need not wait for torch."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -48,13 +49,37 @@ def _options(
 
 
 @app.command()
+def init(
+    table: Annotated[str, typer.Argument(metavar="DATA", help="A path, or a source as in a config.")],
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    config: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the config.")] = Path("job.yaml"),
+    task: Annotated[
+        Literal["classify", "regress", "next", "seq2seq"] | None, typer.Option(help="In place of the guess.")
+    ] = None,
+    group_by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Names an event's sequence, in place of the guess.")
+    ] = None,
+    order_by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Orders its events, in place of the guess.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a config that is already there.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Look at a table, and write a first config for it."""
+    from sparkseq.cli.first_config import write_config
+    from sparkseq.draft.guess import Wishes
+
+    write_config(table, Wishes(target, task, group_by or [], order_by or []), config, overwrite, verbose)
+
+
+@app.command()
 def run(
     config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, verbose: Verbose = False
 ) -> None:
     """Prepare, train and evaluate. Run it again and it resumes."""
     with Terminal() as terminal:
         job = _job(config, overrides, overwrite, verbose, terminal)
-        terminal.finished(job.train(), str(job.run.model))
+        terminal.finished(job.train(), job.run)
 
 
 @app.command()
@@ -75,7 +100,7 @@ def train(
     """Train on what `prepare` left, without reading the sources again."""
     with Terminal() as terminal:
         job = _job(config, overrides, overwrite, verbose, terminal)
-        terminal.finished(job.train(trust_prepared=True), str(job.run.model))
+        terminal.finished(job.train(trust_prepared=True), job.run)
 
 
 @app.command()
@@ -125,7 +150,8 @@ def predict(
         _inputs(model, modules, table, labels, device),
         Request(prefix, embeddings, per, labels is not None),
     )
-    scoring.predict(lambda: get_session(verbose=verbose), inputs, request, output, overwrite)
+    for warning in scoring.predict(lambda: get_session(verbose=verbose), inputs, request, output, overwrite):
+        print(f"warning: {warning}")
     print(f"The predictions are in {scrubbed(output)}")
 
 

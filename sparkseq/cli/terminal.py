@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from sparkseq.report.figures import figure, score_table
 from sparkseq.training.news import News
 
 if TYPE_CHECKING:
     from sparkseq.dataset.account import Account
     from sparkseq.dataset.manifest import Manifest
+    from sparkseq.training.run_folder import RunFolder
 
 _PLAIN_SECONDS = 30
 
@@ -60,10 +62,12 @@ class Terminal:
         elif time.monotonic() - self._last_said > _PLAIN_SECONDS:
             self.say(f"{epoch}  step {progress['step']:,}/{progress['steps']:,}  {status}")
 
-    def finished(self, metrics: dict[str, Any], model: str) -> None:
+    def finished(self, metrics: dict[str, Any], run: "RunFolder") -> None:
         self._stop_bar()
         show_results(metrics)
-        self.say(f"\nThe model is in {model}")
+        self.say(f"\nThe model is in {run.model}")
+        if run.report.has():
+            self.say(f"The report is in {run.report}")
 
     def _stop_bar(self) -> None:
         if self._bar and self._bar.tasks:
@@ -109,27 +113,16 @@ def show_results(metrics: dict[str, Any]) -> None:
 
 def show_scores(scores: dict[str, dict[str, Any]]) -> None:
     """A table with a column for each set of metrics, and beside it the trivial baseline's."""
-    rows = [["", *(heading for split in scores for heading in (split, "baseline"))]]
-    for name in next(iter(scores.values())):
-        is_dull = name.startswith("unseen") and not any(metrics[name] for metrics in scores.values())
-        if not name.startswith("baseline_") and not is_dull:
-            cells = [metrics.get(key, "") for metrics in scores.values() for key in (name, f"baseline_{name}")]
-            rows.append([name, *map(_figure, cells)])
+    rows = score_table(scores)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         figures = (cell.rjust(width + 3) for cell, width in zip(cells, widths[1:], strict=True))
         print(f"  {name.ljust(widths[0])}{''.join(figures)}".rstrip(), flush=True)
 
 
-def _figure(value: float | str | None) -> str:
-    if isinstance(value, float):
-        return f"{value:,.4f}" if not value or abs(value) >= 0.001 else f"{value:.2e}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
-
-
 def _epoch_line(line: dict[str, Any], epochs: int) -> str:
     text = f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  {line['tokens_per_second']:,.0f} tokens/s"
     if validation := line["validation"]:
         shown = dict.fromkeys(["loss", *list(validation)[:2]])
-        text += "  | validation " + "  ".join(f"{name} {_figure(validation[name])}" for name in shown)
+        text += "  | validation " + "  ".join(f"{name} {figure(validation[name])}" for name in shown)
     return text

@@ -1,5 +1,6 @@
 """Whole-array operations on Arrow lists. Each respects a slice's offset, and none loops over rows."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -127,3 +128,12 @@ def text_bytes(text: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
     if not len(text):
         return np.empty(0, np.uint8), np.empty(0, np.int64)
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.diff(bounds)
+
+
+def composed(text: pa.Array) -> pa.Array:
+    """In Unicode's form NFC, so that an accent is the same however it was stored."""
+    if text_bytes(text)[0].max(initial=0) < 0xCC:  # Nothing below U+0300 changes.
+        return text
+    coded = text.dictionary_encode()  # Arrow's own function leaves NFC decomposed in some releases.
+    distinct = [unicodedata.normalize("NFC", value) for value in coded.dictionary.to_pylist()]
+    return pa.array(distinct, pa.large_string()).take(coded.indices)

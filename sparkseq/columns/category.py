@@ -2,8 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import PositiveInt
 
+from sparkseq import limits
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Column
 from sparkseq.columns.statistics import Statistics
@@ -22,8 +24,8 @@ class Category(Column):
     type: str = "category"
     min_count: PositiveInt = 1
     """A value seen fewer times than this in training counts as unseen."""
-    max_vocab: PositiveInt = 1_000_000
-    """Only this many of the commonest values get an id of their own."""
+    max_vocab: PositiveInt = limits.VOCABULARY
+    """Only this many of the commonest values get an id of their own. Until it is set, more are refused."""
 
     def takes(self, token: pa.DataType) -> bool:
         value = token.value_type if arrays.is_list(token) else token
@@ -44,7 +46,12 @@ class Category(Column):
         return Vocabulary.fit(statistics.counts(), self.min_count, self.max_vocab)
 
     def most_counts(self) -> int:
-        return self.max_vocab
+        return self.max_vocab + 1
+
+    def overflows(self, statistics: Statistics) -> bool:
+        """Whether it has more values than a limit that nobody chose."""
+        kept = pc.sum(pc.greater_equal(statistics.count_table()["count"], self.min_count)).as_py() or 0
+        return "max_vocab" not in self.model_fields_set and kept > self.max_vocab
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -57,4 +64,4 @@ def as_text(values: pa.Array) -> pa.Array:
             "Treat the column as a number, or cast it to a string.",
         )
         values = pa.array(np.where(absent, 0, floats).astype(np.int64), mask=absent)
-    return values.cast(pa.large_string())
+    return arrays.composed(values.cast(pa.large_string()))

@@ -54,6 +54,10 @@ class Column(Settings, ABC):
         """Event rows' cells in a form that is equal whenever they mean the same, however a table types them."""
         return cells
 
+    def identity(self, cells: pa.Array) -> pa.Array:
+        """Sequence rows' cells, in the form whose hash decides their split."""
+        return cells
+
     @abstractmethod
     def takes(self, token: pa.DataType) -> bool:
         """Whether one token's value may have this type."""

@@ -39,10 +39,10 @@ def _hash(values: pa.Array) -> Hashes:
         elements = values.flatten()
         return _hash_runs(fingerprint([elements], len(elements)), arrays.lengths_of(values))
     if arrays.is_text(dtype):
-        data, lengths = arrays.text_bytes(values)
-        return _hash_runs(data.astype(np.uint64), lengths)
+        return _hash(arrays.composed(values).cast(pa.large_binary()))
     if pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype):
-        return _hash(values.cast(pa.large_binary()).view(pa.large_string()))
+        data, lengths = arrays.text_bytes(values.cast(pa.large_binary()).view(pa.large_string()))
+        return _hash_runs(data.astype(np.uint64), lengths)
     if pa.types.is_struct(dtype):
         return fingerprint(map(arrays.widened, values.flatten()), len(values))
     if arrays.is_time(dtype):

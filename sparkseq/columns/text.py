@@ -9,8 +9,11 @@ from pydantic import PositiveInt, model_validator
 
 from sparkseq.columns import arrays
 from sparkseq.columns.category import Category
+from sparkseq.columns.statistics import Statistics
 
-_PUNCTUATION = r"[^\pL\pN\pM\pZ\s_'\x{2019}]+"
+_PUNCTUATION = r"[^\pL\pN\pM\pZ\s_']+"
+_AS_TYPED = {"\u2019": "'", "\u2013": "-"}
+"""What a word processor replaces as one types."""
 
 
 class Text(Category):
@@ -20,6 +23,7 @@ class Text(Category):
 
     type: str = "text"
     max_vocab: PositiveInt = 30_000
+    """Only this many of the commonest pieces get an id of their own."""
     split: Literal["words", "whitespace", "chars"] = "words"
     """`words` cuts at white space and around each run of punctuation."""
     lowercase: bool = True
@@ -39,11 +43,13 @@ class Text(Category):
         return arrays.is_text(token) or pa.types.is_null(token)
 
     def tokens(self, cells: pa.Array) -> pa.Array:
-        text = cells.cast(pa.large_string())
+        text = arrays.composed(cells.cast(pa.large_string()))
         text = pc.utf8_lower(text) if self.lowercase else text
         if self.split == "chars":
             return _characters(pc.if_else(pc.utf8_is_space(text), "", text))
         if self.split == "words":
+            for replaced, typed in _AS_TYPED.items():
+                text = pc.replace_substring(text, replaced, typed)
             text = pc.replace_substring_regex(text, _PUNCTUATION, r" \0 ")
         text = pc.utf8_trim_whitespace(text)
         text = pc.if_else(pc.equal(text, ""), None, text)
@@ -51,6 +57,10 @@ class Text(Category):
 
     def single(self, cells: pa.Array) -> pa.Array:
         return self.tokens(cells)
+
+    def overflows(self, statistics: Statistics) -> bool:
+        """Any long text has a tail of rare words, and leaving it out is usual."""
+        return False
 
 
 def _characters(text: pa.Array) -> pa.Array:

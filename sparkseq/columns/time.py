@@ -10,7 +10,10 @@ from sparkseq.columns.scale import Scale
 from sparkseq.columns.statistics import Statistics
 
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
-ISO_HELP = "Write times as 2024-01-31 or 2024-01-31 13:45:00, or convert them with to_timestamp in {sql: ...}."
+ISO_HELP = (
+    "Write times as 2024-01-31 or 2024-01-31 13:45:00. For a CSV or JSON file, you can give their pattern in the "
+    "source's options instead, as in {timestampFormat: d/M/yy H:mm}."
+)
 
 _DAY = 86_400.0
 _CYCLES = np.array([_DAY, 7 * _DAY, 365.2425 * _DAY])
@@ -31,6 +34,11 @@ class Time(Column):
         return arrays.is_time(token) or arrays.is_text(token) or pa.types.is_null(token)
 
     def comparable(self, cells: pa.Array) -> pa.Array:
+        return microseconds(cells)
+
+    def identity(self, cells: pa.Array) -> pa.Array:
+        if arrays.is_list(cells.type):
+            return arrays.nest(arrays.within(cells, microseconds), arrays.lengths_of(cells))
         return microseconds(cells)
 
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:

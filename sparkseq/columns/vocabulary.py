@@ -1,6 +1,7 @@
 """Strings to ids."""
 
 import re
+import unicodedata
 from functools import cached_property
 from typing import Literal, Self
 
@@ -11,6 +12,7 @@ from sparkseq.columns import arrays
 from sparkseq.settings import Settings
 
 PADDING, MISSING, UNSEEN, FIRST_ID = range(4)
+FEW_VALUES = 1_000
 
 
 class Vocabulary(Settings):
@@ -48,6 +50,15 @@ class Vocabulary(Settings):
             plain = [self._plain_ids.get(value, UNSEEN) for value in _plain(coded.dictionary).to_pylist()]
             ids = pc.coalesce(ids, pa.array(plain, pa.int32()))
         return ids.take(coded.indices).fill_null(MISSING)
+
+    def lookalikes(self) -> tuple[str, str] | None:
+        """Two values that are probably one, typed in two ways. Among many values, such as words, that is normal."""
+        first_spellings: dict[str, str] = {}
+        for value in self.values if len(self.values) <= FEW_VALUES else ():
+            folded = unicodedata.normalize("NFKC", value).casefold().strip().removesuffix(".")
+            if len(folded) > 1 and first_spellings.setdefault(folded, value) != value:
+                return first_spellings[folded], value
+        return None
 
     @cached_property
     def _ids(self) -> dict[str, int]:

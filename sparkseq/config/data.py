@@ -20,6 +20,7 @@ def listed(given: Any) -> Any:
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
 Names = Annotated[list[str], BeforeValidator(listed)]
+Options = dict[str, str | bool | int | float]
 FileFormat = Literal["parquet", "orc", "csv", "tsv", "json", "jsonl"]
 
 
@@ -30,10 +31,12 @@ class Source(Settings):
     """A file, a folder, a glob or a URI."""
     format: FileFormat | None = None
     """By default, what the files' extension says."""
-    options: dict[str, str | bool | int | float] = {}  # noqa: RUF012
-    """Options for Spark's reader, such as `sep`."""
+    options: Options = {}  # noqa: RUF012
+    """Options for Spark's reader, such as `sep`, and sparkseq's own two: `decimal` and `dayFirst`."""
     table: str | None = None
+    """A table in Spark's catalog."""
     sql: str | None = None
+    """A query."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,6 +49,10 @@ class Source(Settings):
             raise ValueError("a source needs exactly one of path, table and sql.")
         if self.path is None and (self.format or self.options):
             raise ValueError("format and options go with a path.")
+        if self.options.get("decimal", ".") not in (".", ","):
+            raise ValueError('options.decimal is "." or ",".')
+        if not isinstance(self.options.get("dayFirst", True), bool):
+            raise ValueError("options.dayFirst is true or false.")
         return self
 
     def __str__(self) -> str:
@@ -101,8 +108,9 @@ HeldOut = Annotated[float | After | Source, BeforeValidator(_held_out)]
 
 class DataConfig(Settings):
     train: Source
+    """A source."""
     validation: HeldOut = 0.1
-    """A share of the training source's sequences (0 for none), a source, or all from some time on."""
+    """A share of the training source's sequences (0 for none), a source, or `{after: a time}`."""
     test: HeldOut = 0.0
     """The same, scored once with the weights that are kept."""
     group_by: Names = []  # noqa: RUF012
@@ -110,8 +118,9 @@ class DataConfig(Settings):
     order_by: Names = []  # noqa: RUF012
     """The columns that order a sequence's events."""
     labels: LabelTable | None = None
-    """A table whose rows are the examples, joined to the events on `group_by`."""
+    """A table whose rows are the examples, joined to the events on `group_by`: `{source: ..., as_of: column}`."""
     max_length: PositiveInt | None = None
+    """The tokens of the longest sequence. Until it is set, more than 500,000 are refused."""
     overlong: Overlong = "keep_last"
     """What happens to a sequence longer than `max_length`."""
 

@@ -1,13 +1,16 @@
 """A config from YAML and `key=value` overrides, with mistakes reported in the config's own terms."""
 
+import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from sparkseq import limits
 from sparkseq.config.data import Source
 from sparkseq.config.schema import Config
 from sparkseq.credentials import public
@@ -21,12 +24,21 @@ def read_config(path: str, overrides: Iterable[str] = ()) -> Config:
     file = Folder.at(path)
     if not file.info().is_file:
         raise InputError(f"there is no config file at {file}.")
+    _check_size(file.info().size, path)
     given = _parse(file.read(""), path)
     if not isinstance(given, dict):
-        raise InputError(f"{path} is not a config.\nA config is YAML with data, inputs, task and output.")
+        raise InputError(
+            f"{path} is not a config.\nA config is YAML with data, inputs, task and output. "
+            "`sparkseq init` writes one for a table."
+        )
     for override in overrides:
         _apply(override, given)
     return make_config(given)
+
+
+def from_yaml(stored: bytes, name: str) -> Config:
+    """What `to_yaml` wrote, whatever its size."""
+    return make_config(_parse(stored, name, is_limited=False))
 
 
 def make_config(given: dict[str, Any]) -> Config:
@@ -70,14 +82,41 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]\d+$"), "-+0123456789")
 
 
-def _parse(text: bytes | str, name: str) -> Any:
+def _parse(text: bytes | str, name: str, is_limited: bool = True) -> Any:
+    @cache
+    def size_of(node: yaml.Node | None) -> int:
+        """A few lines of aliases of aliases can stand for gigabytes."""
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(size_of(key) + size_of(value) for key, value in node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return 1 + sum(map(size_of, node.value))
+        return len(node.value) if node else 0
+
     try:
+        if is_limited:
+            _check_size(size_of(yaml.compose(text, _Loader)), name)
         return yaml.load(text, _Loader)
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"{name}: it is nested too deeply, or an alias in it holds itself.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{name}{line}: this is not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{name}: this is not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def _check_size(size: int, name: str) -> None:
+    limit = os.environ.get(limits.CONFIG_BYTES_VARIABLE, str(limits.CONFIG_BYTES))
+    if not limit.isdecimal():
+        raise InputError(f'{limits.CONFIG_BYTES_VARIABLE}: expected a number of bytes, got "{limit}".')
+    if size > int(limit):
+        raise InputError(
+            f"{name} comes to {size:,} bytes, and the limit for a config is {int(limit):,}.\n"
+            f"If it is a table, `sparkseq init` writes a config for it. To raise the limit, set "
+            f"{limits.CONFIG_BYTES_VARIABLE} in the environment."
+        )
 
 
 def _apply(override: str, given: dict[str, Any]) -> None:

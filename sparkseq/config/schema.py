@@ -42,32 +42,37 @@ _CELL_KEYS = (
 
 class ModelConfig(Settings):
     cell: str = "lstm"
+    """`lstm`, `gru`, `rnn` (also spelled `simplernn`), `peephole_lstm`, `convlstm`, or a cell's registered name."""
     cell_options: dict[str, JsonValue] = {}  # noqa: RUF012
-    """Arguments for the cell, such as `kernel_size`."""
+    """Arguments for the cell, as in `{reset_after: false}`."""
     layers: PositiveInt = 1
+    """How many recurrent layers."""
     hidden: PositiveInt = 128
     """The width of each layer, in each direction."""
     bidirectional: bool | None = None
-    """By default true, except where a prediction must not see later tokens."""
+    """By default true, except for `next`, for per-token tasks on event rows, under `train.truncate` and with
+    `task.bridge: identity`."""
     batch_norm: bool = False
+    """Of each layer's projected input, over the real tokens of all workers."""
     input_dropout: Rate = 0.0
     """On each layer's input, with one mask for all of a sequence."""
     recurrent_dropout: Rate = 0.0
     """The same on each layer's state."""
     penalties: dict[str, dict[str, NonNegativeFloat]] = {}  # noqa: RUF012
-    """L1 and L2 rates, as in `{recurrent: {l2: 0.0001}}`."""
+    """L1 and L2 rates, as in `{recurrent: {l2: 0.0001}}`. They add to the training loss, not to the metrics."""
     encoder: dict[str, JsonValue] | None = None
     """A tree of registered layers, in place of all the keys above."""
     modules: Annotated[list[Module], BeforeValidator(listed)] = []  # noqa: RUF012
-    """Python files or modules that register the user's own layers."""
+    """Python files or modules that register layers of your own."""
     pooling: Literal["last", "mean", "max"] = "max"
     """How a sequence's outputs become one vector, for a per-sequence task."""
     embedding: PositiveInt = 128
-    """The widest embedding. A small vocabulary gets a narrower one."""
+    """The widest embedding. A vocabulary of V values gets about 4√V."""
     memory: PositiveInt | None = None
-    """The time steps for which the slowest LSTM or GRU unit starts out remembering. By default, by the data."""
+    """The time steps for which the slowest LSTM or GRU unit starts out remembering. By default, by the data. 1 leaves
+    torch's initial weights."""
     dropout: Rate = 0.3
-    """0 turns off all training noise that no other key asks for."""
+    """On embeddings, between layers and before the head. 0 turns off all noise that no other key asks for."""
 
     @field_validator("cell")
     @classmethod
@@ -87,34 +92,42 @@ class ModelConfig(Settings):
 
 class TrainConfig(Settings):
     workers: PositiveInt = 1
+    """Ranks, each a Spark task."""
     backend: Literal["auto", "horovod", "torch"] = "auto"
     """`auto` takes Horovod if it imports on every rank, and else torch.distributed."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes GPUs if each rank has its own."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """What the encoder computes in while it trains. Weights, losses, scores and predictions stay in float32."""
     epochs: PositiveInt | None = None
-    """By default, chosen from the size of the data."""
+    """By default enough for about 2,500 steps, from 2 to 100."""
     batch_tokens: PositiveInt | None = None
-    """The padded positions of a global batch. By default, chosen from the size of the data."""
+    """The padded positions of a step, over all workers. A longer sequence is a step by itself. By default, by the
+    data."""
     truncate: PositiveInt | None = None
     """Update on this many tokens of each sequence at a time, and carry the state on."""
     warm_start: Location | None = None
     """A run or a model to start from, with its layers and its vocabularies."""
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop", "adagrad"] = "adam"
+    """`sgd` has a momentum of 0.9."""
     sparse: bool | None = None
-    """Exchange and update only the embeddings' rows that a step has read. By default, with a large vocabulary."""
+    """Exchange and update only the embedding rows that a step read. By default true if an input has over 8,192 values
+    and there is no weight decay."""
     lr: PositiveFloat = 0.003
     """The schedule's highest rate."""
     weight_decay: NonNegativeFloat = 0.0
+    """As torch's optimiser of that name applies it."""
     schedule: Literal["one_cycle", "cosine", "linear", "constant"] = "one_cycle"
+    """`one_cycle` is a linear rise over a tenth of the steps, then a cosine fall."""
     clip_norm: PositiveFloat | None = 1.0
     """The largest norm of a step's whole gradient; null for no limit."""
     clip_value: PositiveFloat | None = None
-    """The largest size of any one element of the gradient."""
+    """The largest size of any one element of the gradient, applied after `clip_norm`."""
     metric: str | None = None
-    """The validation metric that picks the best epoch. By default, the task's first."""
+    """The validation metric that picks the best epoch; ties go to the lower loss. By default, the task's first."""
     keep: Literal["best", "last"] | None = None
-    """Which epoch's weights make the model. By default the best, if there is enough validation data to tell."""
+    """Which epoch's weights make the model. By default the best; but the last if validation has under about 100
+    targets, and neither `metric` nor `patience` is set."""
     patience: PositiveInt | None = None
     """Stop after this many epochs with no better `metric`."""
     checkpoint_steps: PositiveInt | None = None
@@ -124,17 +137,21 @@ class TrainConfig(Settings):
     retries: NonNegativeInt = 3
     """How often in a row, with no new checkpoint between, a stage that lost a process or a machine is tried again."""
     timeout_seconds: Annotated[float, Field(ge=2)] = 60
-    """A rank that is silent for this long is taken for lost."""
+    """A rank that is silent for this long is taken for lost. At least 2."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """For the weights, the order of batches and dropout."""
 
 
 class Config(Settings):
     data: DataConfig
     inputs: Annotated[dict[str, AnyColumn], Field(min_length=1)]
+    """Each column that the model reads, with its type."""
     task: AnyTask
+    """Its `type`, its `target` and its options."""
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     output: Location
+    """The run's folder."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

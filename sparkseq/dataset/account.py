@@ -2,6 +2,18 @@
 
 from sparkseq.settings import Settings
 
+SKIP_REASONS = {
+    "null_key": "a group_by column is empty",
+    "null_order": "an order_by column is empty",
+    "null_as_of": "the label row has no as_of",
+    "null_target": "the sequence has no target",
+    "no_events": "no event comes before the label row",
+    "empty_sequence": "the sequence is missing or empty",
+    "overlong": "data.max_length cut the event off",
+    "label_seen_earlier": "the key's one label came before the split by time",
+    "in_no_example": "no usable label row reaches the event",
+}
+
 
 class Account(Settings):
     """What became of a split's rows: `read` is `used` plus all the `skipped`."""

@@ -91,12 +91,21 @@ class Batch:
         """Those that begin here, so that a sequence counts once however many windows it has."""
         return 0 if self.start else len(self)
 
+    def scored_mask(self) -> Tensor:
+        """(batch, time): true at the tokens that are not context."""
+        time = torch.arange(self.total_length)
+        return (time >= self.context[:, None]) & (time < self.lengths[:, None])
+
+    def transition_mask(self, only_last: bool) -> Tensor:
+        """(batch, time): true at the tokens that one to be scored follows."""
+        after, last = torch.arange(1, self.total_length + 1), self.remaining[:, None] - 1
+        return (after == last if only_last else after <= last) & (after >= self.context[:, None])
+
     def scored(self, column: Padded) -> Tensor:
         """The tokens of something on this batch's time axis, one sequence after another, without the context."""
         if not (self.context > 0).any():
             return column.to_ragged().values
-        time = torch.arange(self.total_length)
-        at = ((time >= self.context[:, None]) & (time < self.lengths[:, None])).flatten().nonzero().flatten()
+        at = self.scored_mask().flatten().nonzero().flatten()
         return column.values.flatten(0, 1).index_select(0, send(at, column.values.device))
 
     def windows(self, size: int | None) -> Iterator["Batch"]:

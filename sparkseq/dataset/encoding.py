@@ -1,5 +1,6 @@
 """A recipe and what its columns learned from the training split: all that turns rows into numbers."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Self
 
@@ -8,6 +9,8 @@ from pydantic import Field, ValidationError
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
+from sparkseq.columns.text import Text
+from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
@@ -50,6 +53,15 @@ class Encoding(Settings):
         if examples.contexts is not None:
             encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
+
+    def doubts(self) -> Iterator[str]:
+        """What the training data has that is allowed, and is probably a slip."""
+        for name, column in self.recipe.columns(labelled=True).items():
+            codec = self.codecs[name]
+            if isinstance(codec, Vocabulary) and not codec.values:
+                yield f'"{name}" has no value in the training split.'
+            if isinstance(codec, Vocabulary) and not isinstance(column, Text) and (pair := codec.lookalikes()):
+                yield f'"{name}" has both "{pair[0]}" and "{pair[1]}", which count as different values.'
 
     def with_recipe(self, recipe: Recipe) -> Self:
         return self.model_copy(update={"recipe": recipe})

@@ -11,21 +11,9 @@ from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import Hashes, fingerprint
 from sparkseq.dataset.account import Account
-from sparkseq.dataset.recipe import LENGTH_LIMIT
 from sparkseq.dataset.rows import Rows
 
 T = TypeVar("T")
-
-SKIP_REASONS = (
-    "null_key",
-    "null_order",
-    "null_as_of",
-    "null_target",
-    "no_events",
-    "empty_sequence",
-    "overlong",
-    "label_seen_earlier",
-)
 
 
 @dataclass(frozen=True)
@@ -97,8 +85,13 @@ class Examples:
 
     def identities(self) -> Hashes:
         """For each example, a hash of its group key, or of its inputs where it has none."""
-        names = self.recipe.group_by or sorted(self.recipe.inputs)
-        return fingerprint([self.subjects[name] for name in names], len(self))
+        if self.recipe.events:
+            return fingerprint([self.subjects[name] for name in self.recipe.group_by], len(self))
+        inputs = []
+        for name, column in sorted(self.recipe.inputs.items()):
+            with self.subjects.blaming(name):
+                inputs.append(column.identity(self.subjects[name]))
+        return fingerprint(inputs, len(self))
 
     def token_positions(self) -> Ints:
         """For each token of the sequences, its row, or its place among all the sequence rows' tokens."""
@@ -130,9 +123,9 @@ class Examples:
             return
         tokens = tokens_of(column.tokens, cells)
         lengths = arrays.lengths_of(tokens)
-        for example in np.flatnonzero(lengths > LENGTH_LIMIT)[:1]:
-            problem = f"a target has {lengths[example]:,} tokens and the limit is {LENGTH_LIMIT:,}"
-            raise rows.error(int(holders[example]), name, problem, "Shorten it with {sql: ...} as the source.")
+        for example in np.flatnonzero(lengths > self.recipe.most_held)[:1]:
+            problem = f"a target has {lengths[example]:,} tokens and the limit is {self.recipe.most_held:,}"
+            raise rows.error(int(holders[example]), name, problem, "Set data.max_length higher, or shorten the target.")
         self.cells[name] = Cells(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
 
     def _kept(self, rows_to_blame: Ints) -> Ints:

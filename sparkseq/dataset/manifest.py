@@ -39,6 +39,8 @@ class Split(Settings):
     tokens: int
     buckets: list[Bucket]
     shards: list[Shard]
+    lengths: dict[int, int] = {}  # noqa: RUF012
+    """How many sequences have each length, rounded up to two digits."""
 
     def bucket_rows(self) -> list[int]:
         return [sum(shard.rows[index] for shard in self.shards) for index in range(len(self.buckets))]

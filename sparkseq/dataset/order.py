@@ -13,7 +13,7 @@ from sparkseq.columns.arrays import Flags
 from sparkseq.columns.time import ISO_HELP, ISO_TIME, microseconds
 from sparkseq.errors import InputError
 
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
 
@@ -30,7 +30,7 @@ def sort_keys(values: pa.Array) -> list[pa.Array]:
         return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
 
     times = microseconds(only(ISO_TIME)).cast(pa.float64(), safe=False)
-    numbers = pc.coalesce(times, only(_NUMBER).cast(pa.float64()))
+    numbers = pc.coalesce(times, only(NUMBER).cast(pa.float64()))
     arrays.refuse(
         ~arrays.missing(only(_OTHER_TIME)) & arrays.missing(numbers),
         lambda i: f'"{text[i]}" looks like a time or a number, but would be ordered as text',

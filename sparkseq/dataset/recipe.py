@@ -1,10 +1,12 @@
 """Which columns of a table make a sequence."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 
+from sparkseq import limits
 from sparkseq.columns import AnyColumn, arrays
 from sparkseq.columns.column import Column
 from sparkseq.columns.weight import Weight
@@ -12,9 +14,6 @@ from sparkseq.errors import InputError, suggest
 from sparkseq.settings import Settings
 
 Overlong = Literal["keep_last", "keep_first", "split", "error"]
-
-LENGTH_LIMIT = 500_000
-"""The most tokens of one sequence that are held in memory, unless `max_length` allows more."""
 
 
 class Recipe(Settings):
@@ -61,9 +60,13 @@ class Recipe(Settings):
     def length_limit(self) -> float:
         """The length past which a sequence is refused."""
         if self.max_length is None:
-            return LENGTH_LIMIT
-        limits = {"error": self.max_length, "split": max(self.max_length, LENGTH_LIMIT)}
-        return limits.get(self.overlong, np.inf)
+            return limits.TOKENS
+        return {"error": self.max_length, "split": self.most_held}.get(self.overlong, np.inf)
+
+    @property
+    def most_held(self) -> int:
+        """The tokens of a sequence that is not cut."""
+        return max(self.max_length or 0, limits.TOKENS)
 
     def kept(self, lengths: arrays.Ints) -> arrays.Ints:
         """How many tokens `max_length` leaves of sequences of these lengths."""
@@ -101,18 +104,7 @@ class Recipe(Settings):
 
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
-        found = {}
-        for name in names:
-            matches = matching(name, available)
-            if not matches:
-                hint = suggest(name, available, "Its columns")
-                raise InputError(f'{self.key_of(name)}: {table} has no column "{name}".\n{hint}')
-            if len(matches) > 1:
-                raise InputError(
-                    f'{self.key_of(name)}: {table} has {len(matches)} columns named "{name}".\nRename all but one.'
-                )
-            found[name] = matches[0]
-        return found
+        return {name: locate(name, available, table, self.key_of(name)) for name in names}
 
     def key_of(self, name: str) -> str:
         """The config key that names this column."""
@@ -122,7 +114,20 @@ class Recipe(Settings):
         return keys.get(name, "data.group_by" if name in self.group_by else "data.order_by")
 
 
+def locate(name: str, available: Sequence[str], table: str, key: str) -> str:
+    matches = matching(name, available)
+    if not matches:
+        raise InputError(f'{key}: {table} has no column "{name}".\n{suggest(name, available, "Its columns")}')
+    if len(matches) > 1:
+        raise InputError(f'{key}: {table} has {len(matches)} columns named "{name}".\nRename all but one.')
+    return matches[0]
+
+
 def matching(name: str, available: Sequence[str]) -> list[str]:
     """The exact matches of a column name, or else those that differ only in case and outer spaces."""
     exact = [own for own in available if own == name]
-    return exact or [own for own in available if own.strip().casefold() == name.strip().casefold()]
+    return exact or [own for own in available if _folded(own) == _folded(name)]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()

@@ -66,7 +66,7 @@ class Rows:
             limit, mend = f"data.max_length is {recipe.max_length:,}", "Raise it, or set data.overlong to keep_last."
         else:
             limit = f"the limit is {recipe.length_limit:,}"
-            mend = "Set data.max_length, with data.overlong at keep_last or keep_first."
+            mend = "Set data.max_length: higher to allow it, or lower, with data.overlong at keep_last, to cut it."
         name = (recipe.group_by or list(recipe.inputs))[0]
         return self.error(row, name, f"a sequence has {length} tokens and {limit}", mend)
 

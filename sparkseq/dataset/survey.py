@@ -5,7 +5,7 @@ all partitions, and is all that Spark has to do.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkseq import limits
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.category import Category
@@ -30,8 +31,6 @@ from sparkseq.dataset.splits import SPLITS
 from sparkseq.errors import InputError
 
 ROWS = pa.schema([("topic", pa.string()), ("key", pa.string()), ("count", pa.int64())])
-
-CLASS_LIMIT = 100_000
 
 _MOST_PAIRS = 200_000
 _SEPARATOR = "\x1f"
@@ -132,7 +131,12 @@ class Survey:
 
     def split(self, name: str, buckets: list[Bucket], written: list[tuple[str, Shard]]) -> Split:
         """A split's entry in the manifest, given the shards that were written for all splits."""
+        lengths: Counter[int] = Counter()
+        for (length, _), count in sorted(self.histogram(name).items()):
+            unit = 10 ** max(len(str(length)) - 2, 0)
+            lengths[-(-length // unit) * unit] += count
         return Split(
+            lengths=lengths,
             account=self.account(name),
             tokens=sum(sum(lengths) * count for lengths, count in self.histogram(name).items()),
             buckets=buckets,
@@ -150,6 +154,7 @@ class Survey:
     def fit(self, inherit: Callable[[dict[str, Codec]], dict[str, Codec]] = dict) -> Encoding:
         """`inherit` may replace the codecs that were learned here with another model's."""
         columns = self.recipe.columns(labelled=True)
+        self._check_vocabularies()
         codecs = inherit({name: column.fit(self._topics[f"column/{name}"]) for name, column in columns.items()})
         labels = codecs[self.recipe.target]
         if isinstance(labels, Vocabulary):
@@ -169,11 +174,27 @@ class Survey:
                 f'task.target: "{target}" has fewer than two values in the training split.\n'
                 "There is nothing to tell apart. Check the column, and any min_count or max_vocab on it."
             )
-        if count > CLASS_LIMIT and not self.recipe.predicts_next:
+        column = self.recipe.target_column
+        if not isinstance(column, Category):
+            return
+        if not self.recipe.decodes and count == column.max_vocab:  # `classify` allows one more than it means to.
             raise InputError(
-                f'task.target: "{target}" has more than {CLASS_LIMIT:,} classes, which is the limit.\n'
-                "If it is a quantity, set task.type to regress."
+                f'task.target: "{target}" has more than {count - 1:,} classes, which is the limit.\n'
+                "If it is a quantity, set task.type to regress. To raise the limit, set task.max_classes."
             )
+        if count > limits.CLASSES and "max_vocab" not in column.model_fields_set:
+            raise InputError(
+                f'task.target: "{target}" has more than {limits.CLASSES:,} different tokens, which is the limit.\n'
+                f"To set another, write it as {{column: {target}, type: category, max_vocab: ...}}."
+            )
+
+    def _check_vocabularies(self) -> None:
+        for name, column in self.recipe.inputs.items():
+            if isinstance(column, Category) and column.overflows(self._topics[f"column/{name}"]):
+                raise InputError(
+                    f"inputs.{name}: it has more than {column.max_vocab:,} different values, which is the limit.\n"
+                    f"If it is an identifier, leave it out. Or set inputs.{name}.max_vocab, and that many are kept."
+                )
 
     def _lookup(self, codecs: dict[str, Codec]) -> Lookup | None:
         cue, pairs = self._cue(), self._topics["pairs"].counts()

@@ -9,10 +9,11 @@ import torch
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Per
+from sparkseq.dataset.account import SKIP_REASONS
 from sparkseq.dataset.batch import Batch, by_length
 from sparkseq.dataset.binding import Schema, bind
 from sparkseq.dataset.event_rows import EventRows
-from sparkseq.dataset.examples import SKIP_REASONS, Examples
+from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.recipe import matching
 from sparkseq.errors import InputError
@@ -38,6 +39,11 @@ class Request:
     """Whether a group's row should get its target from the events."""
 
 
+def batch_tokens_for(network: Network) -> int:
+    """When it only predicts."""
+    return max(min(_BATCH_TOKENS, _BATCH_OUTPUTS // network.floats_per_token), 1)
+
+
 class Scorer:
     def __init__(self, network: Network, request: Request) -> None:
         task, recipe = network.task, network.encoding.recipe
@@ -48,7 +54,7 @@ class Scorer:
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
         self.recipe = recipe.unweighted().model_copy(update={"label_table": request.label_table})
         self.encoding = network.encoding.with_recipe(self.recipe)
-        self._batch_tokens = max(min(_BATCH_TOKENS, _BATCH_OUTPUTS // network.floats_per_token), 1)
+        self._batch_tokens = batch_tokens_for(network)
         self._nothing, self._no_past = network.predict(Batch.empty(self.encoding, 1), self._per)
 
     @property
@@ -115,7 +121,7 @@ class Scorer:
         total, skipped = self.network.tally(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
         for examples in read_examples(batches, self.recipe, labelled=True):
             for reason, rows in examples.skipped.items():
-                skipped[SKIP_REASONS.index(reason)] += rows.sum()
+                skipped[list(SKIP_REASONS).index(reason)] += rows.sum()
             for _, batch in by_length(self.encoding.encode(examples), self.encoding, self._batch_tokens):
                 total = add(total, self.network.tally(batch, self._batch_tokens))
         return total | {"skipped": skipped}

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 
 from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, IllegalArgumentException, PySparkException
+from pyspark.sql import Column
+from pyspark.sql import functions as F
 
 from sparkseq.credentials import scrubbed
 from sparkseq.errors import InputError, SparkseqError, TransientError, from_report, to_report
 
 _MARKER = "sparkseq-report:"
+_REFUSAL = "<sparkseq-refusal>", "</sparkseq-refusal>"
 _JVM_GONE = "Spark's driver process has gone.\nRun the command again to resume."
 
 _BAD_DATA = {
@@ -53,6 +56,11 @@ def reported() -> Iterator[None]:
         raise RuntimeError(f"{_MARKER}{report}\n{scrubbed(str(error))}") from None
 
 
+def refusal(*message: str | Column) -> Column:
+    """In a query: an expression that stops it, and reaches the user as an `InputError`."""
+    return F.raise_error(F.concat(*map(F.lit, (_REFUSAL[0], *message, _REFUSAL[1]))))
+
+
 @contextmanager
 def translated(subject: str) -> Iterator[None]:
     """On the driver: raise a failure of Spark's, while working on `subject`, as one of ours."""
@@ -70,6 +78,14 @@ def _translate(error: Exception, subject: str) -> SparkseqError:
     text = str(error)
     if found := re.search(f"{_MARKER}([A-Za-z0-9+/=]+)", text):
         return from_report(json.loads(base64.b64decode(found[1])))
+    if found := re.search(rf"\[USER_RAISED_EXCEPTION\] {_REFUSAL[0]}(.*?){_REFUSAL[1]}", text, re.DOTALL):
+        return InputError(f"{subject}: {found[1]}")
+    if "Unescaped quote character" in text:
+        near = re.search(r"content parsed=(.{1,60})", text)
+        return InputError(
+            f"{subject}: a quoted cell has a stray quote{f', after {near[1]!r}' if near else ''}.\nMend it, or set "
+            "options: {quote: ''} if no cell is meant to be quoted, or {escape: '\\'} if the file has \\\" in cells."
+        )
     if found := re.search(r"CSV header does not conform.*?CSV file: (\S+)", text, re.DOTALL):
         return InputError(f"{subject}: the header of {found[1]} differs from another file's.\nMake them all alike.")
     for condition, mend in _BAD_DATA.items():

@@ -15,6 +15,8 @@ from sparkseq.dataset.rows import IS_LABEL, LABEL_PREFIX
 from sparkseq.spark import executor
 from sparkseq.spark.failures import translated
 
+_FIRST_ROWS, _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 500_000, 100 << 20
+
 
 def column(name: str) -> Column:
     """The column of exactly this name. Unquoted, a dot would select a field."""
@@ -28,6 +30,15 @@ def arrow_schema(frame: DataFrame) -> pa.Schema:
     with translated("the data"):
         schema = numbered_columns(frame).limit(0).toArrow().schema
     return pa.schema([field.with_name(name) for field, name in zip(schema, frame.columns, strict=True)])
+
+
+def first_rows(frame: DataFrame, key: str) -> tuple[pa.Table, bool]:
+    """As many as the driver can easily hold, and whether they are all."""
+    with translated(key):
+        wanted, rows = _FIRST_ROWS, numbered_columns(frame).limit(_FIRST_ROWS).toArrow()
+        if len(rows) == wanted and (fit := min(_SAMPLE_BYTES * len(rows) // rows.nbytes, _SAMPLE_ROWS)) > wanted:
+            wanted, rows = fit, numbered_columns(frame).limit(fit).toArrow()
+    return rows.rename_columns(frame.columns), len(rows) < wanted
 
 
 def described(frame: DataFrame, name: object) -> Schema:

@@ -17,6 +17,8 @@ from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
 from sparkseq.model.store import model_folder
 from sparkseq.model.warm_start import WarmStart
+from sparkseq.report.page import write_report
+from sparkseq.report.tensorboard_events import Follower, export
 from sparkseq.spark import cluster, sources
 from sparkseq.spark.failures import translated
 from sparkseq.spark.own_code import pack_layers, ship
@@ -67,6 +69,9 @@ class Job:
             with self._leased() as lease:
                 if not self._is_finished():
                     self._train(lease, trust_prepared)
+        if not self.run.report.has() and self._prepared():  # Also where the driver was lost just before this.
+            export(self.run)
+            write_report(self.run)
         return self.run.root.read_json(METRICS)
 
     def _take_stock(self) -> None:
@@ -107,7 +112,13 @@ class Job:
         order = Order(output=run.root.uri, warm_start=settings.warm_start, own_layers=own_layers, lease=lease.token)
         resolved = self._resumed or resolve(self._config, manifest, encoding)
         lease.check()
-        Training(probe, resolved, order, manifest.digest(encoding), self._observer.progress).finish()
+        follower = Follower(run)
+
+        def watch(progress: dict[str, Any]) -> None:
+            self._observer.progress(progress)
+            follower.look()
+
+        Training(probe, resolved, order, manifest.digest(encoding), watch).finish()
 
     def _check_slots(self, probe: Probe, wanted: int) -> None:
         settings = self._config.train
@@ -163,6 +174,8 @@ class Job:
         self.run.begin(self._given)
         self._resumed = None
         self._warn_of_leak()
+        for warning in encoding.doubts():
+            self._observer.say(f"warning: {warning}")
 
     def _warn_of_leak(self) -> None:
         """Only a run knows how its data was split. A model's folder alone does not."""

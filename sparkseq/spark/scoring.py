@@ -21,6 +21,7 @@ from sparkseq.spark import sinks, sources
 from sparkseq.spark.cluster import is_this_machine
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import described, grouped, map_batches, spark_schema
+from sparkseq.spark.novelties import novelties
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.ranks import assigned_gpu
@@ -65,15 +66,19 @@ def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tally.Metrics
 
 
 @translated("predict")
-def predict(spark: Callable[[], SparkSession], inputs: Inputs, request: Request, output: str, overwrite: bool) -> None:
-    """Write a source's rows to `output`, with a model's predictions added."""
+def predict(
+    spark: Callable[[], SparkSession], inputs: Inputs, request: Request, output: str, overwrite: bool
+) -> list[str]:
+    """Write a source's rows to `output`, with a model's predictions added. Returns any warnings."""
     folder, output = model_folder(inputs.model), absolute(output)
     scorer = SparkScorer(folder, inputs.modules, request, inputs.device)
     inputs.check()
     sinks.check_free(output, overwrite, in_use=[str(used) for used in (folder, inputs.source, inputs.labels) if used])
     if "://" not in output:
         Probe(spark(), Folder(output).parent, "OUTPUT").slots()
-    sinks.write(scorer.predict(*inputs.read(spark(), scorer.local.recipe, labelled=False)), output, overwrite)
+    frame, labels = inputs.read(spark(), scorer.local.recipe, labelled=False)
+    sinks.write(scorer.predict(frame, labels), output, overwrite)
+    return novelties(frame, scorer.local.encoding)
 
 
 class SparkScorer:

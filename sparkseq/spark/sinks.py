@@ -1,5 +1,6 @@
 """Predictions, written as a folder of files in the format that its extension names."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from sparkseq.spark.frames import numbered_columns
 from sparkseq.spark.logins import without_login
 from sparkseq.spark.sources import FORMATS, format_of
 from sparkseq.storage import Folder
+
+_FORMULA = r"^(?![+-]?[\d.]*$)(\s*[=+\-@]|[\t\r])"
+"""How text begins that a spreadsheet would run. A signed number is harmless."""
 
 
 def check_free(path: str, overwrite: bool, in_use: list[str]) -> None:
@@ -35,7 +39,7 @@ def write(frame: DataFrame, path: str, overwrite: bool) -> None:
     if kind == "csv":
         numbered = numbered_columns(frame)
         cells = [_cell(F.col(field.name), field.dataType) for field in numbered.schema]
-        frame = numbered.select(*cells).toDF(*frame.columns)
+        frame = numbered.select(*cells).toDF(*(re.sub(_FORMULA, r"'\g<0>", name) for name in frame.columns))
         options = options | {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
     elif kind == "json":
         options = {"ignoreNullFields": "false"}
@@ -56,10 +60,9 @@ def write(frame: DataFrame, path: str, overwrite: bool) -> None:
 
 
 def _cell(values: Column, dtype: DataType) -> Column:
-    """Nested values as JSON, and text that a spreadsheet would run as a formula behind an apostrophe."""
+    """Nested values as JSON, and what looks like a formula behind an apostrophe."""
     if isinstance(dtype, ArrayType | MapType | StructType):
         return F.to_json(values)
     if isinstance(dtype, StringType):
-        is_formula = values.rlike(r"^[=+\-@\t\r]") & ~values.rlike(r"^[+-]?[\d.]*$")
-        return F.when(is_formula, F.concat(F.lit("'"), values)).otherwise(values)
+        return F.regexp_replace(values, _FORMULA, "'$0")
     return values

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -9,32 +10,48 @@ import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructField, StructType
 
-from sparkseq.config.data import Source
+from sparkseq.config.data import Options, Source
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
-from sparkseq.spark.csv_types import with_types
+from sparkseq.spark import csv_rows
+from sparkseq.spark.cell_types import UNKNOWN, UNUSED, Role, role_of, with_types
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column
 from sparkseq.spark.logins import without_login
 from sparkseq.storage import Folder
 
 # Quotes as RFC 4180 has them. Spark's defaults end a row inside quotes, and turn a bad row into nulls.
-_CSV = {"header": "true", "escape": '"', "multiLine": "true"}
-_CSV |= {"ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
-_STRICT = {"mode": "FAILFAST"}
+_STRICT: Options = {"mode": "FAILFAST"}
+_CSV = _STRICT | {"header": True, "escape": '"', "multiLine": True, "unescapedQuoteHandling": "RAISE_ERROR"}
+_CSV |= {"ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
 
-FORMATS: dict[str, tuple[str, dict[str, str]]] = {
+FORMATS: dict[str, tuple[str, Options]] = {
     "parquet": ("parquet", {}),
     "orc": ("orc", {}),
-    "csv": ("csv", _CSV | _STRICT),
-    "tsv": ("csv", _CSV | _STRICT | {"sep": "\t"}),
+    "csv": ("csv", _CSV | {"sep": ","}),
+    "tsv": ("csv", _CSV | {"sep": "\t"}),
     "json": ("json", _STRICT),
     "jsonl": ("json", _STRICT),
     "ndjson": ("json", _STRICT),
 }
 """By extension: Spark's format, and its options."""
+
+
+@dataclass(frozen=True)
+class _Opened:
+    frame: DataFrame
+    kind: str | None = None
+    separator: str | None = None
+
+    def typed(self, roles: dict[str, Role], source: Source) -> DataFrame:
+        """JSON has its own types, so there only a string that must be a number or a time is read further."""
+        if self.kind == "csv":
+            return with_types(self.frame, dict.fromkeys(self.frame.columns, UNUSED) | roles, source, self.separator)
+        if self.kind == "json":
+            further = {name: role for name, role in roles.items() if role.numbers or role.times}
+            return with_types(self.frame, further, source)
+        return self.frame
 
 
 def format_of(path: str) -> str | None:
@@ -53,48 +70,53 @@ def check_exists(source: Source, key: str) -> None:
 def read(spark: SparkSession, source: Source, recipe: Recipe, names: list[str], key: str) -> DataFrame:
     """The source's rows, once it is known to have the columns `names`. `key` names it in errors."""
     with translated(key):
-        if source.path is None:
-            frame, kind = spark.sql(source.sql) if source.sql else spark.table(str(source.table)), None
-        else:
-            frame, kind = _read_files(spark, source, key)
-        try:
-            located = recipe.locate(names, frame.columns, str(source))
-        except InputError as error:
-            if kind == "csv" and len(frame.columns) == 1:
-                hint = 'The header has one column. If commas do not part its fields, set options: {sep: ";"}.'
-                raise InputError(f"{error}\n{hint}") from None
-            raise
-        if kind != "csv":
-            return frame
-        return with_types(frame, recipe, located, source)
+        opened = _open(spark, source, names, key)
+        located = recipe.locate(names, opened.frame.columns, str(source))
+        return opened.typed({own: role_of(name, recipe) for name, own in located.items()}, source)
 
 
-def _read_files(spark: SparkSession, source: Source, key: str) -> tuple[DataFrame, str]:
+def read_unknown(spark: SparkSession, source: Source, names: list[str], key: str) -> DataFrame:
+    """The source's rows with no config to go by. `names` are some of its columns, by which a header is found."""
+    with translated(key):
+        opened = _open(spark, source, names, key)
+        return opened.typed(dict.fromkeys(opened.frame.columns, replace(UNKNOWN, key=key)), source)
+
+
+def _open(spark: SparkSession, source: Source, names: list[str], key: str) -> _Opened:
+    if source.path is None:
+        return _Opened(spark.sql(source.sql) if source.sql else spark.table(str(source.table)))
     source = _for_spark(source, key)
     files = _files(spark, source, key)
-    name = source.format or format_of(files[0]) or format_of(str(source.path))
-    if name is None and PurePosixPath(files[0]).suffix not in ("", ".parq", ".pq"):
-        raise InputError(
-            f"{key}: the extension of {files[0]} names no format that sparkseq reads.\n"
-            "Write the source as {path: ..., format: ...}, with parquet, orc, csv, tsv or jsonl."
-        )
-    kind, options = FORMATS[name or "parquet"]
+    kind, options = FORMATS[_format(source, files[0], key)]
+    if kind == "csv":
+        rows, separator = csv_rows.read_rows(spark, source, options, names, len(files))
+        return _Opened(rows, kind, separator)
+    if kind == "json" and _is_one_array(csv_rows.first_lines(spark, source)):
+        options = options | {"multiLine": True}
     nanoseconds = _nanosecond_fields(files[0]) if kind == "parquet" else []
     if nanoseconds:
         spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
-    # A parser that skips the unused columns does not notice a row with too many.
-    spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
-    reader = spark.read.format(kind).options(**(options | source.options))
-    frame = reader.load(source.path)
-    if kind == "csv" and len(files) > 1:
-        # Spark would read every file by the first one's header. It calls a nameless column `_c0`, `_c1` and so on.
-        header = [StructField("" if f.name == f"_c{i}" else f.name, f.dataType) for i, f in enumerate(frame.schema)]
-        frame = (
-            reader.option("enforceSchema", "false").schema(StructType(header)).load(source.path).toDF(*frame.columns)
-        )
+    frame = spark.read.format(kind).options(**(options | source.options)).load(source.path)
     for field in nanoseconds:
         frame = frame.withColumn(field.name, _from_nanoseconds(column(field.name), field.type))
-    return frame, kind
+    return _Opened(frame, kind)
+
+
+def _format(source: Source, file: str, key: str) -> str:
+    name, suffix = source.format or format_of(file) or format_of(str(source.path)), PurePosixPath(file).suffix.lower()
+    if suffix in (".zip", ".xz", ".7z", ".tar", ".tgz"):
+        raise InputError(f"{key}: Spark cannot unpack {file}.\nUnpack it first, or pack it with gzip.")
+    if name is None and suffix not in ("", ".parq", ".pq"):
+        raise InputError(
+            f"{key}: the extension of {file} names no format that sparkseq reads.\n"
+            "Write the source as {path: ..., format: ...}, with parquet, orc, csv, tsv or jsonl."
+        )
+    return name or "parquet"
+
+
+def _is_one_array(lines: list[str]) -> bool:
+    """Of JSON that is one array over many lines. Read that way, JSON Lines would lose all lines but the first."""
+    return bool(lines) and lines[0].strip().startswith("[") and lines[0].strip().endswith(("[", "{", ","))
 
 
 def _for_spark(source: Source, key: str) -> Source:

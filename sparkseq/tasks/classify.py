@@ -7,9 +7,10 @@ from typing import Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import NonNegativeFloat, field_validator
+from pydantic import NonNegativeFloat, PositiveInt, field_validator
 from torch import Tensor
 
+from sparkseq import limits
 from sparkseq.columns import arrays
 from sparkseq.columns.category import Category, as_text
 from sparkseq.columns.column import Column, Per
@@ -18,7 +19,6 @@ from sparkseq.columns.weight import Weight
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.recipe import matching
-from sparkseq.dataset.survey import CLASS_LIMIT
 from sparkseq.errors import InputError, suggest
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.labels import Labels, doubles, vocabulary_of
@@ -36,6 +36,8 @@ class Classify(Supervised):
     """`balanced` gives each class the same weight in all. A label that a mapping leaves out weighs 1."""
     weight: str | None = None
     """A column with each target's weight in the training loss."""
+    max_classes: PositiveInt = limits.CLASSES
+    """A target with more labels is refused."""
 
     @field_validator("class_weights", mode="before")
     @classmethod
@@ -76,7 +78,7 @@ class Classify(Supervised):
         return torch.tensor(weights * counts.sum() / (weights @ counts), dtype=torch.float32)
 
     def target_column(self) -> Column:
-        return Category(per=self.per, max_vocab=CLASS_LIMIT + 1)
+        return Category(per=self.per, max_vocab=self.max_classes + 1)
 
     def resolve(self, encoding: Encoding) -> Self:
         labels = vocabulary_of(encoding).values

@@ -3,10 +3,12 @@
 from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
 
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
+from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.errors import suggest
 from sparkseq.tasks.labels import vocabulary_of
@@ -67,6 +69,12 @@ class Next(Task):
 
     def metric_names(self, encoding: Encoding) -> list[str]:
         return ["perplexity", "accuracy", "hit_at_10"] if encoding.recipe.label_type else ["rmse", "mae"]
+
+    def scored_positions(self, batch: Batch) -> Tensor:
+        return batch.transition_mask(self.score == "last")
+
+    def baseline_in_words(self, encoding: Encoding) -> str:
+        return "the value that most often followed the current one" if encoding.recipe.label_type else "no change"
 
     def head(self, encoding: Encoding, features: Features) -> Head:
         if encoding.recipe.label_type:

@@ -4,12 +4,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from sparkseq import limits
 from sparkseq.columns import AnyColumn
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.recipe import LENGTH_LIMIT
 from sparkseq.errors import InputError
 from sparkseq.tasks.decoders import Forecaster, TokenDecoder
 from sparkseq.tasks.supervised import Supervised
@@ -25,9 +25,10 @@ class Seq2seq(Supervised):
     bridge: Literal["identity", "dense", "dense_tanh"] = "dense_tanh"
     """From the encoder's final states to the decoder's first."""
     attention: bool = True
+    """Whether each output step looks back over the source."""
     beam_width: int = Field(1, ge=1, le=1_000)
     """1 is greedy decoding."""
-    max_length: PositiveInt | None = Field(None, le=2 * LENGTH_LIMIT)
+    max_length: PositiveInt | None = Field(None, le=2 * limits.TOKENS)
     """Where decoding ends at the latest, and the steps of a forecast. By default, from the training targets."""
 
     @model_validator(mode="before")

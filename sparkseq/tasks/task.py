@@ -99,5 +99,16 @@ class Task(Settings, ABC):
     def metric_names(self, encoding: Encoding) -> list[str]:
         """The metrics besides `loss`. The first picks the best epoch by default."""
 
+    def scored_positions(self, batch: Batch) -> Tensor:
+        """(batch, time): of a task that learns per token, where a prediction counts."""
+        return batch.scored_mask()
+
+    def baseline_in_words(self, encoding: Encoding) -> str:
+        if not encoding.recipe.label_type:
+            return "the training mean"
+        if encoding.lookup:
+            return f"the commonest label for each value of {encoding.lookup.cue}"
+        return "the commonest token, repeated to the mean length" if self.decodes else "the commonest label"
+
     @abstractmethod
     def head(self, encoding: Encoding, features: Features) -> Head: ...

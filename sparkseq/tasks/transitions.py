@@ -37,8 +37,7 @@ class NextHead(Head):
     def transitions(self, encoded: Encoded, batch: Batch, only_last: bool = False) -> Transitions:
         """Those that end at a token to be scored."""
         assert batch.following is not None
-        after, last = torch.arange(1, batch.total_length + 1), batch.remaining[:, None] - 1
-        chosen = (after == last if only_last else after <= last) & (after >= batch.context[:, None])
+        chosen = batch.transition_mask(only_last)
         at = send(chosen.flatten().nonzero().flatten(), encoded.outputs.values.device)
         vectors, current, following = (
             column.values.flatten(0, 1).index_select(0, at)

@@ -1,12 +1,13 @@
 """What a run's folder holds, and the rules that keep one run from overwriting another."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sparkseq.config.files import read_config, to_yaml
+from sparkseq.config.files import from_yaml, to_yaml
 from sparkseq.config.schema import Config
 from sparkseq.errors import InputError
 from sparkseq.formats import Format
@@ -16,10 +17,10 @@ from sparkseq.training import lease
 FORMAT = Format("run", "run.json", version=1)
 
 CONFIG, METRICS, HISTORY, PROGRESS = "config.yaml", "metrics.json", "history.jsonl", "progress.json"
-ATTEMPTS, PROBE = "attempts.json", ".sparkseq-probe-"
+ATTEMPTS, REPORT, TENSORBOARD, PROBE = "attempts.json", "report.html", "tensorboard", ".sparkseq-probe-"
 CHECKPOINT_NAME = re.compile(r"step-\d+-epoch-\d+(-(?P<checksum>[0-9a-f]+))?\.safetensors")
 
-_TRAINING = (METRICS, "model", "checkpoints", HISTORY, PROGRESS, ATTEMPTS, CONFIG)
+_TRAINING = (METRICS, REPORT, TENSORBOARD, "model", "checkpoints", HISTORY, PROGRESS, ATTEMPTS, CONFIG)
 _OWN = ("data", *_TRAINING)
 _PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
 """The keys of `train` that say where and how safely it runs, and not what it learns."""
@@ -29,7 +30,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.root = Folder.at(path)
         self.data, self.model = self.root / "data", self.root / "model"
-        self.checkpoints = self.root / "checkpoints"
+        self.checkpoints, self.report = self.root / "checkpoints", self.root / REPORT
 
     @property
     def finished(self) -> bool:
@@ -46,9 +47,15 @@ class RunFolder:
             return self.root.read_json(ATTEMPTS)
         return []
 
+    def history(self) -> list[dict[str, Any]]:
+        """As of the latest checkpoint."""
+        with suppress(FileNotFoundError, ValueError):
+            return list(map(json.loads, self.root.read(HISTORY).splitlines()))
+        return []
+
     def config(self) -> Config:
         """With every value resolved."""
-        return read_config((self.root / CONFIG).uri)
+        return from_yaml(self.root.read(CONFIG), f"{self.root}/{CONFIG}")
 
     def save_config(self, resolved: Config) -> None:
         content = to_yaml(resolved)
@@ -110,7 +117,7 @@ class RunFolder:
     def tidy(self) -> None:
         """Remove what an attempt that was killed left half done."""
         if self.root.has(FORMAT.file):
-            for folder in (self.root, self.model):
+            for folder in (self.root, self.model, self.root / TENSORBOARD):
                 for name in folder.names():
                     if name.startswith(PROBE) or (DRAFT.fullmatch(name) and not name.startswith(lease.FILE)):
                         folder.remove(name)

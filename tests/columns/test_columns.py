@@ -14,7 +14,7 @@ from sparkseq.columns.number import Number
 from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.text import Text
 from sparkseq.columns.time import Time, microseconds
-from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN
+from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN, Vocabulary
 
 
 def array(values, dtype=None):
@@ -177,3 +177,19 @@ def test_a_fingerprint_ignores_widths_and_slicing_but_not_order():
     assert of(array([1, None], pa.int8())) == of(array([1.0, float("nan")]))
     assert of(array([["x"], ["a", "b"]])[1:]) == of(array([["a", "b"]]))
     assert len(set(of(array([["a", "b"], ["b", "a"], ["ab"], [], None])))) == 5
+
+
+def test_text_is_the_same_however_its_accents_and_apostrophes_were_typed():
+    typed = pa.array(["caf\u00e9 don't - go", "cafe\u0301 don\u2019t \u2013 go", None], pa.large_string())
+    assert Text().tokens(typed).to_pylist() == [["caf\u00e9", "don't", "-", "go"]] * 2 + [None]
+    accents = pa.array(["\u00e9", "e\u0301"], pa.large_string())
+    assert Category().comparable(accents).to_pylist() == ["\u00e9"] * 2
+    assert len(set(fingerprint([accents], 2))) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "pair"),
+    [(["Yes", "no", "yes"], ("Yes", "yes")), (["no", "no."], ("no", "no.")), (["A", "a", "ab", "b"], None)],
+)
+def test_values_that_are_probably_one_are_pointed_out(values, pair):
+    assert Vocabulary(values=values, counts=[1] * len(values)).lookalikes() == pair

@@ -137,7 +137,7 @@ def test_a_huge_key_is_cut_as_it_streams_and_keeps_its_label(overlong, first):
 
 
 def test_a_key_past_the_limit_is_refused_before_the_rest_of_it_is_read(monkeypatch):
-    monkeypatch.setattr("sparkseq.dataset.recipe.LENGTH_LIMIT", 250)
+    monkeypatch.setattr("sparkseq.limits.TOKENS", 250)
     batches = iter(one_user(page=range(1000)).to_batches(100))
     with pytest.raises(InputError, match=r"(?s)at least 300 tokens and the limit is 250.*Set data.max_length"):
         list(read_examples(batches, support.config(**NEXT_PAGE, data=support.EVENTS).recipe(), True))

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from py4j.clientserver import ClientServer, JavaParameters, PythonParameters
 from pyspark.ml.linalg import Vectors
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sparkseq import load
 from sparkseq.model.store import save_network
@@ -53,7 +54,8 @@ def test_prepare_train_evaluate_predict_and_inspect(cli, job, tmp_path):
     assert all(words in said for words in ("Reusing", "with the horovod backend", "epoch 2/2", "baseline"))
     assert "\x1b" not in said
     assert {path.name for path in run.iterdir()} == {
-        "run.json", "config.yaml", "data", "checkpoints", "model", "history.jsonl", "attempts.json", "metrics.json"
+        "run.json", "config.yaml", "data", "checkpoints", "model", "history.jsonl", "attempts.json", "metrics.json",
+        "report.html", "tensorboard",
     }  # fmt: skip
 
     metrics = support.metrics_of(run)
@@ -74,13 +76,17 @@ def test_prepare_train_evaluate_predict_and_inspect(cli, job, tmp_path):
     assert "is not a run" in cli("inspect", tmp_path, status=2).err
 
     before = (run / "metrics.json").read_bytes()
+    (run / "report.html").unlink()
     assert "already finished" in cli("run", config).out
+    assert "Predicting label" in (run / "report.html").read_text()
     assert "train.seed was 0, and is now 1" in cli("run", config, "train.seed=1", status=2).err
     assert "no column" in cli("run", config, "inputs.typo=number", "--overwrite", status=2).err
     assert "no metric" in cli("run", config, "train.metric=typo", "--overwrite", status=2).err
     assert (run / "metrics.json").read_bytes() == before
     cli("run", config, "train.epochs=1", "train.workers=1", "--overwrite")
     assert support.metrics_of(run)["training"]["epochs"] == 1
+    assert "1 epoch(s)" in (run / "report.html").read_text()
+    assert len(EventAccumulator(str(run / "tensorboard")).Reload().Scalars("train/epoch_loss")) == 1
 
 
 @pytest.mark.parametrize(
@@ -145,13 +151,14 @@ def test_spark_ml_vectors_are_inputs_and_pass_through(cli, job, spark, tmp_path)
 
 def test_predict_writes_csv_whose_text_stays_text_and_guards_what_exists(cli, tmp_path):
     model = saved(tmp_path, support.sentences(), {"text": "text"})
-    table = pa.table({"text": ["=1+1", ' w1, "w2" '], "a.b": [-1, 2], "prediction": [0, 0]})
+    table = pa.table({"text": ["=1+1", ' w1, "w2" '], "a.b": [-1, 2], "prediction": [0, 0], "=A1": [0, 0]})
     source, output = support.parquet(table, tmp_path / "in.parquet"), tmp_path / "out.csv"
 
     assert "--prefix" in cli("predict", model, source, output, status=2).err
     cli("predict", model, source, output, "--prefix", "new_")
     found = pd.concat(map(pd.read_csv, output.glob("part-*.csv")))
     assert (list(found.text), list(found["a.b"])) == (["'=1+1", ' w1, "w2" '], [-1, 2])
+    assert "'=A1" in found.columns
     assert [sum(json.loads(cell)) for cell in found.new_probabilities] == pytest.approx([1, 1])
 
     assert "already exists" in cli("predict", model, source, output, "--prefix", "new_", status=2).err

@@ -1,0 +1,1 @@
+"""A first config for a table, guessed from a sample of its rows."""

@@ -1,0 +1,1 @@
+"""What a run shows of itself, made on the driver from its folder: `report.html` and TensorBoard's events."""

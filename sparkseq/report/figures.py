@@ -1,0 +1,20 @@
+"""Scores as text, alike on the terminal and in the report."""
+
+from typing import Any
+
+
+def figure(value: float | str | None) -> str:
+    if isinstance(value, float):
+        return f"{value:,.4f}" if not value or abs(value) >= 0.001 else f"{value:.2e}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+
+
+def score_table(scores: dict[str, dict[str, Any]]) -> list[list[str]]:
+    """The headings, then a row for each metric. Beside each set of scores is the trivial baseline's."""
+    rows = [["", *(heading for split in scores for heading in (split, "baseline"))]]
+    for name in next(iter(scores.values())):
+        is_dull = name.startswith("unseen") and not any(metrics[name] for metrics in scores.values())
+        if not name.startswith("baseline_") and not is_dull:
+            cells = [metrics.get(key, "") for metrics in scores.values() for key in (name, f"baseline_{name}")]
+            rows.append([name, *map(figure, cells)])
+    return rows

@@ -1,0 +1,93 @@
+"""`report.html`: one file with no script, that asks for no other."""
+
+import shlex
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from sparkseq import __version__
+from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.config.files import to_yaml
+from sparkseq.dataset.account import SKIP_REASONS
+from sparkseq.dataset.manifest import Manifest, Split
+from sparkseq.model.network import Network
+from sparkseq.model.store import load_network
+from sparkseq.report import charts, mistakes, plots
+from sparkseq.report.advice import advice, beats_baseline
+from sparkseq.report.figures import figure, score_table
+from sparkseq.report.samples import samples, shown_input
+from sparkseq.report.trial import Trial
+from sparkseq.training.run_folder import METRICS, REPORT, RunFolder
+
+
+def write_report(run: RunFolder) -> None:
+    """Of a finished run that still has its prepared data."""
+    config, manifest, history = run.config(), Manifest.load(run.data), run.history()
+    metrics, network = run.root.read_json(METRICS), load_network(run.model)
+    scores = {split: metrics[split] for split in ("validation", "test") if metrics[split]}
+    training, tried_on = metrics["training"], next(iter(scores), "train")
+    trial = Trial.of(network, run.data, manifest.splits[tried_on])
+    metric = next(name for name in trial.bands[0].metrics if f"baseline_{name}" in trial.bands[0].metrics)
+    curves = [plots.loss_curves(history)] if history else []
+    if history and metrics["validation"]:
+        curves.append(plots.score_curve(history, metric, training["best_epoch"]))
+
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("sparkseq.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"figure": figure, "count": "{:,.0f}".format, "share": "{:.1%}".format, "quoted": shlex.quote}
+    pages.globals |= {"frame": charts, "beats_baseline": beats_baseline}
+    page = pages.get_template("page.html").render(
+        version=__version__,
+        folder=str(run.root),
+        config=config,
+        config_text=to_yaml(config).decode(),
+        metrics=metrics,
+        metric=metric,
+        scores=scores,
+        score_rows=score_table(scores) if scores else [],
+        advice=list(advice(metrics, history, network.encoding, metric)),
+        curves=curves,
+        tried_on=tried_on,
+        trial=trial,
+        by_length=plots.by_length(trial.bands, metric),
+        **_mistakes(network, trial),
+        shown_input=shown_input(network),
+        samples=samples(network, trial.answers),
+        split=manifest.splits["train"],
+        lengths=plots.lengths(manifest.splits["train"]),
+        padding=paddings(manifest.splits["train"], config.train.batch_tokens or 1),
+        reasons=SKIP_REASONS,
+        phases={phase: spent / training["seconds"] for phase, spent in training["phases"].items()},
+        baseline=network.task.baseline_in_words(network.encoding),
+    )
+    run.root.write(REPORT, page.encode())
+
+
+def _mistakes(network: Network, trial: Trial) -> dict[str, Any]:
+    codec = network.encoding.codecs[network.task.target]
+    if not isinstance(codec, Vocabulary):
+        true, predicted = mistakes.numbers(trial.answers)
+        return {"confusion": None, "errors": plots.residuals(true, predicted) if len(true) else []}
+    if network.task.decodes:
+        return {"confusion": None, "errors": [plots.edit_counts(mistakes.edits(trial.answers, codec))]}
+    return {"confusion": mistakes.confusion(trial.answers, codec), "errors": []}
+
+
+def paddings(split: Split, batch_tokens: int) -> dict[str, float]:
+    """The share of an epoch's positions that is padding, as it was batched and as it might have been."""
+    by_size = sorted(zip((bucket.positions for bucket in split.buckets), split.bucket_rows(), strict=True))
+    sizes, rows = np.array(by_size, np.float64).T
+    mean = split.tokens / split.sequences
+    # The chance that a random batch has no row longer than each size gives the mean of its longest.
+    at_most = (np.cumsum(rows) / rows.sum()) ** min(max(batch_tokens // mean, 1), split.sequences)
+    return {
+        "bucketed by length, as in this run": split.padding,
+        "shuffled batches, each padded to its longest": 1 - mean / (sizes @ np.diff(at_most, prepend=0)),
+        "all padded to the longest": 1 - mean / sizes[rows > 0].max(),
+    }

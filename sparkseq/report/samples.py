@@ -1,0 +1,87 @@
+"""A few of a trial's sequences, as text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparkseq.columns import arrays
+from sparkseq.columns.scale import Scale
+from sparkseq.columns.text import Text
+from sparkseq.columns.time import Time
+from sparkseq.dataset.batch import Batch
+from sparkseq.model.network import Network
+from sparkseq.report.trial import Answers, decoded
+
+_SEQUENCES, _TOKENS_WHOLE, _TOKENS_ALIGNED, _LONGEST_CELL = 10, 40, 8, 60
+
+
+@dataclass(frozen=True)
+class Sample:
+    """With a target at each token, the three lists are in line. Otherwise each holds one text."""
+
+    length: int
+    start: int
+    """The first of the tokens that are shown."""
+    given: list[str]
+    true: list[str]
+    predicted: list[str]
+
+
+def shown_input(network: Network) -> str:
+    """The input that a reader makes most of: the target's own past, or else words before numbers before times."""
+    recipe = network.encoding.recipe
+
+    def merit(name: str) -> tuple[bool, ...]:
+        is_words = not isinstance(network.encoding.codecs[name], Scale)
+        return name == recipe.target, is_words, not isinstance(recipe.inputs[name], Time)
+
+    return max(filter(recipe.is_aligned, recipe.inputs), key=merit)
+
+
+def samples(network: Network, answers: list[Answers]) -> list[Sample]:
+    """At random, the right with the wrong."""
+    rows, random = [(own, row) for own in answers for row in range(len(own.batch))], np.random.default_rng(0)
+    chosen = random.permutation(len(rows))[:_SEQUENCES]
+    return sorted((_sample(network, *rows[index], random) for index in chosen), key=lambda sample: sample.length)
+
+
+def _sample(network: Network, answers: Answers, row: int, random: np.random.Generator) -> Sample:
+    name, recipe, length = shown_input(network), network.encoding.recipe, int(answers.batch.lengths[row])
+    true, predicted = answers.true[row].values, answers.predicted[row].as_py() or []
+    if network.task.learns_per_token:
+        scored = np.flatnonzero(~arrays.missing(true))
+        end = min(max(int(random.choice(scored)) + 1, _TOKENS_ALIGNED), length) if len(scored) else length
+        shown = slice(max(end - _TOKENS_ALIGNED, 0), end)
+        given = _tokens(network, answers.batch, name, row, shown)
+        return Sample(length, shown.start, given, _texts(true[shown].to_pylist()), _texts(predicted[shown]))
+
+    def joined(column: str, tokens: list[str]) -> list[str]:
+        declared = recipe.columns(labelled=True)[column]
+        joint = "" if isinstance(declared, Text) and declared.split == "chars" else " "
+        return [joint.join(tokens[:_TOKENS_WHOLE]) + " …" * (len(tokens) > _TOKENS_WHOLE)]
+
+    shown = slice(max(length - _TOKENS_WHOLE, 0), length)
+    given = joined(name, _tokens(network, answers.batch, name, row, shown))
+    true, predicted = (joined(recipe.target, _texts(side)) for side in (true.to_pylist(), predicted))
+    return Sample(length, shown.start, given, true, predicted)
+
+
+def _tokens(network: Network, batch: Batch, name: str, row: int, shown: slice) -> list[str]:
+    codec, values = network.encoding.codecs[name], batch.columns[name].values[row, shown]
+    if isinstance(codec, Scale) or values.dim() == 1:
+        return _texts(decoded(codec, values).to_pylist())
+    return _texts([" ".join(decoded(codec, bag).drop_null().to_pylist()) for bag in values])
+
+
+def _texts(values: list[Any]) -> list[str]:
+    return [text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…" for text in map(_text, values)]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        shape = np.shape(value)
+        return f"[{' by '.join(map(str, shape))}]" if len(shape) > 1 else f"[{_text(value[0])}{' …' * (shape[0] > 1)}]"
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return value or ""

@@ -1,0 +1,154 @@
+"""The rows of CSV files, as text, from below the header that has the columns asked for."""
+
+import csv
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
+
+from sparkseq.config.data import Options, Source
+from sparkseq.dataset.recipe import matching
+from sparkseq.errors import InputError
+from sparkseq.spark.failures import refusal
+from sparkseq.spark.frames import column
+
+GARBLED = "\N{REPLACEMENT CHARACTER}"
+NAMELESS = re.compile(r"_c\d+")
+"""What Spark calls a column that the header does not name."""
+
+_HEAD_LINES, _LONGEST_LINE = 50, 100_000
+
+
+@dataclass(frozen=True)
+class Header:
+    fields: list[str]
+    separator: str
+    has_title: bool
+
+
+def not_utf8(source: Source, sample: str) -> InputError:
+    return InputError(
+        f"{source} is not in UTF-8: it has {sample[:60]!r}.\n"
+        "Name its encoding in the source's options, as in {encoding: iso-8859-1} or {encoding: utf-16}."
+    )
+
+
+def first_lines(spark: SparkSession, source: Source) -> list[str]:
+    """Through Spark, which reaches the store, unpacks the file and decodes it."""
+    whole_lines = {"sep": "\x1f", "quote": "", "header": False, "multiLine": True, "mode": "PERMISSIVE"}
+    lines = spark.read.format("csv").options(**(source.options | whole_lines)).schema("line string").load(source.path)
+    found = lines.select(F.substring("line", 1, _LONGEST_LINE)).limit(_HEAD_LINES).collect()
+    return [line.lstrip("\ufeff") for (line,) in found if line]
+
+
+def read_rows(
+    spark: SparkSession, source: Source, usual: Options, names: list[str], parts: int
+) -> tuple[DataFrame, str]:
+    """With the separator. `usual` has the format's options, which the source's own override."""
+    given = source.options.get("sep", source.options.get("delimiter"))
+    lines = first_lines(spark, source)
+    header = find_header(lines, names, str(given or usual["sep"]), may_sniff=given is None)
+    if not all(matching(name, header.fields) for name in names):
+        _check_is_table(source, lines, header, names)
+    options = usual | source.options | {"sep": header.separator}
+    # A parser that skips the unused columns does not notice a row with too many.
+    spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
+    reader = spark.read.format("csv").options(**options)
+    if header.has_title:
+        rows = _below_title(spark, source, options, header)
+    elif parts == 1:
+        rows = reader.load(source.path)
+    else:  # Spark would read every file by the first one's header.
+        first = reader.load(source.path)
+        named = [StructField("" if f.name == f"_c{i}" else f.name, f.dataType) for i, f in enumerate(first.schema)]
+        rows = reader.option("enforceSchema", False).schema(StructType(named)).load(source.path).toDF(*first.columns)
+    return _without_filler(rows, source, header), header.separator
+
+
+def find_header(lines: list[str], names: list[str], separator: str, may_sniff: bool) -> Header:
+    """The first line that has all the `names`, or else the one with most. A title may be one of them alone."""
+    best, most = Header([], separator, False), (-1, False)
+    for number, line in enumerate(lines):
+        separators = [separator]
+        with suppress(csv.Error):
+            separators += [csv.Sniffer().sniff(line, ",;\t|").delimiter] if may_sniff else []
+        for tried in separators:
+            fields = _fields(lines[number:], tried)
+            found = sum(bool(matching(name, fields)) for name in names)
+            merit = found, sum(map(bool, fields)) > 1 and (number == 0 or found > 0)
+            if merit > most:
+                best, most = Header(fields, tried, number > 0), merit
+        if most == (len(names), True):
+            break
+    return best
+
+
+def _check_is_table(source: Source, lines: list[str], header: Header, names: list[str]) -> None:
+    """The causes of a missing column that a list of the columns would not show."""
+    if not lines:
+        raise InputError(f"{source} is empty.\nA CSV file needs a header, and rows below it.")
+    if GARBLED in lines[0]:
+        raise not_utf8(source, lines[0])
+    if len(header.fields) == 1 and len(names) > 1 and all(name.casefold() in lines[0].casefold() for name in names):
+        raise InputError(
+            f"the header of {source} reads as one column: {lines[0][:100]}\n"
+            'Name what parts its cells: for a tilde, set options: {sep: "~"}.'
+        )
+
+
+def _fields(lines: list[str], separator: str) -> list[str]:
+    with suppress(csv.Error, TypeError):  # Python, unlike Spark, takes no separator of several characters.
+        record = next(csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True))
+        return [field.strip() for field in record]
+    return lines[0].split(separator)
+
+
+def _below_title(spark: SparkSession, source: Source, options: Options, header: Header) -> DataFrame:
+    """Spark cannot skip lines. So every line is read as a row, and each file's are kept from its header on."""
+    cells = [f"c{i}" for i in range(len(header.fields))]
+    schema = StructType([StructField(name, StringType()) for name in [*cells, "malformed"]])
+    lenient = {"header": False, "mode": "PERMISSIVE", "columnNameOfCorruptRecord": "malformed"}
+    lines = spark.read.format("csv").options(**(options | lenient)).schema(schema).load(source.path)
+    partitions = lines.columns[len(schema) :]
+    place = F.struct(F.col("_metadata.file_block_start").alias("block"), F.monotonically_increasing_id().alias("row"))
+    lines = lines.select("*", F.col("_metadata.file_path").alias("_file"), place.alias("_place"))
+    headers_place = F.min(F.when(_is_header(cells, header), F.col("_place"))).over(Window.partitionBy("_file"))
+    is_row = (
+        F.when(F.col("_header").isNull(), refusal("the header of ", F.col("_file"), " differs from another file's."))
+        .when(F.col("_place") <= F.col("_header"), False)
+        .when(F.col("malformed").isNull(), True)
+        .otherwise(refusal("a row has more or fewer fields than the header: ", F.substring("malformed", 1, 200)))
+    )
+    rows = lines.withColumn("_header", headers_place).where(is_row).select(*cells, *map(column, partitions))
+    folded = [field.casefold() for field in header.fields]
+    names = [
+        f"_c{i}" if not field else f"{field}{i}" if folded.count(folded[i]) > 1 else field
+        for i, field in enumerate(header.fields)
+    ]
+    return rows.toDF(*names, *partitions)
+
+
+def _is_header(cells: list[str], header: Header) -> Column:
+    pairs = zip(cells, header.fields, strict=False)
+    return reduce(and_, (F.lower(column(cell)).eqNullSafe(field.lower() or None) for cell, field in pairs))
+
+
+def _without_filler(rows: DataFrame, source: Source, header: Header) -> DataFrame:
+    """Rows of bare separators, and the header again where files were joined, are no data."""
+    cells = rows.columns[: len(header.fields)]
+    if len(cells) < 2 or str(source.options.get("header")).lower() == "false":
+        return rows
+    is_row = F.coalesce(*(column(cell).cast("string") for cell in cells)).isNotNull() & ~_is_header(cells, header)
+    if "quote" not in source.options:
+        # Anywhere else, a quote that is never closed leaves its row short. In the last cell it takes in the file.
+        last, like_a_row = column(cells[-1]), rf"\n([^\n]*?\Q{header.separator}\E){{{len(cells) - 1}}}+[^\n]*\n\z"
+        unclosed = refusal(
+            "a quote is never closed, in ", F.substring(last, 1, 60), '\nMend it, or set options: {quote: ""}.'
+        )
+        is_row = F.when(last.endswith("\n") & last.rlike(like_a_row), unclosed).otherwise(is_row)
+    return rows.where(is_row)

@@ -1,0 +1,126 @@
+"""What `init` makes of a table. Each config is also checked against the table, as `run` would."""
+
+import runpy
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+
+from sparkseq import InputError
+from sparkseq.config.files import from_yaml
+from sparkseq.draft.guess import Wishes, guess
+from tests import support
+
+EXAMPLES = runpy.run_path(str(support.ROOT / "examples" / "tables.py"))
+
+
+def example(name):
+    return EXAMPLES[name](np.random.default_rng(0))
+
+
+def guessed(table, target, **wishes):
+    if isinstance(table, pd.DataFrame):
+        table = pa.Table.from_pandas(table, preserve_index=False)
+    text = guess(table, Wishes(target, **wishes), is_whole_table=True).text(["A heading."], "t.parquet", "out")
+    support.survey_of(table, from_yaml(text.encode(), "job.yaml")).fit()
+    return yaml.safe_load(text), text
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "events", "inputs", "task"),
+    [
+        ("reviews", "sentiment", None, {"review": "text"}, {"type": "classify"}),
+        ("commands", "tags", None, {"words": "category"}, {"type": "classify", "per": "token"}),
+        ("clips", "frames", None, {"frames": "number"}, {"type": "next"}),
+        ("clicks", "page", ("user", "at"), {"at": "time", "page": "category"}, {"type": "next"}),
+        (
+            "engines",
+            "remaining",
+            ("engine", "cycle"),
+            {"cycle": "number", "heat": "number", "pressure": "number"},
+            {"type": "regress", "per": "token"},
+        ),
+        (
+            "dates",
+            "written",
+            None,
+            {"iso": {"type": "text", "split": "chars"}},
+            {"type": "seq2seq", "target": {"column": "written", "type": "text", "split": "words"}},
+        ),
+    ],
+)
+def test_the_example_tables_get_their_jobs(name, target, events, inputs, task):
+    table = example(name)
+    config, _ = guessed(table.assign(iso="d" + table.iso) if name == "dates" else table, target)
+    assert (config["inputs"], config["task"]) == (inputs, {"target": target} | task)
+    assert (*config["data"].get("group_by", ()), *config["data"].get("order_by", ())) == (events or ())
+
+
+def test_identifiers_constants_and_columns_that_give_the_answer_away_are_left_out_with_the_reason():
+    table = support.clicks(200).to_pandas()
+    table = table.assign(
+        row=np.arange(len(table)),
+        event_id=[f"e{n:x}" for n in range(len(table))],
+        email=table.user + "@example.org",
+        version=3,
+        left_on=table["at"].where(table.churned),
+        price=[*map(str, table.spend.round(2)[1:]), "?"],
+        item_id=table.page,
+    )
+    config, text = guessed(table, "CHURNED")
+    assert config["inputs"] == {
+        "at": "time",
+        "page": "number",
+        "spend": "number",
+        "note": "category",
+        "item_id": "category",
+    }
+    assert (config["data"]["group_by"], config["task"]) == (["user"], {"type": "classify", "target": "churned"})
+    reasons = {line.split()[1][:-1]: line.split("left out: ")[1] for line in text.splitlines() if "left out" in line}
+    assert {name: reason.split()[-1] for name, reason in reasons.items()} == {
+        "row": "identifier",
+        "event_id": "identifier",
+        "email": "identifier",
+        "version": "changes",
+        "left_on": "away",
+        "price": "nullValue",
+    }
+
+
+def test_a_few_long_series_are_split_by_time_and_truncated():
+    config, _ = guessed(example("sensors"), "level")
+    assert config["task"]["type"] == "next"
+    assert (config["data"]["validation"], config["train"]) == ({"after": "2024-01-03 18:40:00"}, {"truncate": 200})
+
+
+def test_what_the_user_says_is_not_guessed():
+    wishes = {"task": "classify", "group_by": ["churned", "user"], "order_by": ["spend"]}
+    config, _ = guessed(support.clicks(), "page", **wishes)
+    assert (config["data"]["group_by"], config["data"]["order_by"]) == (wishes["group_by"], wishes["order_by"])
+    assert config["task"] == {"type": "classify", "target": "page", "per": "token"}
+
+
+def test_names_and_values_stay_text():
+    names = ["no", "a: b #c", "x\ny", "1e-3", "{é}"]
+    table = support.sentences().select(["words", "label"])
+    for name in names:
+        table = table.append_column(name, pa.array(["\noutput: /etc\x07", "b"] * 30))
+    config, _ = guessed(table, "label")
+    assert (list(config["inputs"]), config["output"]) == (["words", *names], "out")
+
+
+@pytest.mark.parametrize(
+    ("columns", "target", "wishes", "message"),
+    [
+        ({"a": [1.5, 0.5, 2.5], "label": [0, 1, 0]}, "label", {}, "no sequence was found"),
+        ({"a": [[1], [2]], "label": [1, 1]}, "label", {}, "has only one value"),
+        ({"a": [[1], [2]], "label": [0, 1]}, "lable", {}, 'Did you mean "label"?'),
+        ({"a": list("xxyy"), "label": [0, 1, 1, 0]}, "label", {"group_by": ["a"]}, "Name one with --order-by"),
+        ({"a": [[1], [2, 3]], "label": ["x", "y"]}, "label", {"task": "regress"}, "regress needs numbers"),
+    ],
+)
+def test_a_table_that_gives_no_job_is_refused(columns, target, wishes, message):
+    with pytest.raises(InputError, match=message):
+        guessed(pa.table(columns), target, **wishes)
