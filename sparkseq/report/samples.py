@@ -42,8 +42,8 @@ def shown_input(network: Network) -> str:
 def samples(network: Network, answers: list[Answers]) -> list[Sample]:
     """At random, the right with the wrong."""
     rows, random = [(own, row) for own in answers for row in range(len(own.batch))], np.random.default_rng(0)
-    chosen = random.permutation(len(rows))[:_SEQUENCES]
-    return sorted((_sample(network, *rows[index], random) for index in chosen), key=lambda sample: sample.length)
+    chosen = [rows[index] for index in random.permutation(len(rows))[:_SEQUENCES]]
+    return sorted((_sample(network, own, row, random) for own, row in chosen), key=lambda sample: sample.length)
 
 
 def _sample(network: Network, answers: Answers, row: int, random: np.random.Generator) -> Sample:

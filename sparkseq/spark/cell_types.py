@@ -162,7 +162,7 @@ def _respelled(frame: DataFrame, firsts: dict[_Cells, Row]) -> dict[str, Column]
     ways = {cells: cells.spellings(cells.odd_cell(found), frame) for cells, found in firsts.items()}
     checks = {cells: cells.second_checks(own) for cells, own in ways.items() if own}
     seconds = dict(zip(checks, frame.agg(*checks.values()).collect()[0], strict=True)) if checks else {}
-    misfits = {cells: seconds[cells].misfits if own else [] for cells, own in ways.items()}
+    misfits: dict[_Cells, list[Row]] = {cells: seconds[cells].misfits if own else [] for cells, own in ways.items()}
     fitting = {
         cells: [way for way, misfit in zip(own, misfits[cells], strict=True) if not misfit.cells]
         for cells, own in ways.items()

@@ -40,7 +40,7 @@ def not_utf8(source: Source, sample: str) -> InputError:
 
 def first_lines(spark: SparkSession, source: Source) -> list[str]:
     """Through Spark, which reaches the store, unpacks the file and decodes it."""
-    whole_lines = {"sep": "\x1f", "quote": "", "header": False, "multiLine": True, "mode": "PERMISSIVE"}
+    whole_lines: Options = {"sep": "\x1f", "quote": "", "header": False, "multiLine": True, "mode": "PERMISSIVE"}
     lines = spark.read.format("csv").options(**(source.options | whole_lines)).schema("line string").load(source.path)
     found = lines.select(F.substring("line", 1, _LONGEST_LINE)).limit(_HEAD_LINES).collect()
     return [line.lstrip("\ufeff") for (line,) in found if line]
@@ -112,7 +112,7 @@ def _below_title(spark: SparkSession, source: Source, options: Options, header: 
     """Spark cannot skip lines. So every line is read as a row, and each file's are kept from its header on."""
     cells = [f"c{i}" for i in range(len(header.fields))]
     schema = StructType([StructField(name, StringType()) for name in [*cells, "malformed"]])
-    lenient = {"header": False, "mode": "PERMISSIVE", "columnNameOfCorruptRecord": "malformed"}
+    lenient: Options = {"header": False, "mode": "PERMISSIVE", "columnNameOfCorruptRecord": "malformed"}
     lines = spark.read.format("csv").options(**(options | lenient)).schema(schema).load(source.path)
     partitions = lines.columns[len(schema) :]
     place = F.struct(F.col("_metadata.file_block_start").alias("block"), F.monotonically_increasing_id().alias("row"))
@@ -135,7 +135,7 @@ def _below_title(spark: SparkSession, source: Source, options: Options, header: 
 
 def _is_header(cells: list[str], header: Header) -> Column:
     pairs = zip(cells, header.fields, strict=False)
-    return reduce(and_, (F.lower(column(cell)).eqNullSafe(field.lower() or None) for cell, field in pairs))
+    return reduce(and_, (F.lower(column(cell)).eqNullSafe(F.lit(field.lower() or None)) for cell, field in pairs))
 
 
 def _without_filler(rows: DataFrame, source: Source, header: Header) -> DataFrame:

@@ -23,8 +23,8 @@ from sparkseq.storage import Folder
 
 # Quotes as RFC 4180 has them. Spark's defaults end a row inside quotes, and turn a bad row into nulls.
 _STRICT: Options = {"mode": "FAILFAST"}
-_CSV = _STRICT | {"header": True, "escape": '"', "multiLine": True, "unescapedQuoteHandling": "RAISE_ERROR"}
-_CSV |= {"ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
+_QUOTES: Options = {"escape": '"', "multiLine": True, "unescapedQuoteHandling": "RAISE_ERROR"}
+_CSV = _STRICT | _QUOTES | {"header": True, "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
 
 FORMATS: dict[str, tuple[str, Options]] = {
     "parquet": ("parquet", {}),

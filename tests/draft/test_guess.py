@@ -47,7 +47,7 @@ def guessed(table, target, **wishes):
             "written",
             None,
             {"iso": {"type": "text", "split": "chars"}},
-            {"type": "seq2seq", "target": {"column": "written", "type": "text", "split": "words"}},
+            {"type": "seq2seq", "target": {"column": "written", "type": "text", "split": "chars"}},
         ),
     ],
 )
