@@ -80,7 +80,7 @@ def _translate(error: Exception, subject: str) -> SparkseqError:
         return from_report(json.loads(base64.b64decode(found[1])))
     if found := re.search(rf"\[USER_RAISED_EXCEPTION\] {_REFUSAL[0]}(.*?){_REFUSAL[1]}", text, re.DOTALL):
         return InputError(f"{subject}: {found[1]}")
-    if "Unescaped quote character" in text:
+    if "Unescaped quote character" in text or "following quoted value of CSV field" in text:
         near = re.search(r"content parsed=(.{1,60})", text)
         return InputError(
             f"{subject}: a quoted cell has a stray quote{f', after {near[1]!r}' if near else ''}.\nMend it, or set "

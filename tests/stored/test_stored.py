@@ -11,24 +11,33 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from sparkseq import load, nn
+from sparkseq.report.page import write_report
 from sparkseq.training.run_folder import RunFolder
 from tests import support
 
 pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
 
 
-def test_a_stored_model_predicts_as_it_did(stored):
-    predicted = load(stored / "run" / "model").predict(pq.read_table(stored / "input.parquet"))
-    support.assert_close(predicted.to_pylist(), json.loads((stored / "predictions.json").read_text()))
+both_runs = pytest.mark.parametrize("part", [".", "checksummed"])
+"""The second has all that a version leaves optional: checksums, counts of lengths, and sparse updates."""
 
 
-def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, tmp_path):
-    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
+@both_runs
+def test_a_stored_model_predicts_as_it_did(stored, part):
+    predicted = load(stored / part / "run" / "model").predict(pq.read_table(stored / "input.parquet"))
+    support.assert_close(predicted.to_pylist(), json.loads((stored / part / "predictions.json").read_text()))
+
+
+@both_runs
+def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, part, tmp_path):
+    stored, unfinished = stored / part, shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
     run = RunFolder(shutil.copytree(stored / "run", tmp_path / "run", ignore=unfinished))
     assert run.continued_by(run.config(), overwrite=False)
     metrics, then = support.run_ranks(run, 1), support.metrics_of(stored / "run")
     assert (metrics["training"]["restarts"], metrics["data"]) == (1, then["data"])
     now, before = (load_file(max(folder.glob("run/checkpoints/*"))) for folder in (tmp_path, stored))
+    write_report(run)
+    assert b"Predicting churned" in run.report.read("")
     weights = [name for name in before if name.startswith("weights/")]
     assert_close({name: now[name] for name in weights}, {name: before[name] for name in weights}, atol=1e-4, rtol=0)
 
