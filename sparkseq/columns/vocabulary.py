@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, Self
 
@@ -51,10 +52,10 @@ class Vocabulary(Settings):
             ids = pc.coalesce(ids, pa.array(plain, pa.int32()))
         return ids.take(coded.indices).fill_null(MISSING)
 
-    def lookalikes(self) -> tuple[str, str] | None:
+    def lookalikes(self, others: Iterable[str] = ()) -> tuple[str, str] | None:
         """Two values that are probably one, typed in two ways. Among many values, such as words, that is normal."""
         first_spellings: dict[str, str] = {}
-        for value in self.values if len(self.values) <= FEW_VALUES else ():
+        for value in [*self.values, *others] if len(self.values) <= FEW_VALUES else ():
             folded = unicodedata.normalize("NFKC", value).casefold().strip().removesuffix(".")
             if len(folded) > 1 and first_spellings.setdefault(folded, value) != value:
                 return first_spellings[folded], value

@@ -1,6 +1,6 @@
 """A recipe and what its columns learned from the training split: all that turns rows into numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Annotated, Self
 
@@ -54,13 +54,15 @@ class Encoding(Settings):
             encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
 
-    def doubts(self) -> Iterator[str]:
-        """What the training data has that is allowed, and is probably a slip."""
+    def doubts(self, held_out: Callable[[str], Iterable[str]] = lambda name: ()) -> Iterator[str]:
+        """What the data has that is allowed, and is probably a slip. `held_out` gives a column's other values."""
         for name, column in self.recipe.columns(labelled=True).items():
             codec = self.codecs[name]
-            if isinstance(codec, Vocabulary) and not codec.values:
+            if not isinstance(codec, Vocabulary):
+                continue
+            if not codec.values:
                 yield f'"{name}" has no value in the training split.'
-            if isinstance(codec, Vocabulary) and not isinstance(column, Text) and (pair := codec.lookalikes()):
+            if not isinstance(column, Text) and (pair := codec.lookalikes(held_out(name))):
                 yield f'"{name}" has both "{pair[0]}" and "{pair[1]}", which count as different values.'
 
     def with_recipe(self, recipe: Recipe) -> Self:

@@ -48,7 +48,7 @@ class Recipe(Settings):
         return self.target in self.inputs
 
     @property
-    def cuts(self) -> bool:
+    def shortens(self) -> bool:
         """Whether `max_length` leaves tokens out."""
         return bool(self.max_length) and self.overlong.startswith("keep")
 
@@ -70,7 +70,7 @@ class Recipe(Settings):
 
     def kept(self, lengths: arrays.Ints) -> arrays.Ints:
         """How many tokens `max_length` leaves of sequences of these lengths."""
-        return lengths.clip(max=self.max_length) if self.max_length and self.cuts else lengths
+        return lengths.clip(max=self.max_length) if self.max_length and self.shortens else lengths
 
     def unweighted(self) -> Self:
         """For rows that are only scored: weights shape the training, and no metric."""

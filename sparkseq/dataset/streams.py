@@ -16,7 +16,7 @@ from sparkseq.dataset.splits import Cut
 def whole_groups(batches: Iterable[pa.RecordBatch], recipe: Recipe, cuts: Sequence[Cut]) -> Iterator[Groups]:
     """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
     unfinished: list[pa.Table] = []
-    most_held = 2 * (recipe.max_length or 0) + 1_000 if recipe.cuts else recipe.length_limit
+    most_held = 2 * (recipe.max_length or 0) + 1_000 if recipe.shortens else recipe.length_limit
     for batch in filter(len, batches):
         table = pa.concat_tables([*unfinished, pa.table(batch)])
         last_start = int(np.flatnonzero(starts_group(Rows(table, recipe)))[-1])

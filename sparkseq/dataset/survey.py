@@ -6,8 +6,7 @@ all partitions, and is all that Spark has to do.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
 from sparkseq.columns.statistics import Moments, Statistics
-from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
+from sparkseq.columns.vocabulary import FEW_VALUES, FIRST_ID, Vocabulary
 from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import Histogram
 from sparkseq.dataset.encoding import Encoding, Lookup, TargetLengths
@@ -48,8 +47,11 @@ class Survey:
             self._add_account("events", examples.events)
         training = (splits == SPLITS.index("train"))[examples.owners]
         if training.any():
-            seen = {name: examples.read(name, partial(self._observe, name, training)) for name in examples.columns}
+            seen = {name: self._observe(examples, name, training, "column") for name in examples.columns}
             self._count_targets(seen, examples.lengths[training])
+        for name, column in examples.columns.items():
+            if type(column) is Category and not training.all():
+                self._observe(examples, name, ~training, "held_out")
 
     def _count(self, examples: Examples, chosen: Flags, split: str) -> None:
         mine, skipped = chosen[examples.owners], {why: int(n[chosen].sum()) for why, n in examples.skipped.items()}
@@ -61,15 +63,20 @@ class Survey:
         for topic, counts in (("rows", account.model_dump(exclude={"skipped"})), ("skipped", account.skipped)):
             self._topics[f"{topic}/{name}"].add_counts(pa.array(list(counts), pa.string()), pa.array(counts.values()))
 
-    def _observe(self, name: str, training: Flags, values: pa.Array, counts: Ints) -> pa.Array:
-        positions = np.flatnonzero(np.repeat(training, counts))
-        values = values.take(positions)
-        try:
-            self.recipe.columns(labelled=True)[name].observe(values, self._topics[f"column/{name}"])
-        except arrays.BadValue as bad:
-            bad.position = int(positions[bad.position])
-            raise
-        return values
+    def _observe(self, examples: Examples, name: str, chosen: Flags, topic: str) -> pa.Array:
+        """Returns the chosen sequences' values."""
+
+        def observe(values: pa.Array, counts: Ints) -> pa.Array:
+            positions = np.flatnonzero(np.repeat(chosen, counts))
+            values = values.take(positions)
+            try:
+                examples.columns[name].observe(values, self._topics[f"{topic}/{name}"])
+            except arrays.BadValue as bad:
+                bad.position = int(positions[bad.position])
+                raise
+            return values
+
+        return examples.read(name, observe)
 
     def _count_targets(self, seen: dict[str, pa.Array], lengths: Ints) -> None:
         targets, cue = seen[self.recipe.target], self._cue()
@@ -95,7 +102,8 @@ class Survey:
     def most_keys(self) -> dict[str, int]:
         """For the topics that could be huge, how many of the commonest keys are needed."""
         columns = self.recipe.columns(labelled=True)
-        return {"pairs": _MOST_PAIRS} | {f"column/{name}": c.most_counts() for name, c in columns.items()}
+        most = {f"column/{name}": column.most_counts() for name, column in columns.items()}
+        return most | {f"held_out/{name}": 2 * FEW_VALUES for name in columns} | {"pairs": _MOST_PAIRS}
 
     def to_rows(self) -> Iterator[pa.RecordBatch]:
         for topic, statistics in self._topics.items():
@@ -142,6 +150,10 @@ class Survey:
             buckets=buckets,
             shards=sorted((shard for split, shard in written if split == name), key=lambda shard: shard.file),
         )
+
+    def held_out(self, name: str) -> Iterable[str]:
+        """A category's commonest values outside the training split. They serve a warning, and never the model."""
+        return self._topics[f"held_out/{name}"].counts()
 
     def targets(self) -> int:
         """How many known targets the training split holds."""

@@ -22,12 +22,13 @@ class Events:
     order: list[Profile]
 
     @cached_property
-    def groups(self) -> Ints:
-        return _combined(self.keys)
+    def groups(self) -> pd.Series:
+        """NaN for a row with no key, which a run skips."""
+        return pd.Series(_combined(self.keys)).where(np.all([key.codes >= 0 for key in self.keys], axis=0))
 
     @cached_property
     def count(self) -> int:
-        return len(np.unique(self.groups))
+        return max(self.groups.nunique(), 1)
 
     def steps(self, column: Profile) -> pd.DataFrame:
         """Each known value of a column as `now`, beside its key's one `before`. Codes, unless they are numbers."""

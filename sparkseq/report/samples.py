@@ -41,9 +41,16 @@ def shown_input(network: Network) -> str:
 
 def samples(network: Network, answers: list[Answers]) -> list[Sample]:
     """At random, the right with the wrong."""
-    rows, random = [(own, row) for own in answers for row in range(len(own.batch))], np.random.default_rng(0)
+    rows = [(own, row) for own in answers for row in np.flatnonzero(_is_scored(own)).tolist()]
+    random = np.random.default_rng(0)
     chosen = [rows[index] for index in random.permutation(len(rows))[:_SEQUENCES]]
     return sorted((_sample(network, own, row, random) for own, row in chosen), key=lambda sample: sample.length)
+
+
+def _is_scored(answers: Answers) -> arrays.Flags:
+    """For each sequence. One of a single token has no next one."""
+    owners = arrays.owners_of(arrays.lengths_of(answers.true))
+    return np.isin(np.arange(len(answers.true)), owners[~arrays.missing(answers.true.flatten())])
 
 
 def _sample(network: Network, answers: Answers, row: int, random: np.random.Generator) -> Sample:
@@ -51,7 +58,7 @@ def _sample(network: Network, answers: Answers, row: int, random: np.random.Gene
     true, predicted = answers.true[row].values, answers.predicted[row].as_py() or []
     if network.task.learns_per_token:
         scored = np.flatnonzero(~arrays.missing(true))
-        end = min(max(int(random.choice(scored)) + 1, _TOKENS_ALIGNED), length) if len(scored) else length
+        end = min(max(int(random.choice(scored)) + 1, _TOKENS_ALIGNED), length)
         shown = slice(max(end - _TOKENS_ALIGNED, 0), end)
         given = _tokens(network, answers.batch, name, row, shown)
         return Sample(length, shown.start, given, _texts(true[shown].to_pylist()), _texts(predicted[shown]))

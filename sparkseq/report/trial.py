@@ -28,7 +28,9 @@ from sparkseq.tasks.tally import Metrics, add
 _WORK = 2e11
 """Tokens times weights: a second or two of one core."""
 _FEWEST_TOKENS, _MOST_TOKENS = 2_000, 1_000_000
-_BANDS, _FEWEST_IN_A_BAND = 6, 15
+_BANDS = 6
+_FEWEST_IN_A_BAND = {False: 15, True: 3}
+"""Sequences, by whether each has many targets."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Trial:
         budget = min(max(_WORK / weights, _FEWEST_TOKENS), _MOST_TOKENS)
         rows = pa.concat_batches(list(_sample(folder, split, budget)))
         lengths, window = arrays.to_numpy(rows["length"]), batch_tokens_for(network)
-        count = min(max(len(rows) // _FEWEST_IN_A_BAND, 1), _BANDS)
+        count = min(max(len(rows) // _FEWEST_IN_A_BAND[network.task.learns_per_token], 1), _BANDS)
         edges = np.unique(np.quantile(lengths, np.arange(1, count + 1) / count, method="inverted_cdf"))
         bands, answers = [], []
         for band, edge in enumerate(edges):

@@ -1,6 +1,7 @@
 """The rows of CSV files, as text, from below the header that has the columns asked for."""
 
 import csv
+import io
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,11 +40,12 @@ def not_utf8(source: Source, sample: str) -> InputError:
 
 
 def first_lines(spark: SparkSession, source: Source) -> list[str]:
-    """Through Spark, which reaches the store, unpacks the file and decodes it."""
-    whole_lines: Options = {"sep": "\x1f", "quote": "", "header": False, "multiLine": True, "mode": "PERMISSIVE"}
-    lines = spark.read.format("csv").options(**(source.options | whole_lines)).schema("line string").load(source.path)
-    found = lines.select(F.substring("line", 1, _LONGEST_LINE)).limit(_HEAD_LINES).collect()
-    return [line.lstrip("\ufeff") for (line,) in found if line]
+    """With their ends. Through Spark, which reaches the store, unpacks the file and decodes it."""
+    whole: Options = {"sep": "\x1f", "quote": "", "header": False, "multiLine": True, "mode": "PERMISSIVE"}
+    reader = spark.read.format("csv").options(**({"lineSep": "\n"} | source.options | whole)).schema("line string")
+    found = reader.load(source.path).select(F.substring("line", 1, _LONGEST_LINE)).limit(_HEAD_LINES).collect()
+    text = "".join(line.lstrip("\ufeff") + "\n" for (line,) in found if line)
+    return [line for line in io.StringIO(text, newline="") if line.strip("\r\n")][:_HEAD_LINES]
 
 
 def read_rows(
@@ -53,9 +55,11 @@ def read_rows(
     given = source.options.get("sep", source.options.get("delimiter"))
     lines = first_lines(spark, source)
     header = find_header(lines, names, str(given or usual["sep"]), may_sniff=given is None)
-    if not all(matching(name, header.fields) for name in names):
+    if not (lines and all(matching(name, header.fields) for name in names)):
         _check_is_table(source, lines, header, names)
-    options = usual | source.options | {"sep": header.separator}
+    # Spark takes the first line's end for all. After a CR LF, it would run on through a line that ends in LF.
+    has_crlf = lines[0].endswith("\r\n")
+    options = usual | ({"lineSep": "\n"} if has_crlf else {}) | source.options | {"sep": header.separator}
     # A parser that skips the unused columns does not notice a row with too many.
     spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
     reader = spark.read.format("csv").options(**options)
@@ -67,6 +71,9 @@ def read_rows(
         first = reader.load(source.path)
         named = [StructField("" if f.name == f"_c{i}" else f.name, f.dataType) for i, f in enumerate(first.schema)]
         rows = reader.option("enforceSchema", False).schema(StructType(named)).load(source.path).toDF(*first.columns)
+    if has_crlf:
+        cells = rows.columns[: len(header.fields)]
+        rows = rows.withColumns({cell: F.regexp_replace(column(cell), r"\r(?=\n|\z)", "") for cell in cells})
     return _without_filler(rows, source, header), header.separator
 
 
@@ -93,19 +100,19 @@ def _check_is_table(source: Source, lines: list[str], header: Header, names: lis
     if not lines:
         raise InputError(f"{source} is empty.\nA CSV file needs a header, and rows below it.")
     if GARBLED in lines[0]:
-        raise not_utf8(source, lines[0])
+        raise not_utf8(source, lines[0].rstrip())
     if len(header.fields) == 1 and len(names) > 1 and all(name.casefold() in lines[0].casefold() for name in names):
         raise InputError(
-            f"the header of {source} reads as one column: {lines[0][:100]}\n"
+            f"the header of {source} reads as one column: {lines[0].rstrip()[:100]}\n"
             'Name what parts its cells: for a tilde, set options: {sep: "~"}.'
         )
 
 
 def _fields(lines: list[str], separator: str) -> list[str]:
     with suppress(csv.Error, TypeError):  # Python, unlike Spark, takes no separator of several characters.
-        record = next(csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True))
+        record = next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         return [field.strip() for field in record]
-    return lines[0].split(separator)
+    return lines[0].rstrip().split(separator)
 
 
 def _below_title(spark: SparkSession, source: Source, options: Options, header: Header) -> DataFrame:

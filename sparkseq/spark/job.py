@@ -1,6 +1,6 @@
 """A job from its config to its results: which steps are left to do, and doing them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
@@ -137,7 +137,8 @@ class Job:
         if manifest and self._resumed:
             self._check_is_own(manifest, was_here=True)
         elif manifest and self._can_reuse(manifest, trust_prepared):
-            self._begin(lease, load_encoding(run.data))
+            encoding = load_encoding(run.data)
+            self._begin(lease, encoding, encoding.doubts())
             self._observer.say(f"Reusing the prepared data in {run.data}.")
         else:
             self._check_sources()
@@ -164,7 +165,7 @@ class Job:
                 "data, so it cannot resume.\nPut the sources back as they were, or pass --overwrite to start anew."
             )
 
-    def _begin(self, lease: Lease, encoding: Encoding) -> None:
+    def _begin(self, lease: Lease, encoding: Encoding, doubts: Iterable[str]) -> None:
         """An earlier run is cleared away only now, so that a mistake in this one does not cost it."""
         lease.check()
         if self._has_weights:
@@ -174,7 +175,7 @@ class Job:
         self.run.begin(self._given)
         self._resumed = None
         self._warn_of_leak()
-        for warning in encoding.doubts():
+        for warning in doubts:
             self._observer.say(f"warning: {warning}")
 
     def _warn_of_leak(self) -> None:

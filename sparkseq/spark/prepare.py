@@ -1,6 +1,6 @@
 """Prepare: from tables to a prepared data set, in two passes over one snapshot. No rows reach the driver."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -65,9 +65,13 @@ def origin_of(config: Config, warm_start: WarmStart | None) -> dict[str, Any]:
 
 
 def prepare(
-    tables: Tables, config: Config, warm_start: WarmStart | None, folder: Folder, begin: Callable[[Encoding], None]
+    tables: Tables,
+    config: Config,
+    warm_start: WarmStart | None,
+    folder: Folder,
+    begin: Callable[[Encoding, Iterable[str]], None],
 ) -> Manifest:
-    """`begin` is called between the passes: when the data is known to be usable, and `folder` is still intact."""
+    """`begin` is called with any doubts, between the passes: the data is usable, and `folder` still intact."""
     recipe = tables.recipe
     with translated("data"):
         # Both passes must see the same rows, though the source may be live or random. A cache would be
@@ -81,7 +85,7 @@ def prepare(
         encoding = survey.fit(partial(warm_start.codecs, recipe)) if warm_start else survey.fit()
         layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in config.data.splits()}
 
-        begin(encoding)
+        begin(encoding, encoding.doubts(survey.held_out))
         folder.remove(FORMAT.file)
         folder.remove("")
         written = [

@@ -97,6 +97,8 @@ def _open(spark: SparkSession, source: Source, names: list[str], key: str) -> _O
     if nanoseconds:
         spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
     frame = spark.read.format(kind).options(**(options | source.options)).load(source.path)
+    if not frame.columns:
+        raise InputError(f"{key}: {source} is empty.")
     for field in nanoseconds:
         frame = frame.withColumn(field.name, _from_nanoseconds(column(field.name), field.type))
     return _Opened(frame, kind)

@@ -214,3 +214,15 @@ def test_equal_inputs_and_the_pieces_of_one_sequence_fall_on_one_side_of_a_split
     table = pa.table({"words": [list("abcdefgh")] * 20, "label": ["x", "y"] * 10})
     survey = support.survey_of(table, support.config(data={"validation": 0.5, "max_length": 2, "overlong": "split"}))
     assert sorted(sum(survey.histogram(split).values()) for split in ("train", "validation")) == [0, 80]
+
+
+def test_a_value_that_is_misspelt_only_in_held_out_rows_is_doubted_and_not_learned():
+    table = pa.table({"user": [1] * 4, "at": [1, 2, 3, 4], "page": ["home", "pay now", "home", "pay\u00a0now"]})
+    data = support.EVENTS | {"validation": {"after": 4}}
+    survey = support.survey_of(
+        table, support.config({"page": "category"}, {"type": "next", "target": "page"}, data=data)
+    )
+    assert survey.fit().codecs["page"].values == ["home", "pay now"]
+    assert list(survey.fit().doubts(survey.held_out)) == [
+        '"page" has both "pay now" and "pay\u00a0now", which count as different values.'
+    ]

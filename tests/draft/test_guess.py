@@ -89,6 +89,13 @@ def test_identifiers_constants_and_columns_that_give_the_answer_away_are_left_ou
     }
 
 
+def test_rows_with_no_key_are_no_sequence():
+    table = support.clicks(50).to_pandas()
+    config, text = guessed(pd.concat([table, table[::9].assign(user=None)]), "churned")
+    assert config["task"] == {"type": "classify", "target": "churned"}
+    assert " 50 sequences" in text
+
+
 def test_a_few_long_series_are_split_by_time_and_truncated():
     config, _ = guessed(example("sensors"), "level")
     assert config["task"]["type"] == "next"

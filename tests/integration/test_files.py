@@ -97,6 +97,8 @@ def rows_of(table):
         {"german.CSV": GERMAN},
         {"american.csv.gz": AMERICAN},
         {"tabs.csv": NAMED_MONTHS},
+        {"mixed-line-ends.csv": CLEAN.replace("\n", "\r\n", 3)},
+        {"old-mac.csv": AMERICAN.replace("\n", "\r")},
         {
             "1.csv": "Monday\n" + CLEAN[: CLEAN.index("\n7")],
             "2.csv": "Tuesday\nand on\n" + re.sub("007.*\n", "", CLEAN),
@@ -164,6 +166,7 @@ HEADER = "user,at,spend,page.name\n"
         ({"a.csv": f"{HEADER}u,,1,['a' 'b']\n"}, "Write arrays with commas"),
         ({"a.csv": f"{HEADER}u,,1,a\n".encode("utf-16")}, "is not in UTF-8"),
         ({"a.csv": ""}, "is empty"),
+        ({"a.jsonl": "\n"}, "is empty"),
         ({"a.csv.zip": "PK"}, "Unpack it first"),
         ({"a.jsonl": "\n".join(json.dumps(RECORDS[0] | {"spend": x}) for x in (1, "about 2"))}, 'has "about 2"'),
     ],
