@@ -41,6 +41,11 @@ def from_report(report: dict[str, str]) -> SparkseqError:
     return next(kind for kind in _KINDS if kind.__name__ == report["kind"])(report["message"])
 
 
+def quoted(value: str) -> str:
+    """With escapes for what a terminal would hide or obey, such as a no-break space."""
+    return '"' + "".join(part if part.isprintable() else repr(part)[1:-1] for part in value) + '"'
+
+
 def suggest(word: str, known: Iterable[str], heading: str) -> str:
     """Offer the nearest of `known`, then list them: `Did you mean "a"? Heading: a, b`."""
     names = list(known)

@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs, so that `--help` need not wait for torch."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -151,7 +152,7 @@ def predict(
         Request(prefix, embeddings, per, labels is not None),
     )
     for warning in scoring.predict(lambda: get_session(verbose=verbose), inputs, request, output, overwrite):
-        print(f"warning: {warning}")
+        print(f"warning: {warning}", file=sys.stderr)
     print(f"The predictions are in {scrubbed(output)}")
 
 

@@ -35,7 +35,10 @@ class Terminal:
         self._stop_bar()
 
     def say(self, message: str) -> None:
-        self._console.print(message)
+        if message.lstrip().startswith("warning"):
+            print(message, file=sys.stderr)
+        else:
+            self._console.print(message)
         self._last_said = time.monotonic()
 
     def prepared(self, manifest: "Manifest") -> None:

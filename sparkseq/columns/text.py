@@ -48,9 +48,7 @@ class Text(Category):
         if self.split == "chars":
             return _characters(pc.if_else(pc.utf8_is_space(text), "", text))
         if self.split == "words":
-            for replaced, typed in _AS_TYPED.items():
-                text = pc.replace_substring(text, replaced, typed)
-            text = pc.replace_substring_regex(text, _PUNCTUATION, r" \0 ")
+            text = pc.replace_substring_regex(_as_typed(text), _PUNCTUATION, r" \0 ")
         text = pc.utf8_trim_whitespace(text)
         text = pc.if_else(pc.equal(text, ""), None, text)
         return pc.utf8_split_whitespace(text).cast(pa.large_list(pa.large_string()))
@@ -58,9 +56,18 @@ class Text(Category):
     def single(self, cells: pa.Array) -> pa.Array:
         return self.tokens(cells)
 
+    def identity(self, cells: pa.Array) -> pa.Array:
+        return _as_typed(cells) if self.split == "words" and arrays.is_text(cells.type) else cells
+
     def overflows(self, statistics: Statistics) -> bool:
         """Any long text has a tail of rare words, and leaving it out is usual."""
         return False
+
+
+def _as_typed(text: pa.Array) -> pa.Array:
+    for replaced, typed in _AS_TYPED.items():
+        text = pc.replace_substring(text, replaced, typed)
+    return text
 
 
 def _characters(text: pa.Array) -> pa.Array:

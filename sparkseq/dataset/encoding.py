@@ -13,7 +13,7 @@ from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.recipe import Recipe
-from sparkseq.errors import InputError
+from sparkseq.errors import InputError, quoted
 from sparkseq.formats import Format
 from sparkseq.settings import Settings
 from sparkseq.storage import Folder
@@ -63,7 +63,7 @@ class Encoding(Settings):
             if not codec.values:
                 yield f'"{name}" has no value in the training split.'
             if not isinstance(column, Text) and (pair := codec.lookalikes(held_out(name))):
-                yield f'"{name}" has both "{pair[0]}" and "{pair[1]}", which count as different values.'
+                yield f'"{name}" has both {quoted(pair[0])} and {quoted(pair[1])}, which count as different values.'
 
     def with_recipe(self, recipe: Recipe) -> Self:
         return self.model_copy(update={"recipe": recipe})

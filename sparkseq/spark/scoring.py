@@ -19,9 +19,9 @@ from sparkseq.model.scorer import Request, Scorer
 from sparkseq.model.store import load_network, model_folder
 from sparkseq.spark import sinks, sources
 from sparkseq.spark.cluster import is_this_machine
+from sparkseq.spark.doubts import doubts
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import described, grouped, map_batches, spark_schema
-from sparkseq.spark.novelties import novelties
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.ranks import assigned_gpu
@@ -78,7 +78,7 @@ def predict(
         Probe(spark(), Folder(output).parent, "OUTPUT").slots()
     frame, labels = inputs.read(spark(), scorer.local.recipe, labelled=False)
     sinks.write(scorer.predict(frame, labels), output, overwrite)
-    return novelties(frame, scorer.local.encoding)
+    return doubts(frame, scorer.local.encoding)
 
 
 class SparkScorer:

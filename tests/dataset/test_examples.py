@@ -224,5 +224,12 @@ def test_a_value_that_is_misspelt_only_in_held_out_rows_is_doubted_and_not_learn
     )
     assert survey.fit().codecs["page"].values == ["home", "pay now"]
     assert list(survey.fit().doubts(survey.held_out)) == [
-        '"page" has both "pay now" and "pay\u00a0now", which count as different values.'
+        '"page" has both "pay now" and "pay\\xa0now", which count as different values.'
     ]
+
+
+def test_a_curly_apostrophe_does_not_move_a_text_to_another_split():
+    table = pa.table({"text": ["it's so", "it\u2019s so", "its so"], "label": [0, 1, 0]})
+    (examples,) = support.examples_of(table, support.survey_of(table, support.config({"text": "text"})).recipe)
+    plain, curly, other = examples.identities()
+    assert plain == curly != other

@@ -199,6 +199,13 @@ def test_doctor_says_how_to_install_what_is_missing(cli, monkeypatch):
     assert "absent  Kernel    SPARKSEQ_KERNEL is off" in said
 
 
+def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path):
+    table = pa.table({"words": [["é"], ["a"]], "label": [0, 1]})
+    support.prepare(table, support.config(output=tmp_path, data={"validation": 0}))
+    command = [sys.executable, "-m", "sparkseq", "inspect", tmp_path / "data"]
+    assert rb"(a, \xe9)" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
 def test_spark_submit_does_the_same_job(job, tmp_path):
     config = job(support.sentences(), train={"workers": 2, "backend": "horovod"})
     tools = Path(sys.executable).parent

@@ -181,9 +181,12 @@ def test_a_csv_file_is_predicted_as_the_typed_table_is_and_a_misspelt_value_is_n
     table = pa.table({"user": [1, 1, 2], "at": [start + datetime.timedelta(n) for n in range(3)], "page": pages})
     job = support.config({"page": "category", "at": "time"}, {"type": "next", "target": "page"}, data=support.EVENTS)
     save_network(support.untrained(table, job), Folder.at(tmp_path / "model"))
-    (tmp_path / "in.csv").write_text("Pages\nUser;At;Page\n1;14.01.2024;7\n1;13.01.2024;007\n2;15.01.2024;Home\n")
+    (tmp_path / "in.csv").write_text(
+        "Pages\nUser;At;Page\n1;14.01.2024;7\n1;13.01.2024;007\n2;15.01.2024;Home\nTotal;;\n"
+    )
 
-    said = cli("predict", tmp_path / "model", tmp_path / "in.csv", tmp_path / "out").out
+    said = cli("predict", tmp_path / "model", tmp_path / "in.csv", tmp_path / "out").err
+    assert "1 row(s) were not read, since they have no value in User or At." in said
     assert 'in 1 row(s), "Page" has a value that training never saw, such as "Home". Did you mean "home"?' in said
     found, expected = pq.read_table(tmp_path / "out").sort_by("User"), load(tmp_path / "model").predict(table)
     support.assert_close(found["top_k"][0].as_py(), expected["top_k"][0].as_py())

@@ -40,7 +40,7 @@ def test_batch_norm_and_penalties_give_one_model_on_any_workers_even_with_empty_
     config = job(table, **sections)
     for backend in ("horovod", "torch"):
         said = cli("run", config, "train.workers=2", f"train.backend={backend}", f"output={tmp_path / backend}")
-        assert "workers sit idle" in said.out
+        assert "workers sit idle" in said.err
         support.assert_same_weights(tmp_path / backend, tmp_path / "alone", tolerance=1e-5)
 
 

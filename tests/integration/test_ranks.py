@@ -16,7 +16,7 @@ def run_on(cli, config, output, workers, backend="horovod"):
     said = cli("run", config, f"output={output}", f"train.workers={workers}", f"train.backend={backend}")
     metrics = support.metrics_of(output)
     assert (metrics["training"]["workers"], metrics["training"]["backend"]) == (workers, backend)
-    return metrics, said.out
+    return metrics, said.err
 
 
 def test_one_two_and_three_workers_on_either_backend_give_the_same_model(cli, job, tmp_path):

@@ -49,7 +49,7 @@ def test_the_driver_outlives_a_killed_rank_a_frozen_one_and_a_kill_in_a_checkpoi
 
     with ThreadPoolExecutor(1) as thread:
         harmed = thread.submit(harm)
-        said = cli("run", config, "train.timeout_seconds=6", "train.retries=1").out
+        said = cli("run", config, "train.timeout_seconds=6", "train.retries=1").err
         harmed.result()
 
     killed, frozen, writing, last = (attempt.get("failure") for attempt in run.attempts())
@@ -77,7 +77,7 @@ def test_the_same_command_resumes_after_kills_in_prepare_and_in_training(cli, co
 
     newest = Path(str(run.checkpoints), run.newest_checkpoint())
     os.truncate(newest, newest.stat().st_size // 2)
-    said = cli("run", config).out
+    said = cli("run", config).err
     assert f"the checkpoint {newest.name} is damaged" in said
     support.assert_same_weights(run.root, undisturbed)
 

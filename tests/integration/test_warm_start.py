@@ -51,8 +51,8 @@ def test_prepared_data_is_not_reused_with_another_vocabulary(cli, job, pretraine
 
 def test_it_warns_where_the_first_run_may_have_trained_on_what_this_one_holds_out(cli, job, pretrained):
     config = job(support.sentences(), train={"warm_start": str(pretrained / "model")})
-    assert "too good" not in cli("prepare", config).out
-    assert "too good" in cli("prepare", config, "data.test=0.2").out
+    assert "too good" not in cli("prepare", config).err
+    assert "too good" in cli("prepare", config, "data.test=0.2").err
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Values in a table to predict on that training never saw. Among a few known ones, they are often misspelt."""
+"""What a table to predict on has that is allowed, and is probably a slip. Each costs a pass over a few columns."""
+
+from functools import reduce
+from operator import or_
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -8,14 +11,26 @@ from sparkseq.columns.category import as_text
 from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.errors import suggest
+from sparkseq.dataset.recipe import Recipe
+from sparkseq.errors import quoted, suggest
 from sparkseq.spark.frames import column
 
 _MOST_VALUES = 100 * FEW_VALUES
 
 
-def novelties(frame: DataFrame, encoding: Encoding) -> list[str]:
-    """A sentence for each column of single categories that has any. It costs one pass over those columns."""
+def doubts(frame: DataFrame, encoding: Encoding) -> list[str]:
+    return _unplaced(frame, encoding.recipe) + _novelties(frame, encoding)
+
+
+def _unplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
+    """Events that no prediction reads, such as a row of totals."""
+    places = list(recipe.locate([*recipe.group_by, *recipe.order_by], frame.columns).values())
+    rows = frame.where(reduce(or_, (column(own).isNull() for own in places))).count() if places else 0
+    return [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
+
+
+def _novelties(frame: DataFrame, encoding: Encoding) -> list[str]:
+    """Values that training never saw. Among a few known ones, they are often misspelt."""
     recipe, dtypes, known = encoding.recipe, dict(frame.dtypes), {}
     for name, own in recipe.locate(list(recipe.inputs), frame.columns).items():
         codec, is_single = encoding.codecs[name], not dtypes[own].startswith("array")
@@ -33,7 +48,7 @@ def novelties(frame: DataFrame, encoding: Encoding) -> list[str]:
         if unseen := [pair for pair, id_ in zip(found, ids, strict=True) if id_ == UNSEEN]:
             total, commonest = sum(count for _, count in unseen), unseen[0][0][:60]
             sentences.append(
-                f'in {total:,} row(s), "{own}" has a value that training never saw, such as "{commonest}". '
+                f'in {total:,} row(s), "{own}" has a value that training never saw, such as {quoted(commonest)}. '
                 + suggest(commonest, vocabulary.values, "It knows")
             )
     return sentences
