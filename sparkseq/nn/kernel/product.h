@@ -146,7 +146,7 @@ inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix 
         at(words[k] + row) = Packed::word(a.transposed().from(2 * k, row), b.terms - 2 * k);
   a = by_rows ? Matrix(words) : words.transposed();
 #endif
-  constexpr long kDepth = 128;  // This much of a panel stays in the first-level cache while the rows pass by.
+  constexpr long kDepth = 256;  // This much of a panel stays in cache while the rows pass by.
   for (long column = 0; column < b.columns; column += kPanel)
     for (long k = 0, width = b.width(column); k < b.depth; k += kDepth) {
       const Matrix sum = c.from(0, column), before = k ? sum : start.from(0, column);

@@ -29,6 +29,14 @@ struct Pass {
 
   Parts parts(float* row, long unit) const { return {row ? row + unit : nullptr, hidden}; }
 
+  // A token's row of a matrix that has one for each row of the input's table.
+  float* looked_up(Matrix rows, const Team& team, long token) const { return rows[call.lookup[team.positions[token]]]; }
+
+  // The activations leave the memory idle, so what is needed next is fetched between them, a few lines at a time.
+  void fetch(float* row, long count, long unit) const {
+    for (long part = 0; part < count; part++) __builtin_prefetch(row + part * hidden + unit, 0, 2);
+  }
+
   Vec masked(Vec h, long row, long unit) const { return call.mask ? h * at(call.mask + row * hidden + unit) : h; }
 
   template <class Work>
@@ -47,7 +55,7 @@ void forward(const Call& call, const std::vector<Team>& teams, long thread) {
   const Packed late(p.weight_hh.from(p.early).transposed(), p.hidden, p.late);
   const Scratch recalled(kChunkTokens, p.gates), passing(call.tape ? 0 : kChunkTokens, C::kTape * p.hidden);
 
-  auto time_step = [&](const Team& team, long rows, Matrix tape) {
+  auto time_step = [&](const Team& team, long token, long rows, Matrix tape) {
     auto view = [&](long i, long unit) -> Forward {
       return {p.parts(tape[i], unit), p.parts(recalled[i], unit), p.parts(p.state[i], unit),
               p.parts(call.peepholes, unit)};
@@ -60,7 +68,14 @@ void forward(const Call& call, const std::vector<Team>& teams, long thread) {
       p.each_unit(rows, [&](long i, long unit) { C::prepare(view(i, unit)); });
       multiply(tape.from(0, p.last_part), rows, late, {call.bias_hh + p.early}, recalled.from(0, p.early));
     }
-    p.each_unit(rows, [&](long i, long unit) { C::advance(view(i, unit)); });
+    const long last = team.positions.size() - 1;
+    p.each_unit(rows, [&](long i, long unit) {
+      const long later = std::min(token + rows + i, last);
+      p.fetch(tape[later - token], C::kTape, unit);
+      p.fetch(call.outputs + team.positions[token + i] * p.hidden, 1, unit);
+      if (call.lookup) p.fetch(p.looked_up(p.projected, team, later), C::kGates, unit);
+      C::advance(view(i, unit));
+    });
   };
 
   for (size_t n = thread; n < teams.size(); n += call.threads) {
@@ -69,12 +84,12 @@ void forward(const Call& call, const std::vector<Team>& teams, long thread) {
     for (size_t chunk = 0; chunk + 1 < team.chunks.size(); chunk++) {
       const long first = team.steps[team.chunks[chunk]], tokens = team.steps[team.chunks[chunk + 1]] - first;
       const Matrix tape = call.tape ? p.whole_tape.from(team.first_token + first) : Matrix(passing);
-      const long* positions = &team.positions[first];
-      if (projection) projection->of_tokens(positions, tokens, tape);
-      else for (long i = 0; i < tokens; i++) copy(p.projected[call.lookup[positions[i]]], p.gates, tape[i]);
+      if (projection) projection->of_tokens(&team.positions[first], tokens, tape);
       for (long time = team.chunks[chunk]; time < team.chunks[chunk + 1]; time++) {
         const long token = team.steps[time], rows = team.steps[time + 1] - token;
-        time_step(team, rows, tape.from(token - first));
+        for (long i = token; call.lookup && i < token + rows; i++)
+          copy(p.looked_up(p.projected, team, i), p.gates, tape[i - first]);
+        time_step(team, token, rows, tape.from(token - first));
         scatter(p.state, &team.positions[token], rows, p.hidden, call.outputs);
       }
     }
@@ -95,8 +110,8 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
   float* const d_peepholes = Matrix{call.d_peepholes, 3 * p.hidden}.from(thread).data;
   Packed read(kChunkTokens, p.hidden);
 
-  // `offset` is the time step's first token within its chunk.
-  auto time_step = [&](const Team& team, long rows, Matrix tape, long offset) {
+  // `token` is the time step's first within its team, and `offset` within its chunk.
+  auto time_step = [&](const Team& team, long token, long rows, Matrix tape, long offset) {
     auto view = [&](long i, long unit) -> Backward {
       return {p.parts(tape[offset + i], unit),        p.parts(call.peepholes, unit),
               p.parts(p.state[i], unit),              p.parts(d_projected[offset + i], unit),
@@ -104,8 +119,10 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
               p.parts(d_peepholes, unit)};
     };
     p.each_unit(rows, [&](long i, long unit) {
-      const Parts earlier = p.parts(tape[offset + i - rows], unit);  // The tape has long left the cache.
-      for (long part = 0; part < C::kTape; part++) __builtin_prefetch(&earlier[part], 0, 2);
+      const long earlier = std::max(token - rows + i, 0L);
+      p.fetch(tape[offset + earlier - token], C::kTape, unit);
+      p.fetch(call.outputs + team.positions[earlier] * p.hidden, 1, unit);
+      if (call.lookup) p.fetch(p.looked_up(d_table, team, token + i), C::kGates, unit);
       C::retreat(view(i, unit));
     });
     if constexpr (C::kLateGates) {
@@ -116,6 +133,10 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
     p.each_unit(rows, [&](long i, long unit) {
       at(p.state[i] + unit) += p.masked(at(d_seen[i] + unit), team.rows[i], unit);
     });
+    for (long i = 0; i < rows; i++) {
+      add(d_recalled[offset + i], p.gates, call.d_bias_hh + thread * p.gates);
+      if (call.lookup) add(d_projected[offset + i], p.gates, p.looked_up(d_table, team, token + i));
+    }
   };
 
   for (size_t n = thread; n < teams.size(); n += call.threads) {
@@ -127,15 +148,12 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
       for (long time = team.chunks[chunk + 1]; time-- > team.chunks[chunk];) {
         const long token = team.steps[time], rows = team.steps[time + 1] - token;
         for (long i = 0; i < rows; i++) add(call.outputs + team.positions[token + i] * p.hidden, p.hidden, p.state[i]);
-        time_step(team, rows, tape, token - first);
+        time_step(team, token, rows, tape, token - first);
       }
       learn(d_recalled, tokens, p.early, tape.from(0, p.gates), read, d_weight_hh);
       const Matrix d_late = d_recalled.from(0, p.early);
       if (p.late) learn(d_late, tokens, p.late, tape.from(0, p.last_part), read, d_weight_hh.from(p.early));
-      for (long i = 0; i < tokens; i++) add(d_recalled[i], p.gates, call.d_bias_hh + thread * p.gates);
-      const long* positions = &team.positions[first];
-      if (projection) projection->of_tokens(positions, tokens, d_projected);
-      else for (long i = 0; i < tokens; i++) add(d_projected[i], p.gates, d_table[call.lookup[positions[i]]]);
+      if (projection) projection->of_tokens(&team.positions[first], tokens, d_projected);
     }
     scatter(p.state, team.rows.data(), team.rows.size(), p.states, call.state);
   }
