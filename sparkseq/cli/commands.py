@@ -129,7 +129,7 @@ def evaluate(
 def predict(
     model: ModelPath,
     table: Input,
-    output: Annotated[str, typer.Argument(help="A folder of Parquet, unless it ends in .csv, .tsv, .jsonl or .orc.")],
+    output: Annotated[str, typer.Argument(help="A folder of Parquet or .orc, or a .csv, .tsv or .jsonl file.")],
     prefix: Annotated[str, typer.Option(help="Goes before the name of each added column.")] = "",
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add a vector for each sequence.")] = False,
     per: Annotated[

@@ -1,6 +1,7 @@
-"""Predictions, written as a folder of files in the format that its extension names."""
+"""Predictions, in the format that their extension names: a folder of parts or, of text on a local path, one file."""
 
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -54,9 +55,23 @@ def write(frame: DataFrame, path: str, overwrite: bool) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".sparkseq-", dir=Path(path).parent) as scratch:
         Path(scratch).chmod(Path(path).parent.stat().st_mode)
-        writer.save(f"file://{scratch}/new")
+        new = Path(scratch, "new")
+        if kind in ("csv", "json"):
+            frame.limit(0).coalesce(1).write.format(kind).options(**options).save(f"file://{scratch}/0-header")
+            writer.option("header", "false").save(f"file://{scratch}/1-rows")
+            _join(sorted(Path(scratch).glob("*/part-*")), new)
+        else:
+            writer.save(f"file://{new}")
         Folder(path).remove("")
-        Path(scratch, "new").rename(path)
+        new.rename(path)
+
+
+def _join(parts: list[Path], whole: Path) -> None:
+    """Files of lines, end to end, are one such file. So are their gzips."""
+    with whole.open("wb") as sink:
+        for part in parts:
+            with part.open("rb") as source:
+                shutil.copyfileobj(source, sink)
 
 
 def _cell(values: Column, dtype: DataType) -> Column:

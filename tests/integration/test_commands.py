@@ -21,6 +21,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sparkseq import load
 from sparkseq.model.store import save_network
+from sparkseq.spark import sinks
 from sparkseq.storage import Folder
 from tests import processes, support
 
@@ -156,7 +157,7 @@ def test_predict_writes_csv_whose_text_stays_text_and_guards_what_exists(cli, tm
 
     assert "--prefix" in cli("predict", model, source, output, status=2).err
     cli("predict", model, source, output, "--prefix", "new_")
-    found = pd.concat(map(pd.read_csv, output.glob("part-*.csv")))
+    found = pd.read_csv(output)
     assert (list(found.text), list(found["a.b"])) == (["'=1+1", ' w1, "w2" '], [-1, 2])
     assert "'=A1" in found.columns
     assert [sum(json.loads(cell)) for cell in found.new_probabilities] == pytest.approx([1, 1])
@@ -164,7 +165,14 @@ def test_predict_writes_csv_whose_text_stays_text_and_guards_what_exists(cli, tm
     assert "already exists" in cli("predict", model, source, output, "--prefix", "new_", status=2).err
     assert "is being read" in cli("predict", model, source, tmp_path, "--overwrite", status=2).err
     cli("predict", model, source, output, "--prefix", "newer_", "--overwrite")
-    assert "newer_prediction" in next(output.glob("part-*.csv")).read_text()
+    assert "newer_prediction" in output.read_text()
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.jsonl"])
+def test_text_from_many_partitions_is_one_file_in_their_order(spark, tmp_path, name):
+    sinks.write(spark.range(7, numPartitions=3), str(output := tmp_path / name), overwrite=False)
+    found = pd.read_json(output, lines=True) if name.endswith("jsonl") else pd.read_csv(output)
+    assert (found.to_dict("list"), list(tmp_path.iterdir())) == ({"id": list(range(7))}, [output])
 
 
 def test_a_failed_predict_leaves_the_output_as_it_was(cli, tmp_path):
