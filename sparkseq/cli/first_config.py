@@ -24,7 +24,9 @@ def write_config(table: str, wishes: Wishes, file: Path, overwrite: bool, verbos
     if file.exists() and file.stat().st_size and not overwrite:
         raise InputError(f"{file} already exists.\nName another with --config, or pass --overwrite.")
 
-    names = [wishes.target, *wishes.group_by, *wishes.order_by]
+    print("Starting Spark, and reading the table.", file=sys.stderr)
+    names = {wishes.target: "--target"} | dict.fromkeys(wishes.group_by, "--group-by")
+    names |= dict.fromkeys(wishes.order_by, "--order-by")
     sample, is_whole = first_rows(sources.read_unknown(get_session(verbose=verbose), source, names, "DATA"), "DATA")
     heading = [
         f"Guessed from {'all' if is_whole else 'the first'} {len(sample):,} rows of the table.",

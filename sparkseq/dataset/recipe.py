@@ -1,5 +1,6 @@
 """Which columns of a table make a sequence."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Literal, Self
@@ -130,4 +131,5 @@ def matching(name: str, available: Sequence[str]) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """A file's first column, if it has no name, is `_c0` to Spark and `Unnamed: 0` to pandas."""
+    return re.sub(r"^unnamed: (?=\d+$)", "_c", unicodedata.normalize("NFC", name).strip().casefold())

@@ -17,7 +17,8 @@ def for_events(
 ) -> None:
     length = len(target.values) / events.count
     draft.set("data.group_by", [key.name for key in events.keys], f"each row is an event: {events.count:,} sequences")
-    draft.set("data.order_by", [own.name for own in events.order], f"about {length:,.0f} events in each")
+    doubt = "; this only follows the file's order, so check that the earliest come first" * events.order[0].counts_rows
+    draft.set("data.order_by", [own.name for own in events.order], f"about {length:,.0f} events in each{doubt}")
     for column in others:
         if column not in events.keys:
             draft.consider(column, why_unusable(column, events))

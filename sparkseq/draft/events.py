@@ -12,8 +12,8 @@ from sparkseq.draft.profile import ID_WORDS, Profile
 _OWNERS = """account case client customer device engine machine meter patient player sequence series session shop
 station store subject symbol ticker ticket trace unit user vehicle visitor""".split()  # noqa: SIM905
 _CALENDAR = ["year", "month", "day", "hour", "minute", "second"]
-_ORDER_WORDS = {*_CALENDAR, "cycle", "date", "frame", "index", "period", "position", "seq", "step", "t", "tick"}
-_ORDER_WORDS |= {"time", "timestamp", "ts", "week"}
+_RECURRING = {*_CALENDAR[1:], "week"}
+_POSITIONS = {"index", "position", "seq", "t"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def likeliest_keys(columns: list[Profile], is_whole_table: bool) -> list[Profile
     """The columns that could name a sequence, best first. The start of a large table may have a single key."""
 
     def could_be(column: Profile) -> bool:
-        if not column.is_single or column.type not in ("category", "number") or column.words[-1] in _ORDER_WORDS:
+        if not column.is_single or column.type not in ("category", "number") or _is_named_like_an_order(column):
             return False
         if not (column.is_string or column.is_whole) or len(column.tokens) < 1.5 * column.distinct:
             return False
@@ -70,12 +70,14 @@ def likeliest_order(columns: list[Profile], keys: list[Profile]) -> list[Profile
     def counts_up(column: Profile) -> bool:
         return bool((pd.Series(column.numbers).groupby(groups).diff().dropna() > 0).all())
 
-    named = [own for own in numbers if own.words[-1] in _ORDER_WORDS]
+    named = list(filter(_is_named_like_an_order, numbers))
     counters = list(filter(counts_up, numbers))
-    calendar = [own for part in _CALENDAR for own in numbers if own.name.lower() == part]
+    plain = [own for own in named if own.time_word and own.words[0].startswith(own.time_word)]  # Not `release_year`.
+    calendar = [own for part in _CALENDAR for own in plain if own.time_word == part]
     ranks = (
         [[own] for own in singles if own.type == "time"],
         [calendar] * (len(calendar) > 1),
+        [[own] for own in plain + counters if not own.counts_rows and own.time_word not in _RECURRING],
         [[own] for own in named + counters],
     )
     unordered = places([])
@@ -83,7 +85,12 @@ def likeliest_order(columns: list[Profile], keys: list[Profile]) -> list[Profile
     clocks = [own for own in singles if own.is_string and own.share_like(r"^\d\d:\d\d(:\d\d)?$") == 1]
     settlers = [own for own in clocks + counters + named if order and len(own.tokens) >= len(order[0].tokens)]
     best = max(settlers, key=lambda own: places([*order, own]), default=None)
-    return [*order, best] if best and places([*order, best]) > 1.01 * places(order) else order
+    gain = 1.25 if best and best.counts_rows else 1.01  # New rows will hardly come with such a column.
+    return [*order, best] if best and places([*order, best]) > gain * places(order) else order
+
+
+def _is_named_like_an_order(column: Profile) -> bool:
+    return bool(column.time_word) or column.words[-1] in _POSITIONS
 
 
 def _combined(columns: list[Profile]) -> Ints:

@@ -22,6 +22,8 @@ Type = Literal["category", "number", "text", "time"]
 
 ID_WORDS = frozenset({"id", "ids", "key", "uuid", "guid", "code", "codes", "no", "nr", "num", "number"})
 _CATEGORY_WORDS = (ID_WORDS - {"num", "number"}) | {"type", "class", "category", "label", "labels", "zip", "tags"}
+_TIME_WORDS = {"cycle", "date", "day", "frame", "hour", "minute", "month", "period", "season", "second", "step"}
+_TIME_WORDS |= {"tick", "time", "timestamp", "ts", "week", "year"}
 _FEW_VALUES, _WORDS_OF_A_TEXT = 20, 3
 
 
@@ -34,6 +36,18 @@ class Profile:
     def words(self) -> list[str]:
         """Of its name: `CaseID` and `case_id` are alike."""
         return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", self.name)] or [""]
+
+    @cached_property
+    def time_word(self) -> str | None:
+        """The word of time that its name ends in: year, of `birth_year`, `yearID` or `yearid`."""
+        endings = {self.words[-1], "".join(self.words[-2:])}
+        return next((word for word in _TIME_WORDS if endings & {word + end for end in ("", *ID_WORDS)}), None)
+
+    @cached_property
+    def counts_rows(self) -> bool:
+        """As pandas' index does. That says how the file was sorted, which need not be by time."""
+        rises = self.is_whole and self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
+        return rises and not self.time_word
 
     @property
     def is_list(self) -> bool:
@@ -120,7 +134,7 @@ class Profile:
 
     def _are_names(self) -> bool:
         """Whole numbers that stand for things. In a list, a quantity is like the one before it, and a name is not."""
-        if self.words[-1] in _CATEGORY_WORDS:
+        if self.words[-1] in _CATEGORY_WORDS and not self.time_word:
             return True
         if not (self.is_list and pa.types.is_integer(self.tokens.type)):
             return False

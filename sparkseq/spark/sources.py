@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkseq.config.data import Options, Source
-from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.recipe import Recipe, locate
 from sparkseq.errors import InputError
 from sparkseq.spark import csv_rows
 from sparkseq.spark.cell_types import UNKNOWN, UNUSED, Role, role_of, with_types
@@ -75,10 +75,12 @@ def read(spark: SparkSession, source: Source, recipe: Recipe, names: list[str], 
         return opened.typed({own: role_of(name, recipe) for name, own in located.items()}, source)
 
 
-def read_unknown(spark: SparkSession, source: Source, names: list[str], key: str) -> DataFrame:
-    """The source's rows with no config to go by. `names` are some of its columns, by which a header is found."""
+def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> DataFrame:
+    """The source's rows with no config to go by. `names` has some of its columns, each with what asked for it."""
     with translated(key):
-        opened = _open(spark, source, names, key)
+        opened = _open(spark, source, list(names), key)
+        for name, option in names.items():  # Before the typing, which reads every row.
+            locate(name, opened.frame.columns, "the table", option)
         return opened.typed(dict.fromkeys(opened.frame.columns, replace(UNKNOWN, key=key)), source)
 
 

@@ -89,6 +89,31 @@ def test_identifiers_constants_and_columns_that_give_the_answer_away_are_left_ou
     }
 
 
+def seasons(year):
+    """Newest first, and with one season twice."""
+    rows = [(f"p{player}", 2020 - age) for age in range(8) for player in range(40)] + [("p0", 2013)]
+    return pd.DataFrame(rows, columns=["playerID", year]).assign(hits=np.random.default_rng(0).normal(size=len(rows)))
+
+
+@pytest.mark.parametrize("year", ["year", "yearID", "yearid", "Season", "period_no"])
+@pytest.mark.parametrize("has_index", [False, True])
+def test_a_year_orders_events_however_the_file_is_sorted_and_is_a_number(year, has_index):
+    config, _ = guessed(seasons(year).reset_index(names="_c0", drop=not has_index), "hits")
+    assert (config["data"]["order_by"], config["inputs"][year]) == ([year], "number")
+
+
+@pytest.mark.parametrize("other", ["release_year", "hour"])
+def test_a_count_of_the_rows_orders_them_if_nothing_else_does_and_is_doubted(other):
+    config, text = guessed(seasons(other).reset_index(names="_c0"), "hits")
+    assert config["data"]["order_by"] == ["_c0"]
+    assert "check that the earliest come first" in text
+
+
+def test_a_column_with_no_name_is_found_as_pandas_calls_it():
+    config, _ = guessed(seasons("hour").reset_index(names="Unnamed: 0"), "hits", order_by=["_c0"])
+    assert config["data"]["order_by"] == ["Unnamed: 0"]
+
+
 def test_rows_with_no_key_are_no_sequence():
     table = support.clicks(50).to_pandas()
     config, text = guessed(pd.concat([table, table[::9].assign(user=None)]), "churned")
