@@ -116,6 +116,7 @@ def test_it_learns_to_reverse_sequences():
     ]
     model = nn.Seq2seq(*halves, generator=nn.Linear(32, 7), attention=True)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 150)  # Or the end would turn on rounding.
 
     def sample():
         return [torch.randint(2, 7, (int(length),)) for length in torch.randint(1, 5, (48,))]
@@ -127,6 +128,7 @@ def test_it_learns_to_reverse_sequences():
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(torch.cat(logits), torch.cat(wanted)).backward()
         optimizer.step()
+        schedule.step()
     sources = sample()
     decoded = model.eval().decode(sources, 1, stop=0, max_length=8, beam_width=3).sequences.to_list()
     assert sum(found.equal(row.flip(0)) for found, row in zip(decoded, sources, strict=True)) >= 43
