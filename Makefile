@@ -7,16 +7,27 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
 
-.PHONY: demo test cluster gpu lint setup python java
+.PHONY: demo test light heavy cluster gpu lint setup python java
 
 demo: java setup data/flights.csv
 	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
 	$(BIN)/sparkseq run conf/flights.yaml
 	@$(BIN)/python examples/flights.py show
 
-test: java lint .venv/tools
+# The tests of Spark and of ranks often wait, so the linters and the other tests run beside them, on idle time.
+LIGHT := $(addprefix tests/,columns config dataset draft model nn tasks)
+LIGHT += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
+
+test: java setup
+	@$(MAKE) --no-print-directory --jobs 2 light heavy
+
+light: setup
+	nice -n 19 $(MAKE) --no-print-directory lint
+	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -q -p no:cacheprovider $(LIGHT)
+
+heavy: .venv/tools
 	$(BIN)/sparkseq install-horovod
-	$(BIN)/pytest
+	$(BIN)/pytest $(addprefix --ignore=,$(LIGHT))
 
 cluster: java setup
 	$(BIN)/sparkseq install-horovod
