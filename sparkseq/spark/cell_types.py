@@ -19,7 +19,7 @@ from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 from sparkseq.spark import spellings
 from sparkseq.spark.csv_rows import GARBLED, NAMELESS, not_utf8
-from sparkseq.spark.frames import column
+from sparkseq.spark.frames import column, is_any_of
 from sparkseq.spark.spellings import EXPONENT, Spelling
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
@@ -93,13 +93,14 @@ class _Cells:
     def value(self) -> Column:
         text = column(self.name)
         if self.role.missing == "any":
-            return F.when(~F.lower(F.trim(text)).isin(_MISSING), F.trim(text))
+            return F.when(~is_any_of(F.trim(text), _MISSING), F.trim(text))
         # Taken as a key, R's `NA` would make one false sequence of strangers. Rows skipped for it are reported.
         has_nulls = self.role.missing == "keys" and "nullValue" not in self.source.options
         return F.when(~text.isin(_MISSING_KEYS), text) if has_nulls else text
 
     def first_checks(self) -> Column:
-        value, patterns = self.value, _PLAIN | ({"double": _ANY_NUMBER} if self.role.must_be else {})
+        """Of a table that has `value` under the column's name, so that it is worked out once for them all."""
+        value, patterns = column(self.name), _PLAIN | ({"double": _ANY_NUMBER} if self.role.must_be else {})
         misfits = [F.min(F.when(~value.rlike(patterns[dtype]), value)).alias(dtype) for dtype in self.role.plain]
         garbled = F.min(F.when(value.contains(GARBLED), value)).alias("garbled")
         return F.struct(F.count(value).alias("values"), garbled, *misfits)
@@ -149,12 +150,13 @@ def with_types(frame: DataFrame, roles: dict[str, Role], source: Source, separat
     ]
     if not texts:
         return frame
-    firsts = dict(zip(texts, frame.agg(*(cells.first_checks() for cells in texts)).collect()[0], strict=True))
+    values = frame.select(*(cells.value.alias(cells.name) for cells in texts))
+    firsts = dict(zip(texts, values.agg(*(cells.first_checks() for cells in texts)).collect()[0], strict=True))
     typed = {cells.name: cells.plain(found) for cells, found in firsts.items()}
     typed |= _respelled(frame, {cells: found for cells, found in firsts.items() if typed[cells.name] is None})
     stray = [cells.name for cells, found in firsts.items() if not found["values"] and NAMELESS.fullmatch(cells.name)]
     kept = {name: typed.get(name) for name in frame.columns if name not in stray}
-    return frame.select(*((column(name) if values is None else values).alias(name) for name, values in kept.items()))
+    return frame.select(*((column(name) if own is None else own).alias(name) for name, own in kept.items()))
 
 
 def _respelled(frame: DataFrame, firsts: dict[_Cells, Row]) -> dict[str, Column]:

@@ -16,7 +16,7 @@ from sparkseq.config.data import Options, Source
 from sparkseq.dataset.recipe import matching
 from sparkseq.errors import InputError
 from sparkseq.spark.failures import refusal
-from sparkseq.spark.frames import column
+from sparkseq.spark.frames import column, is_any_of
 
 GARBLED = "\N{REPLACEMENT CHARACTER}"
 NAMELESS = re.compile(r"_c\d+")
@@ -142,7 +142,7 @@ def _below_title(spark: SparkSession, source: Source, options: Options, header: 
 
 def _is_header(cells: list[str], header: Header) -> Column:
     pairs = zip(cells, header.fields, strict=False)
-    return reduce(and_, (F.lower(column(cell)).eqNullSafe(F.lit(field.lower() or None)) for cell, field in pairs))
+    return reduce(and_, (is_any_of(F.coalesce(column(cell), F.lit("")), [field]) for cell, field in pairs))
 
 
 def _without_filler(rows: DataFrame, source: Source, header: Header) -> DataFrame:

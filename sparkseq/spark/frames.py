@@ -23,6 +23,12 @@ def column(name: str) -> Column:
     return F.col("`" + name.replace("`", "``") + "`")
 
 
+def is_any_of(text: Column, words: Iterable[str]) -> Column:
+    """In any letter case. The first `lower` in a JVM would spend seconds on building Unicode's tables."""
+    escaped = ("".join(rf"\x{{{ord(letter):x}}}" for letter in word) for word in words)
+    return text.rlike(rf"(?iu)^({'|'.join(escaped)})\z")
+
+
 def arrow_schema(frame: DataFrame) -> pa.Schema:
     """The schema of the batches that a task would get."""
     if frame.isStreaming:

@@ -45,7 +45,9 @@ def open_tables(spark: SparkSession, config: Config, in_hand: Mapping[str, DataF
 
     def opened(key: str, names: list[str]) -> DataFrame:
         source = data.tables()[key]
-        frame = in_hand[key] if key in in_hand else sources.read(spark, source, recipe, names, f"data.{key}")
+        frame = in_hand.get(key)
+        if frame is None:
+            frame = sources.read(spark, source, recipe, names, f"data.{key}", only_named=True)
         return _narrowed(frame, recipe, recipe.locate(names, frame.columns, str(source)).values())
 
     labels = opened("labels", recipe.label_names(labelled=True)) if data.labels else None

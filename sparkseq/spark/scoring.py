@@ -49,7 +49,7 @@ class Inputs:
             sources.check_exists(self.labels, "--labels")
 
     def read(self, spark: SparkSession, recipe: Recipe, labelled: bool) -> tuple[DataFrame, DataFrame | None]:
-        frame = sources.read(spark, self.source, recipe, recipe.names(labelled), "INPUT")
+        frame = sources.read(spark, self.source, recipe, recipe.names(labelled), "INPUT", only_named=labelled)
         if self.labels is None:
             return frame, None
         return frame, sources.read(spark, self.labels, recipe, recipe.label_names(labelled), "--labels")

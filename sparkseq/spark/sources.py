@@ -47,7 +47,7 @@ class _Opened:
     def typed(self, roles: dict[str, Role], source: Source) -> DataFrame:
         """JSON has its own types, so there only a string that must be a number or a time is read further."""
         if self.kind == "csv":
-            return with_types(self.frame, dict.fromkeys(self.frame.columns, UNUSED) | roles, source, self.separator)
+            return with_types(self.frame, roles, source, self.separator)
         if self.kind == "json":
             further = {name: role for name, role in roles.items() if role.numbers or role.times}
             return with_types(self.frame, further, source)
@@ -67,12 +67,18 @@ def check_exists(source: Source, key: str) -> None:
         raise InputError(f"{key}: there is nothing at {path}.\nA relative path starts in the working directory.")
 
 
-def read(spark: SparkSession, source: Source, recipe: Recipe, names: list[str], key: str) -> DataFrame:
-    """The source's rows, once it is known to have the columns `names`. `key` names it in errors."""
+def read(
+    spark: SparkSession, source: Source, recipe: Recipe, names: list[str], key: str, only_named: bool = False
+) -> DataFrame:
+    """The source's rows, once it is known to have the columns `names`. `key` names it in errors.
+
+    With `only_named`, a text file's other columns stay text, which spares checking all their cells.
+    """
     with translated(key):
         opened = _open(spark, source, names, key)
         located = recipe.locate(names, opened.frame.columns, str(source))
-        return opened.typed({own: role_of(name, recipe) for name, own in located.items()}, source)
+        others = {} if only_named else dict.fromkeys(opened.frame.columns, UNUSED)
+        return opened.typed(others | {own: role_of(name, recipe) for name, own in located.items()}, source)
 
 
 def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> DataFrame:

@@ -152,6 +152,15 @@ def test_a_column_in_doubt_follows_the_others_and_arrays_get_their_types(read):
     }
 
 
+def test_other_columns_get_types_unless_only_the_named_are_wanted_and_a_header_is_no_pattern(spark, tmp_path):
+    header = "user,at,page.name,spend,(É\\E|.*\n"
+    (tmp_path / "a.csv").write_text(f"{header}u,,a,n/A,1\n{header.lower()}u,,a,2,3\n")
+    source, names = make_source(str(tmp_path / "a.csv"), "data"), EVENTS.names(True)
+    for only_named, others in [(False, [1, 3]), (True, ["1", "3"])]:
+        table = sources.read(spark, source, EVENTS, names, "data", only_named).toArrow()
+        assert (table["spend"].to_pylist(), table[4].to_pylist()) == ([None, 2], others)
+
+
 HEADER = "user,at,spend,page.name\n"
 
 
