@@ -7,30 +7,35 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
 
-.PHONY: demo test light heavy cluster gpu lint setup python java
+.PHONY: demo test test-urgent test-early test-rest cluster gpu lint horovod setup python java
 
 demo: java setup data/flights.csv
 	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
 	$(BIN)/sparkseq run conf/flights.yaml
 	@$(BIN)/python examples/flights.py show
 
-# The tests of Spark and of ranks often wait, so the linters and the other tests run beside them, on idle time.
-LIGHT := $(addprefix tests/,columns config dataset draft model nn tasks)
-LIGHT += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
+# The tests run in two lanes. Those that kill processes or watch time-outs often wait, and must not be starved, so all
+# others run beside them on idle time. The linters and the tests that need no Horovod begin while it is being built.
+URGENT := tests/cluster $(addprefix tests/training/test_,lease.py ranks.py rendezvous.py)
+URGENT += $(addprefix tests/integration/test_,commands.py connect.py object_store.py survival.py)
+EARLY := $(addprefix tests/,columns config dataset draft model nn tasks)
+EARLY += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
+IDLE_PYTEST := OMP_NUM_THREADS=1 nice $(BIN)/pytest -q -p no:cacheprovider
 
 test: java setup
-	@$(MAKE) --no-print-directory --jobs 2 light heavy
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going horovod test-early test-urgent test-rest
 
-light: setup
-	nice -n 19 $(MAKE) --no-print-directory lint
-	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -q -p no:cacheprovider $(LIGHT)
+test-urgent: horovod .venv/tools
+	$(BIN)/pytest -q $(URGENT)
 
-heavy: .venv/tools
-	$(BIN)/sparkseq install-horovod
-	$(BIN)/pytest $(addprefix --ignore=,$(LIGHT))
+test-early: setup
+	nice $(MAKE) --no-print-directory lint
+	$(IDLE_PYTEST) $(EARLY)
 
-cluster: java setup
-	$(BIN)/sparkseq install-horovod
+test-rest: horovod .venv/tools test-early
+	$(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT) $(EARLY))
+
+cluster: java horovod
 	$(BIN)/pytest tests/cluster
 
 gpu: setup
@@ -44,6 +49,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+horovod: setup
+	$(BIN)/sparkseq install-horovod
 
 setup: .venv/installed
 

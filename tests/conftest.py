@@ -39,8 +39,9 @@ def undisturbed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def spark():
     """One embedded session for all tests, with slots for three workers."""
-    from sparkseq.spark.session import get_session
+    from sparkseq.spark.session import EMBEDDED, get_session
 
     session = get_session(workers=3)
+    session.conf.set(EMBEDDED, "")  # One thread a worker, as in a cluster. On models this small, more only spin.
     yield session
     session.stop()
