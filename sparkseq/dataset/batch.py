@@ -13,6 +13,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import PADDING
+from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
@@ -20,7 +21,7 @@ from sparkseq.nn.transfer import send
 
 @dataclass(frozen=True)
 class Batch:
-    """Each column as ids (batch, time), bags of ids (batch, time, bag) or floats (batch, time, width).
+    """Each column as ids (batch, time), as `Bags` of ids, or as floats (batch, time, width).
 
     The time axis is `total_length`; or 1 for a column that describes the whole sequence; or the target's own,
     where that is a second sequence. A batch may be one window of longer sequences.
@@ -46,18 +47,17 @@ class Batch:
     @classmethod
     def of(cls, encoded: pa.RecordBatch, encoding: Encoding, total_length: int, target_length: int = 0) -> Self:
         recipe, lengths = encoding.recipe, torch.tensor(arrays.to_numpy(encoded["length"]))
-        columns, target_tokens = {}, 0
+        columns, target_tokens, stored = {}, 0, dict(zip(encoded.schema.names, encoded.columns, strict=True))
         for index, name in enumerate(recipe.columns(labelled=True)):
-            if f"c{index}" not in encoded.schema.names:  # Rows to predict have no target, and rows to score no weight.
+            if f"c{index}" not in stored:  # Rows to predict have no target, and rows to score no weight.
                 break
-            lists, codec = encoded[f"c{index}"], encoding.codecs[name]
+            lists, codec = stored[f"c{index}"], encoding.codecs[name]
             counts = arrays.lengths_of(lists) // codec.width
             axis = total_length if recipe.is_aligned(name) else 1
             if recipe.decodes and name == recipe.target:
                 axis, target_tokens = max(target_length, counts.max(initial=1)), int(counts.sum())
-            columns[name] = Padded(torch.from_numpy(_pad(_tokens(lists, codec), counts, axis)), torch.tensor(counts))
-        has_context = "context" in encoded.schema.names
-        context = torch.tensor(arrays.to_numpy(encoded["context"])) if has_context else torch.zeros_like(lengths)
+            columns[name] = _column(lists.flatten(), codec, counts, axis)
+        context = torch.tensor(arrays.to_numpy(stored["context"])) if "context" in stored else torch.zeros_like(lengths)
         following = Padded(columns[recipe.target].values.roll(-1, 1), lengths - 1) if recipe.predicts_next else None
         aligned = frozenset(filter(recipe.is_aligned, columns))
         return cls(columns, aligned, lengths, total_length, context, following, target_tokens)
@@ -145,20 +145,21 @@ def by_length(encoded: pa.RecordBatch, encoding: Encoding, batch_tokens: int) ->
 
 
 def _part(column: Padded, start: int, size: int) -> Padded:
+    if isinstance(column, Bags):
+        return column.part(start, size)
     return Padded(column.values[:, start : start + size], (column.lengths - start).clamp(0, size))
 
 
-def _tokens(lists: pa.Array, codec: Codec) -> np.ndarray:
-    values = lists.flatten()
+def _column(values: pa.Array, codec: Codec, lengths: arrays.Ints, axis: int) -> Padded:
     if isinstance(codec, Scale):
-        return arrays.to_numpy(values).reshape(-1, codec.width)
+        return _pad(arrays.to_numpy(values).reshape(-1, codec.width), lengths, axis)
     if not arrays.is_list(values.type):
-        return arrays.to_numpy(values)
-    sizes = arrays.lengths_of(values)
-    return _pad(arrays.to_numpy(values.flatten()), sizes, sizes.max(initial=1))
+        return _pad(arrays.to_numpy(values), lengths, axis, PADDING)
+    sizes, ids = arrays.lengths_of(values), torch.tensor(arrays.to_numpy(values.flatten()))
+    return Bags.holding(ids, _pad(sizes, lengths, axis), int(sizes.max(initial=1)))
 
 
-def _pad(values: np.ndarray, lengths: arrays.Ints, axis: int) -> np.ndarray:
-    padded = np.full((len(lengths), axis, *values.shape[1:]), PADDING, values.dtype)
+def _pad(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Padded:
+    padded = np.full((len(lengths), axis, *values.shape[1:]), padding, values.dtype)
     padded[np.arange(axis) < lengths[:, None]] = values
-    return padded
+    return Padded(torch.from_numpy(padded), torch.tensor(lengths))

@@ -9,10 +9,13 @@ from torch.nn import functional
 from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
+from sparkseq.dataset.bags import Bags
 from sparkseq.errors import InputError
 from sparkseq.nn import Padded
 from sparkseq.nn.dropout import Dropout
 from sparkseq.nn.table import LookedUp, Table
+
+_FEW_DRAWS, _DRAWS_PER_ID = 1 << 17, 16
 
 
 def embedding_width(values: int, widest: int) -> int:
@@ -38,24 +41,38 @@ class Embedded(Table):
         rate = (dropout / (dropout + counts)).clamp(min=dropout / 100)
         self.register_buffer("unseen_rate", torch.cat([torch.zeros(FIRST_ID), rate]), persistent=False)
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor | Bags) -> Tensor:
+        ids = tokens.ids if isinstance(tokens, Bags) else tokens
         if self.training and self.dropout.p:
-            ids = ids.masked_fill(torch.rand(ids.shape, device=ids.device) < self.unseen_rate[ids], UNSEEN)
+            ids = ids.masked_fill(_draws(tokens) < self.unseen_rate[ids], UNSEEN)
         ids, (weight,) = self.narrowed(ids)
-        if ids.dim() == 2:
-            vectors = functional.embedding(ids, weight, padding_idx=PADDING)
-        else:
-            bags = functional.embedding_bag(ids.flatten(0, 1), weight, mode="mean", padding_idx=PADDING)
-            vectors = bags.view(*ids.shape[:2], self.width)
-        return self.dropout(vectors)
+        if not isinstance(tokens, Bags):
+            return self.dropout(functional.embedding(ids, weight, padding_idx=PADDING))
+        means = functional.embedding_bag(ids.long(), weight, tokens.starts.flatten(), mode="mean", padding_idx=PADDING)
+        return self.dropout(means.view(*tokens.starts.shape, self.width))
 
     def looked_up(self, ids: Padded) -> LookedUp | None:
         """The same vectors with their table, if the kernel can use it: each token has one id, and no noise."""
-        if not ids.values.is_cpu or ids.values.dim() > 2 or (self.training and self.dropout.p):
+        if not ids.values.is_cpu or isinstance(ids, Bags) or (self.training and self.dropout.p):
             return None
         lookup, (table,) = self.narrowed(ids.values, always=True)
         # The padding's row gets no gradient, since no layer looks at the padding.
         return LookedUp.at(table, lookup, ids.lengths)
+
+
+def _draws(tokens: Tensor | Bags) -> Tensor:
+    """A random number for each id.
+
+    Bags of like sizes draw as if they were padded to the largest, which a stored run needs to resume exactly.
+    """
+    if not isinstance(tokens, Bags):
+        return torch.rand(tokens.shape, device=tokens.device)
+    count, sizes, device = len(tokens.ids), tokens.values.flatten(), tokens.ids.device
+    if len(sizes) * tokens.largest > max(_FEW_DRAWS, _DRAWS_PER_ID * count):
+        return torch.rand(count, device=device)
+    shifts = torch.arange(len(sizes), device=device) * tokens.largest - tokens.starts.flatten()
+    places = torch.arange(count, device=device) + shifts.repeat_interleave(sizes, output_size=count)
+    return torch.rand(len(sizes) * tokens.largest, device=device)[places]
 
 
 class Standardised(nn.Module):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from sparkseq.columns.column import Per
 from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
+from sparkseq.dataset.bags import Bags, ids_of
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.model.encoders import fit_encoder, grid_dims, make_decoder, make_encoder
@@ -79,8 +80,8 @@ class Network(nn.Module):
         if is_alone and isinstance(first, Embedded) and (looked_up := first.looked_up(batch.columns[names[0]])):
             return looked_up
         vectors = [
-            layer(batch.columns[name].values).expand(-1, batch.total_length, -1)
-            for name, layer in zip(names, self.inputs, strict=True)
+            layer(column if isinstance(column, Bags) else column.values).expand(-1, batch.total_length, -1)
+            for column, layer in zip(map(batch.columns.__getitem__, names), self.inputs, strict=True)
         ]
         return Padded(self._join(vectors), batch.lengths)
 
@@ -133,7 +134,7 @@ class Network(nn.Module):
         windows = self._read(batch, window if self.task.learns_per_token and self.can_carry_on else None)
         tally = self.head.tally_windows(windows) | {"sequences": torch.tensor(len(batch))}
         for name in self._categories:
-            ids = batch.columns[name].values
+            ids = ids_of(batch.columns[name])
             tally[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
         return tally
 

@@ -9,6 +9,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.text import Text
 from sparkseq.columns.time import Time
+from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.batch import Batch
 from sparkseq.model.network import Network
 from sparkseq.report.trial import Answers, decoded
@@ -75,10 +76,11 @@ def _sample(network: Network, answers: Answers, row: int, random: np.random.Gene
 
 
 def _tokens(network: Network, batch: Batch, name: str, row: int, shown: slice) -> list[str]:
-    codec, values = network.encoding.codecs[name], batch.columns[name].values[row, shown]
-    if isinstance(codec, Scale) or values.dim() == 1:
-        return _texts(decoded(codec, values).to_pylist())
-    return _texts([" ".join(decoded(codec, bag).drop_null().to_pylist()) for bag in values])
+    codec, column = network.encoding.codecs[name], batch.columns[name]
+    if not isinstance(column, Bags):
+        return _texts(decoded(codec, column.values[row, shown]).to_pylist())
+    bags = (column.at(row, time) for time in range(shown.start, shown.stop))
+    return _texts([" ".join(decoded(codec, bag).drop_null().to_pylist()) for bag in bags])
 
 
 def _texts(values: list[Any]) -> list[str]:
