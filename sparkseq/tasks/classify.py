@@ -14,7 +14,7 @@ from sparkseq import limits
 from sparkseq.columns import arrays
 from sparkseq.columns.category import Category, as_text
 from sparkseq.columns.column import Column, Per
-from sparkseq.columns.vocabulary import FIRST_ID, MISSING
+from sparkseq.columns.vocabulary import FIRST_ID, MISSING, Vocabulary
 from sparkseq.columns.weight import Weight
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
@@ -23,9 +23,10 @@ from sparkseq.errors import InputError, suggest
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.labels import Labels, doubles, vocabulary_of
 from sparkseq.tasks.ranking import ranking_metrics, score_histogram
+from sparkseq.tasks.softmax import chunks
 from sparkseq.tasks.spans import Spans, is_bio
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
-from sparkseq.tasks.tally import Metrics, Tally, add, ratio
+from sparkseq.tasks.tally import PREFIXES, Metrics, Tally, add, ratio
 from sparkseq.tasks.task import Features, Head
 
 
@@ -66,16 +67,20 @@ class Classify(Supervised):
             return None
         vocabulary = vocabulary_of(encoding)
         counts = np.array(vocabulary.counts, np.float64)
-        weights = 1 / counts if self.class_weights == "balanced" else np.ones_like(counts)
+        # A warm start may keep a class that has no example here, and so no share of the weight.
+        weights = (counts > 0) / counts.clip(min=1) if self.class_weights == "balanced" else np.ones_like(counts)
         for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
-            index = vocabulary.encode(pa.array([label], pa.large_string()))[0].as_py() - FIRST_ID
-            if index < 0:
-                hint = suggest(label, vocabulary.values, "The labels")
-                raise InputError(f'task.class_weights: "{self.target}" has no label "{label}".\n{hint}')
-            weights[index] = weight
-        if not weights.any():
+            weights[self._class_of(label, vocabulary, "class_weights")] = weight
+        if not weights @ counts:
             raise InputError("task.class_weights: every class weighs 0.\nThere is nothing to learn from.")
         return torch.tensor(weights * counts.sum() / (weights @ counts), dtype=torch.float32)
+
+    def _class_of(self, label: str, vocabulary: Vocabulary, key: str) -> int:
+        index = vocabulary.encode(pa.array([label], pa.large_string()))[0].as_py() - FIRST_ID
+        if index < 0:
+            hint = suggest(label, vocabulary.values, "The labels")
+            raise InputError(f'task.{key}: "{self.target}" has no label "{label}".\n{hint}')
+        return int(index)
 
     def target_column(self) -> Column:
         return Category(per=self.per, max_vocab=self.max_classes + 1)
@@ -87,10 +92,8 @@ class Classify(Supervised):
         if len(labels) != 2:
             raise InputError(f'task.positive: it is for two classes, and "{self.target}" has {len(labels)}.')
         positive = as_text(pa.array([self.positive]))[0].as_py()
-        if positive not in labels:
-            hint = suggest(positive, labels, "The labels")
-            raise InputError(f'task.positive: "{self.target}" has no label "{positive}".\n{hint}')
-        return self.model_copy(update={"positive": positive})
+        index = self._class_of(positive, vocabulary_of(encoding), "positive")
+        return self.model_copy(update={"positive": labels[index]})
 
     def has_spans(self, encoding: Encoding) -> bool:
         return self.per == "token" and is_bio(vocabulary_of(encoding).values)
@@ -121,7 +124,7 @@ class _Head(SupervisedHead):
             self.output.bias.data += self.class_weights.clamp(min=1e-3).log()
 
     def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
-        losses = self.output.losses(self.output(self.vectors(encoded, batch)), self.targets(batch), self.class_weights)
+        losses = self.output.losses(self.vectors(encoded, batch), self.targets(batch), self.class_weights)
         return losses @ self.at_predictions(batch, self.weighted_by).flatten() if self.weighted_by else losses.sum()
 
     def tally(self, encoded: Encoded, batch: Batch) -> Tally:
@@ -132,39 +135,52 @@ class _Head(SupervisedHead):
         total: list[Tally] = []
         tags, owners = [], []
         for encoded, batch in windows:
-            tally, predicted, true = self._tally(encoded, batch)
-            total = [reduce(add, total, tally)]
+            vectors, true = self.vectors(encoded, batch), self.targets(batch).long()
+            cues = None if self.output.cue is None else self.at_predictions(batch, self.output.cue)
+            guesses = self.output.guesses(true, cues)
+            for rows in chunks(len(true), self.outputs):
+                tally, ids = self._tally(vectors[rows], true[rows], guesses[rows])
+                total = [reduce(add, total, tally)]
+                if self.spans:
+                    tags.append(ids.cpu())
             if self.spans:
-                tags.append(torch.stack([predicted, true]).cpu())
                 owners.append(torch.arange(len(batch)).repeat_interleave(batch.scored_lengths))
         if self.spans:
-            rows, order = torch.cat(owners).sort(stable=True)
-            predicted, true = torch.cat(tags, dim=1)[:, order]
-            total[0]["spans"] = self.spans.count(predicted, true, rows.unique_consecutive(return_counts=True)[1])
+            sequences, order = torch.cat(owners).sort(stable=True)
+            true, *answers = torch.cat(tags, dim=1)[:, order]
+            lengths = sequences.unique_consecutive(return_counts=True)[1]
+            for prefix, ids in zip(PREFIXES, answers, strict=True):
+                total[0][f"{prefix}spans"] = self.spans.count(ids, true, lengths)
         return total[0]
 
-    def _tally(self, encoded: Encoded, batch: Batch) -> tuple[Tally, Tensor, Tensor]:
-        """With the predicted and the true ids."""
-        logits, true = self.output(self.vectors(encoded, batch)), self.targets(batch).long()
-        cues = None if self.output.cue is None else self.at_predictions(batch, self.output.cue)
-        known = true != MISSING
-        predicted = (logits.argmax(dim=1) + FIRST_ID).where(known, MISSING)
-        tally = self.output.tally(logits, true, cues)
-        by_class = (true[known & (predicted == true)], predicted[known], true[known])
-        tally["by_class"] = torch.stack([ids.bincount(minlength=FIRST_ID + self.outputs) for ids in by_class])
+    def _tally(self, vectors: Tensor, true: Tensor, guesses: Tensor) -> tuple[Tally, Tensor]:
+        """With three rows of ids: the true ones, the model's and the baseline's."""
+        logits, known = self.output(vectors), true != MISSING
+        tally = self.output.tally(logits, true, guesses)
+        answers = [ids.where(known, MISSING) for ids in (logits.argmax(dim=1) + FIRST_ID, guesses)]
+        for prefix, predicted in zip(PREFIXES, answers, strict=True):
+            by_class = (true[known & (predicted == true)], predicted[known], true[known])
+            counts = [ids.bincount(minlength=FIRST_ID + self.outputs) for ids in by_class]
+            tally[f"{prefix}by_class"] = torch.stack(counts)
         if self.positive is not None:
             margins = logits[known, self.positive] - logits[known, 1 - self.positive]
-            tally["scores"] = score_histogram(margins, true[known] == FIRST_ID + self.positive)
-        return tally, predicted, true
+            is_positive, is_guessed = (ids[known] == FIRST_ID + self.positive for ids in (true, guesses))
+            tally["scores"] = score_histogram(margins, is_positive)
+            # The baseline has only two scores: it guesses the positive class, or it does not.
+            tally["baseline_scores"] = (2 * is_positive + is_guessed).bincount(minlength=4).view(2, 2)
+        return tally, torch.stack([true, *answers])
 
     def metrics(self, tally: Tally) -> Metrics:
-        right, predicted, true = tally["by_class"]
-        f1 = 2 * right / (predicted + true).clamp(min=1)
-        metrics = self.output.metrics(tally) | {"macro_f1": ratio(f1.sum(), (predicted + true > 0).sum())}
-        if self.positive is not None:
-            metrics |= ranking_metrics(tally["scores"])
-        if self.spans:
-            metrics["span_f1"] = ratio(2 * tally["spans"][0], tally["spans"][1:].sum())
+        metrics = self.output.metrics(tally)
+        for prefix in PREFIXES:
+            right, predicted, true = tally[f"{prefix}by_class"]
+            f1 = 2 * right / (predicted + true).clamp(min=1)
+            own = {"macro_f1": ratio(f1.sum(), (predicted + true > 0).sum())}
+            if self.positive is not None:
+                own |= ranking_metrics(tally[f"{prefix}scores"])
+            if self.spans:
+                own["span_f1"] = ratio(2 * tally[f"{prefix}spans"][0], tally[f"{prefix}spans"][1:].sum())
+            metrics |= {prefix + name: score for name, score in own.items()}
         return metrics
 
     def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:

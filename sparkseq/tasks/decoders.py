@@ -1,5 +1,6 @@
 """The heads of `seq2seq`."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -13,13 +14,14 @@ from sparkseq.columns.vocabulary import FIRST_ID
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.errors import InputError
-from sparkseq.nn import Bridge, Padded
+from sparkseq.nn import Bridge, Padded, Ragged, select_rows
 from sparkseq.nn.conditioned import Conditioned
 from sparkseq.tasks.edits import edit_distances
 from sparkseq.tasks.encoded import Encoded
-from sparkseq.tasks.labels import labels_of, vocabulary_of
+from sparkseq.tasks.labels import labels_of, smoothed, surprises, vocabulary_of
 from sparkseq.tasks.quantities import Quantities
-from sparkseq.tasks.tally import Metrics, Tally, ratio
+from sparkseq.tasks.softmax import chunks, cross_entropy
+from sparkseq.tasks.tally import PREFIXES, Metrics, Tally, ratio
 from sparkseq.tasks.task import Features, Head
 
 
@@ -38,6 +40,9 @@ class _Decoder(Conditioned, Head):
 class TokenDecoder(_Decoder):
     """Its classes are the labels, then one sign that both starts and stops a sequence. It reads one more: unknown."""
 
+    generator: nn.Sequential
+    surprises: Tensor
+
     def __init__(
         self, encoding: Encoding, features: Features, bridge: str, attention: bool, max_length: int, beam_width: int
     ) -> None:
@@ -51,27 +56,30 @@ class TokenDecoder(_Decoder):
         self.joint = ("" if column.split == "chars" else " ") if isinstance(column, Text) else None
         assert encoding.target_lengths
         self.baseline = counts.index(max(counts)), encoding.target_lengths.mean
+        stops = sum(counts) / max(encoding.target_lengths.mean, 1)
+        self.register_buffer("surprises", surprises(np.append(smoothed(counts), stops)), persistent=False)
 
     def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
         return self._loss(encoded, self._true(batch))[0]
 
     def tally(self, encoded: Encoded, batch: Batch) -> Tally:
         true = self._true(batch)
-        loss, targets = self._loss(encoded, true)
-        tally = {"loss": loss, "targets": targets, "tokens": true.lengths.sum(), "rows": torch.tensor(len(batch))}
+        loss, classes = self._loss(encoded, true)
+        tally = {"loss": loss, "baseline_loss": self.surprises[classes].where(classes >= 0, 0).sum()}
+        tally |= {"targets": (classes >= 0).sum(), "tokens": true.lengths.sum(), "rows": torch.tensor(len(batch))}
         label, length = self.baseline
         trivial = Padded(true.values.new_full((len(batch), length), label), torch.full((len(batch),), length))
-        for prefix, guess in (("", self._decode(encoded)), ("baseline_", trivial)):
+        for prefix, guess in zip(PREFIXES, (self._decode(encoded), trivial), strict=True):
             edits = edit_distances(guess, true)
             tally |= {f"{prefix}edits": edits.sum(), f"{prefix}exact": (edits == 0).sum()}
         return tally
 
     def metrics(self, tally: Tally) -> Metrics:
         metrics: Metrics = {}
-        for prefix in ("", "baseline_"):
+        for prefix in PREFIXES:
             metrics[f"{prefix}token_error_rate"] = ratio(tally[f"{prefix}edits"], tally["tokens"])
             metrics[f"{prefix}exact_match"] = ratio(tally[f"{prefix}exact"], tally["rows"])
-        return metrics | {"loss": ratio(tally["loss"], tally["targets"])}
+        return metrics | {f"{prefix}loss": ratio(tally[f"{prefix}loss"], tally["targets"]) for prefix in PREFIXES}
 
     def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
         decoded = self._decode(encoded).to_ragged()
@@ -83,19 +91,27 @@ class TokenDecoder(_Decoder):
         return Padded((ids.values.long() - FIRST_ID).where(ids.values >= FIRST_ID, self.stop + 1), ids.lengths)
 
     def _loss(self, encoded: Encoded, true: Padded) -> tuple[Tensor, Tensor]:
-        """By teacher forcing: the sum, and the number of its terms. An unknown token has none."""
+        """By teacher forcing: the sum, and the class of each term. An unknown token has the class -1, and no loss."""
         tokens, lengths = true.filled(self.stop), true.lengths + 1
         inputs, wanted = (Padded(functional.pad(tokens, side, value=self.stop), lengths) for side in ((1, 0), (0, 1)))
-        logits, _ = self._teach(encoded.outputs, self.bridge(encoded.state), inputs)
-        classes = wanted.to_ragged().values
-        loss = functional.cross_entropy(logits.values, classes, ignore_index=self.stop + 1, reduction="sum")
-        return loss, (classes <= self.stop).sum()
+        outputs, _ = self.decoder(inputs, self.bridge(encoded.state))
+        if self.attend:
+            outputs = Padded(self.attend(outputs.values, encoded.outputs), lengths)
+        classes, (dropout, output) = wanted.to_ragged().values, self.generator
+        classes = classes.where(classes <= self.stop, -1)
+        assert isinstance(output, nn.Linear)
+        return cross_entropy(output, dropout(outputs.to_ragged().values), classes, reduction="sum"), classes
 
     def _decode(self, encoded: Encoded) -> Padded:
         memory, width = encoded.outputs, self.beam_width if self.beam_width > 1 else None
         if not len(memory.lengths):
             return Padded(memory.values.new_zeros(0, 1, dtype=torch.long), memory.lengths)
-        return self._search(memory, self.bridge(encoded.state), self.stop, self.max_length, self.stop, width).sequences
+        state, found = self.bridge(encoded.state), []
+        for rows in chunks(len(memory.lengths), self.beam_width * (self.stop + 1)):
+            own = Padded(memory.values[rows], memory.lengths[rows])
+            start = select_rows(state, torch.arange(len(memory.lengths))[rows])
+            found.append(self._search(own, start, self.stop, self.max_length, self.stop, width).sequences.to_ragged())
+        return Ragged(torch.cat([r.values for r in found]), torch.cat([r.lengths for r in found])).to_padded()
 
 
 class Forecaster(_Decoder):

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from sparkseq.nn.table import Table
 from sparkseq.nn.transfer import send
-from sparkseq.tasks.labels import Labels
+from sparkseq.tasks.labels import Labels, smoothed
 
 # Flatter than the counts, so that rare classes are pushed down now and then.
 _POWER = 0.75
@@ -25,7 +25,7 @@ class SampledSoftmax:
     """
 
     def __init__(self, counts: list[int], negatives: int) -> None:
-        weights = np.asarray(counts, np.float64) ** _POWER
+        weights = smoothed(counts) ** _POWER
         self._negatives, self._bounds = negatives, np.cumsum(weights)
         self._log_expected = np.log(negatives * weights / self._bounds[-1])
 

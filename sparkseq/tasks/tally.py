@@ -10,6 +10,8 @@ from torch import Tensor
 Tally = dict[str, Tensor]
 Metrics = dict[str, float | None]
 """None where a metric has no value, such as the AUC of data with one class."""
+PREFIXES = ("", "baseline_")
+"""Of the names of the model's sums and metrics, and of the trivial baseline's."""
 
 
 def add(total: Tally, more: Tally) -> Tally:

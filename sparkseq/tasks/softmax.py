@@ -1,0 +1,67 @@
+"""The exact softmax over any number of classes, a bounded number of logits at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+MOST_LOGITS = 1 << 25
+"""Up to this many are computed at once."""
+_CHUNK_LOGITS = 1 << 23
+
+
+def chunks(rows: int, logits_each: int, most: int | None = None) -> Iterator[slice]:
+    """Runs of rows whose logits can be held together. No rows make one empty run."""
+    size = max((most or MOST_LOGITS) // logits_each, 1)
+    return (slice(start, start + size) for start in range(0, max(rows, 1), size))
+
+
+def cross_entropy(
+    output: nn.Linear, vectors: Tensor, classes: Tensor, class_weights: Tensor | None = None, reduction: str = "none"
+) -> Tensor:
+    """Each vector's loss under `output`, or with `reduction="sum"` their sum. The class -1 has none."""
+    if len(vectors) * output.out_features <= MOST_LOGITS:
+        return functional.cross_entropy(output(vectors), classes, class_weights, ignore_index=-1, reduction=reduction)
+    true = classes.clamp(min=0)
+    losses = _Chunked.apply(vectors, output.weight, output.bias, true).where(classes >= 0, 0)
+    losses = losses if class_weights is None else losses * class_weights[true]
+    return losses.sum() if reduction == "sum" else losses
+
+
+class _Chunked(torch.autograd.Function):
+    """Keeps one number for each row in place of its logits, which the backward pass computes again."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, weight: Tensor, bias: Tensor, classes: Tensor) -> Tensor:
+        log_sums, own = vectors.new_empty(len(vectors)), vectors.new_empty(len(vectors))
+        for rows, logits in _logits(vectors, weight, bias):
+            own[rows] = logits.gather(1, classes[rows, None]).squeeze(1)
+            highest = logits.amax(dim=1)
+            log_sums[rows] = logits.sub_(highest[:, None]).exp_().sum(dim=1).log() + highest
+        ctx.save_for_backward(vectors, weight, bias, classes, log_sums)
+        return log_sums - own
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, given: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        vectors, weight, bias, classes, log_sums = ctx.saved_tensors
+        of_vectors, of_weight, of_bias = torch.empty_like(vectors), torch.zeros_like(weight), torch.zeros_like(bias)
+        for rows, logits in _logits(vectors, weight, bias):
+            # A logit's gradient is its probability, less one at the true class.
+            of_logits = logits.sub_(log_sums[rows, None]).exp_().mul_(given[rows, None])
+            of_logits.scatter_add_(1, classes[rows, None], -given[rows, None])
+            of_vectors[rows] = of_logits @ weight
+            of_weight.addmm_(of_logits.T, vectors[rows])
+            of_bias += of_logits.sum(dim=0)
+        return of_vectors, of_weight, of_bias, None
+
+
+def _logits(vectors: Tensor, weight: Tensor, bias: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Each chunk's, in one buffer that the next overwrites."""
+    parts = list(chunks(len(vectors), len(weight), _CHUNK_LOGITS))
+    room = vectors.new_empty(len(vectors[parts[0]]), len(weight))
+    for rows in parts:
+        yield rows, torch.addmm(bias, vectors[rows], weight.T, out=room[: len(vectors[rows])])
