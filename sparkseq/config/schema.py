@@ -23,21 +23,14 @@ from sparkseq.nn.stack import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 from sparkseq.tasks import AnyTask
+from sparkseq.tasks.task import Task
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Module = Annotated[str, AfterValidator(lambda module: absolute(module) if module.endswith(".py") else module)]
 
-_CELL_KEYS = (
-    "cell",
-    "cell_options",
-    "layers",
-    "hidden",
-    "bidirectional",
-    "batch_norm",
-    "input_dropout",
-    "recurrent_dropout",
-    "penalties",
-)
+DECODER_KEYS = ("cell", "cell_options", "layers", "hidden", "input_dropout", "recurrent_dropout", "penalties")
+"""The keys of `model` that describe a decoder, and the encoder too unless that is a tree."""
+_ENCODER_KEYS = ("bidirectional", "batch_norm")
 
 
 class ModelConfig(Settings):
@@ -61,18 +54,21 @@ class ModelConfig(Settings):
     penalties: dict[str, dict[str, NonNegativeFloat]] = {}  # noqa: RUF012
     """L1 and L2 rates, as in `{recurrent: {l2: 0.0001}}`. They add to the training loss, not to the metrics."""
     encoder: dict[str, JsonValue] | None = None
-    """A tree of registered layers, in place of all the keys above."""
+    """A tree of registered layers, in place of all the keys above. For `seq2seq`, those keys then describe the decoder
+    alone, except `bidirectional` and `batch_norm`, which a decoder never has."""
     modules: Annotated[list[Module], BeforeValidator(listed)] = []  # noqa: RUF012
     """Python files or modules that register layers of your own."""
     pooling: Literal["last", "mean", "max"] = "max"
-    """How a sequence's outputs become one vector, for a per-sequence task."""
+    """How a sequence's outputs become one vector, for `classify` and `regress` per sequence. For any other task it
+    shapes only the `embedding` of a prediction."""
     embedding: PositiveInt = 128
     """The widest embedding. A vocabulary of V values gets about 4√V."""
     memory: PositiveInt | None = None
     """The time steps for which the slowest LSTM or GRU unit starts out remembering. By default, by the data. 1 leaves
-    torch's initial weights."""
+    torch's initial weights. It has no effect on other cells, on a decoder or on a warm start."""
     dropout: Rate = 0.3
-    """On embeddings, between layers and before the head. 0 turns off all noise that no other key asks for."""
+    """On embeddings, between layers and before the head. 0 turns off all noise that no other key asks for. A tree in
+    `encoder` has only the dropout that it names."""
 
     @field_validator("cell")
     @classmethod
@@ -82,12 +78,14 @@ class ModelConfig(Settings):
         cell_named(name)
         return name.lower()
 
-    @model_validator(mode="after")
-    def _one_description(self) -> Self:
-        for key in _CELL_KEYS if self.encoder else ():
+    def check(self, task: Task) -> None:
+        """Raise a ValueError for a key that a tree in `encoder` leaves with nothing to describe."""
+        idle = _ENCODER_KEYS if task.decodes else DECODER_KEYS + _ENCODER_KEYS
+        for key in idle if self.encoder else ():
             if getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"{key} and encoder both describe the encoder.\nRemove {key}, and say it in the tree.")
-        return self
+                raise ValueError(
+                    f"model: {key} and encoder both describe the encoder.\nRemove {key}, and say it in the tree."
+                )
 
 
 class TrainConfig(Settings):
@@ -155,6 +153,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        self.model.check(self.task)
         self.task.check(self.inputs, self.model.bidirectional)
         if self.train.patience and not self.data.validation:
             raise ValueError("train.patience: early stopping needs validation data.\nSet data.validation.")

@@ -10,28 +10,29 @@ from torch import nn
 from sparkseq.config.schema import ModelConfig
 from sparkseq.errors import InputError
 from sparkseq.model.inputs import embedding_width
+from sparkseq.model.lookahead import reads_ahead
 from sparkseq.nn import Cell, Layer, Recurrent, RNNDecoder, RNNEncoder, build
 from sparkseq.nn.sizes import inferring
 from sparkseq.tasks.task import Task
 
 
 @contextmanager
-def _blaming(config: ModelConfig) -> Iterator[None]:
+def _blaming(key: str) -> Iterator[None]:
     """A layer's complaint about its arguments or its input is a mistake in the config."""
     try:
         yield
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{'model.encoder' if config.encoder else 'model'}: {error}") from error
+        raise InputError(f"{key}: {error}") from error
+
+
+def key_of(config: ModelConfig) -> str:
+    """The part of the config that describes the encoder."""
+    return "model.encoder" if config.encoder else "model"
 
 
 def make_encoder(config: ModelConfig, task: Task, truncate: int | None = None) -> Layer:
     """With its input size still unset, so that it can be checked before any data is read."""
-    with _blaming(config):
-        encoder = build(config.encoder) if config.encoder else _named(config)
-        if not isinstance(encoder, Layer):
-            raise TypeError(
-                f"expected a layer, got {type(encoder).__name__}.\nPut it in recurrent.v1 or sequential.v1."
-            )
+    encoder = _described(config)
     normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
     if task.is_causal and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
@@ -50,11 +51,11 @@ def make_encoder(config: ModelConfig, task: Task, truncate: int | None = None) -
 
 
 def make_decoder(config: ModelConfig, signs: int) -> RNNDecoder:
-    """Layers like the encoder's that read `signs` ids. Batch statistics would show them their answer."""
+    """The named layers, in one direction, to read `signs` ids. Batch statistics would show them their answer."""
     embedding = nn.Embedding(signs, embedding_width(signs, config.embedding))
     nn.init.normal_(embedding.weight, std=0.1)
     dropped = nn.Sequential(embedding, nn.Dropout(config.dropout))
-    with _blaming(config):
+    with _blaming("model"):
         return RNNDecoder(config.cell, input_size=embedding.embedding_dim, embedding=dropped, **_options(config))
 
 
@@ -65,8 +66,39 @@ def grid_dims(encoder: Layer) -> int:
 
 def fit_encoder(encoder: Layer, config: ModelConfig, token: tuple[int, ...]) -> tuple[int, ...]:
     """Infer the encoder's sizes from the shape of an input token, and return that of an output token."""
-    with _blaming(config), inferring(encoder):
+    with _blaming(key_of(config)), inferring(encoder):
         return tuple(encoder(torch.ones(1, 1, *token))[0].shape[2:])
+
+
+def is_found_to_read_ahead(config: ModelConfig, token: tuple[int, ...], while_training: bool = False) -> bool:
+    """A layer of the user's may read later tokens without saying so. Another encoder like the run's is probed."""
+
+    def make() -> Layer:
+        encoder = _described(config)
+        fit_encoder(encoder, config, token)
+        return encoder
+
+    return bool(config.encoder or "." in config.cell) and reads_ahead(make, token, while_training)
+
+
+def check_decoder(config: ModelConfig) -> None:
+    """A decoder is taught with all of its answer at once."""
+    named = config.model_copy(update={"encoder": None, "bidirectional": False, "batch_norm": False})
+    if is_found_to_read_ahead(named, (min(config.embedding, 8),), while_training=True):
+        raise InputError(
+            f"model.cell: the output of {config.cell} changes with later tokens, so the decoder would see its answer.\n"
+            "Make its `project` treat each token by itself."
+        )
+
+
+def _described(config: ModelConfig) -> Layer:
+    with _blaming(key_of(config)):
+        encoder = build(config.encoder) if config.encoder else _named(config)
+        if not isinstance(encoder, Layer):
+            raise TypeError(
+                f"expected a layer, got {type(encoder).__name__}.\nPut it in recurrent.v1 or sequential.v1."
+            )
+    return encoder
 
 
 def _named(config: ModelConfig) -> RNNEncoder:

@@ -1,10 +1,10 @@
 """The whole model as one torch module: inputs, encoder, head."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 import torch
@@ -16,7 +16,16 @@ from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.bags import Bags, ids_of
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.model.encoders import fit_encoder, grid_dims, make_decoder, make_encoder
+from sparkseq.errors import InputError
+from sparkseq.model.encoders import (
+    check_decoder,
+    fit_encoder,
+    grid_dims,
+    is_found_to_read_ahead,
+    key_of,
+    make_decoder,
+    make_encoder,
+)
 from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
 from sparkseq.nn import Layer, Padded, detach_state
 from sparkseq.nn.pooling import POOLINGS
@@ -27,9 +36,10 @@ from sparkseq.tasks.task import Features, Task
 
 
 class Network(nn.Module):
-    def __init__(self, encoding: Encoding, config: ModelConfig, task: Task) -> None:
+    def __init__(self, encoding: Encoding, config: ModelConfig, task: Task, is_stored: bool = False) -> None:
+        """One that `is_stored` is about to get its trained weights, so its layers are taken as they are."""
         super().__init__()
-        self.encoding, self.config, self.task = encoding, config, task
+        self.encoding, self.config, self.task, self._is_stored = encoding, config, task, is_stored
         codecs = {name: encoding.codecs[name] for name in encoding.recipe.inputs}
         self._categories = [name for name, codec in codecs.items() if isinstance(codec, Vocabulary)]
         inputs: list[Embedded | Standardised] = [
@@ -43,7 +53,8 @@ class Network(nn.Module):
         self._grid = grid_of(codecs, dims) if dims else ()
         self._on_grid = [is_on(self._grid, codec) for codec in codecs.values()]
         sample = self._join([torch.zeros(1, 1, layer.width) for layer in inputs])
-        width, *grid = fit_encoder(self.encoder, config, tuple(sample.shape[2:]))
+        self._token = tuple(sample.shape[2:])
+        width, *grid = fit_encoder(self.encoder, config, self._token)
         # A target on the same grid is predicted at each position. For any other, the positions are averaged.
         self._keeps_grid = is_on(tuple(grid), encoding.codecs[encoding.recipe.target])
 
@@ -51,15 +62,46 @@ class Network(nn.Module):
         features = Features(width, kept_grid, config.dropout, self.encoder.state_widths, partial(make_decoder, config))
         self.head = task.head(encoding, features)
         self.floats_per_token = max(self.head.outputs, width * math.prod(grid))
+        if not is_stored:
+            self._check_hides_the_answer()
+
+    def _check_hides_the_answer(self) -> None:
+        if self.task.decodes:
+            check_decoder(self.config)
+        if self.task.is_causal and is_found_to_read_ahead(self.config, self._token, while_training=True):
+            raise InputError(
+                f"{key_of(self.config)}: a layer's output changes with later tokens, so a {self.task.type} model would "
+                "see the token that it predicts.\nMake each output depend only on the tokens up to its own: pad a "
+                "convolution on the left, mask attention, and take no statistics over a sequence or a batch."
+            )
+
+    def check_truncate(self, window: int | None) -> None:
+        if window and not self._is_stored and not self.can_carry_on:
+            raise InputError(
+                "train.truncate: a layer's output changes with later tokens, so it needs a whole sequence at once.\n"
+                "Make it read in one direction, or bound the length with data.max_length."
+            )
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    @property
+    @cached_property
     def can_carry_on(self) -> bool:
         """Whether a sequence can be read in pieces."""
-        return not (self.encoder.looks_ahead or self.task.decodes)
+        return not (self.encoder.looks_ahead or self.task.decodes or is_found_to_read_ahead(self.config, self._token))
+
+    def take(self, weights: Mapping[str, Tensor]) -> None:
+        """`load_state_dict`, part by part. torch's own looks through all the weights for each input."""
+        parts = {"encoder": self.encoder, "head": self.head} | {f"inputs.{i}": own for i, own in enumerate(self.inputs)}
+        by_part: dict[str, dict[str, Tensor]] = {part: {} for part in parts}
+        for name, weight in weights.items():
+            *part, own = name.split(".", 2 if name.startswith("inputs.") else 1)
+            if ".".join(part) not in parts:
+                raise RuntimeError(f'the model has no place for the weight "{name}".')
+            by_part[".".join(part)][own] = weight
+        for name, module in parts.items():
+            module.load_state_dict(by_part[name])
 
     def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> Encoded:
         """With `mixed`, the encoder computes in bfloat16."""
@@ -96,12 +138,17 @@ class Network(nn.Module):
 
     def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""
+        self.check_truncate(window)
         for encoded, part in self._read(batch, window, mixed):
             yield self.head.loss(encoded, part), part
 
     def penalty(self) -> Tensor:
         decoders = [part.penalty() for part in self.head.children() if isinstance(part, Layer)]
         return sum(decoders, self.encoder.penalty())
+
+    def _window(self, batch: Batch, window: int | None) -> int | None:
+        """For reading without learning: `window` if the batch needs it, and it changes no result."""
+        return window if window and window < batch.total_length and self.can_carry_on else None
 
     def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[Encoded, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
@@ -118,7 +165,7 @@ class Network(nn.Module):
     ) -> tuple[pa.RecordBatch, Past]:
         """The predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
         answers, target = [], self.task.target if self.task.is_causal else None
-        for part in batch.windows(window if len(batch) == 1 and self.can_carry_on else None):
+        for part in batch.windows(self._window(batch, window) if len(batch) == 1 else None):
             part = part.to(self.device)
             encoded = replace(self(part, past and past.state), past=past)
             if per == "token" or part.start + part.total_length == batch.total_length:
@@ -131,7 +178,7 @@ class Network(nn.Module):
     def tally(self, batch: Batch | None = None, window: int | None = None) -> Tally:
         """What a batch adds to the metrics. With no batch, the tally of nothing."""
         batch = Batch.empty(self.encoding, 1) if batch is None else batch
-        windows = self._read(batch, window if self.task.learns_per_token and self.can_carry_on else None)
+        windows = self._read(batch, self._window(batch, window) if self.task.learns_per_token else None)
         tally = self.head.tally_windows(windows) | {"sequences": torch.tensor(len(batch))}
         for name in self._categories:
             ids = ids_of(batch.columns[name])

@@ -1,5 +1,6 @@
 """The model folder: JSON and safetensors. Loading it runs none of its content."""
 
+from functools import partial
 from pathlib import Path
 
 import safetensors
@@ -9,8 +10,10 @@ from pydantic import ValidationError
 
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 from sparkseq.formats import Format
+from sparkseq.model import allowance
 from sparkseq.model.network import Network
 from sparkseq.nn.store import snapshot
 from sparkseq.settings import Settings
@@ -27,7 +30,21 @@ class Description(Settings):
 
     @classmethod
     def load(cls, folder: Folder) -> "Description":
-        return cls.model_validate(FORMAT.read(folder))
+        try:
+            return cls.model_validate(FORMAT.read(folder))
+        except ValidationError as error:
+            raise _damaged(folder, error) from None
+
+    def check(self, recipe: Recipe) -> None:
+        """Raise a ValueError unless this is a model of the data that `recipe` reads."""
+        task, own, read = self.task, self.task.target_column(), recipe.target_column
+        if task.target != recipe.target:
+            raise ValueError(f'its task has the target "{task.target}", and its encoding "{recipe.target}".')
+        is_alike = own is None or (read is not None and (own.type, own.per) == (read.type, read.per))
+        if not is_alike or (task.is_causal, task.decodes) != (recipe.predicts_next, recipe.decodes):
+            raise ValueError(f'its encoding does not read "{task.target}" for {task.type} per {task.per}.')
+        self.model.check(task)
+        task.check(recipe.inputs, self.model.bidirectional)
 
 
 def model_folder(path: str | Path) -> Folder:
@@ -50,11 +67,26 @@ def save_network(network: Network, folder: Folder) -> None:
 
 
 def load_network(folder: Folder) -> Network:
+    """The description is trusted only as far as the encoding and the weights bear it out."""
+    description, encoding = Description.load(folder), Encoding.load(folder, FORMAT)
     try:
-        description = Description.load(folder)
+        weights = safetensors.torch.load(FORMAT.read_file(folder, WEIGHTS))
+    except (FileNotFoundError, safetensors.SafetensorError) as error:
+        raise _damaged(folder, error) from None
+    build = partial(Network, encoding, description.model, description.task, is_stored=True)
+    try:
+        description.check(encoding.recipe)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
-            network = Network(Encoding.load(folder, FORMAT), description.model, description.task)
-        network.load_state_dict(safetensors.torch.load(FORMAT.read_file(folder, WEIGHTS)))
-    except (FileNotFoundError, ValidationError, RuntimeError, safetensors.SafetensorError) as error:
-        raise InputError(f"the model in {folder} is incomplete or damaged: {error}") from None
+            network = allowance.within(weights, len(encoding.codecs), build)
+        network.take(weights)
+    except allowance.Exceeded:
+        raise _damaged(folder, f"{FORMAT.file} describes a far larger model than {WEIGHTS} holds.") from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A layer's constructor may fail in any way on arguments that it was not saved with.
+        raise _damaged(folder, error) from error
     return network.eval()
+
+
+def _damaged(folder: Folder, why: Exception | str) -> InputError:
+    return InputError(f"the model in {folder} is incomplete or damaged: {why}")

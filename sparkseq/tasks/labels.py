@@ -30,7 +30,7 @@ def smoothed(counts: list[int]) -> NDArray[np.float64]:
     Those share as much as the labels seen once have, which is Good and Turing's estimate, and each gets under 1.
     """
     own = np.array(counts, np.float64)
-    each = max(np.count_nonzero(own == 1), 1) / max(np.count_nonzero(own == 0), 1)
+    each = max(counts.count(1), 1) / max(counts.count(0), 1)
     return np.where(own > 0, own, min(each, 0.5))
 
 

@@ -26,7 +26,8 @@ def cross_entropy(
     if len(vectors) * output.out_features <= MOST_LOGITS:
         return functional.cross_entropy(output(vectors), classes, class_weights, ignore_index=-1, reduction=reduction)
     true = classes.clamp(min=0)
-    losses = _Chunked.apply(vectors, output.weight, output.bias, true).where(classes >= 0, 0)
+    losses = _Chunked.apply(vectors, output.weight, output.bias, true)  # type: ignore[no-untyped-call]
+    losses = losses.where(classes >= 0, 0)
     losses = losses if class_weights is None else losses * class_weights[true]
     return losses.sum() if reduction == "sum" else losses
 

@@ -15,7 +15,8 @@ from sparkseq.tasks.task import Features, Head, Task
 
 class Supervised(Task):
     reduce: Literal["last"] | None = None
-    """Where a per-sequence target varies among a group's events, take the last that is not null."""
+    """Where a per-sequence target varies among a group's events, take the last that is not null. It has no effect on
+    sequence rows, or with a label table."""
 
     def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
         if matching(self.target, list(inputs)):
