@@ -37,7 +37,7 @@ class Embedded(Table):
         self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
         self.weight.data[:FIRST_ID] = 0
         self.dropout = Dropout(dropout)
-        counts = torch.tensor(vocabulary.counts, dtype=torch.float32)
+        counts = torch.tensor(vocabulary.counts, dtype=torch.float32).clamp(min=1)  # A warm start may have a 0.
         rate = (dropout / (dropout + counts)).clamp(min=dropout / 100)
         self.register_buffer("unseen_rate", torch.cat([torch.zeros(FIRST_ID), rate]), persistent=False)
 

@@ -1,20 +1,28 @@
 """A run that starts from another run's model: its layers, its vocabularies and scales, and its weights."""
 
 import hashlib
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
 
+from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec, Column
 from sparkseq.columns.scale import Scale
-from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
 from sparkseq.config.files import make_config
-from sparkseq.config.schema import Config
+from sparkseq.config.schema import DECODER_KEYS, Config, ModelConfig
 from sparkseq.dataset import encoding
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 from sparkseq.model import store
+from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
 from sparkseq.storage import Folder
+from sparkseq.tasks.quantities import Quantities
+from sparkseq.tasks.task import Task
 
 _KEY = "train.warm_start"
 _LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "batch_norm", "encoder", "embedding")
@@ -22,8 +30,9 @@ _LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "bat
 
 
 class WarmStart:
-    def __init__(self, path: str) -> None:
-        self._folder = store.model_folder(path)
+    def __init__(self, path: str, recounts: bool = True) -> None:
+        """Without `recounts` it lends its counts and its target's mean too, for a run that began with those."""
+        self._folder, self._recounts = store.model_folder(path), recounts
         try:
             self._description = store.Description.load(self._folder)
             self._encoding = encoding.Encoding.load(self._folder, store.FORMAT)
@@ -33,12 +42,20 @@ class WarmStart:
     @property
     def digest(self) -> str:
         """Of all that it lends to a prepared data set."""
-        return hashlib.sha256(self._folder.read(encoding.FILE)).hexdigest()
+        return hashlib.sha256(self._folder.read(encoding.FILE) + b"recounted" * self._recounts).hexdigest()
 
     def adopted_by(self, config: Config) -> Config:
-        """`config` with that model's layers, and its inputs in that model's order."""
+        """`config` with that model's layers, and its inputs in that model's order.
+
+        For the same task and target, the keys on which a prediction depends default to that model's too.
+        """
         if Folder(config.output).holds(self._folder):
             raise InputError(f"{_KEY}: {self._folder} lies in output, so this run would replace it.\nChoose another.")
+        import_modules(config.model.modules)
+        try:
+            store.load_network(self._folder)
+        except InputError as error:
+            raise InputError(f"{_KEY}: {error}") from None
         theirs = self._encoding.recipe.inputs
         if set(theirs) != set(config.inputs):
             raise InputError(
@@ -48,7 +65,7 @@ class WarmStart:
         inputs = {name: config.inputs[name] for name in theirs}
         for name, column in inputs.items():
             self._check_same(name, column)
-        layers = {key: getattr(self._description.model, key) for key in _LAYER_KEYS}
+        layers = self._layers(config)
         for key in layers.keys() & config.model.model_fields_set:
             if getattr(config.model, key) not in (layers[key], None):
                 raise InputError(
@@ -59,16 +76,26 @@ class WarmStart:
             raise InputError(
                 f"{_KEY}: that model reads in both directions, so it would see the token that it predicts."
             )
-        keeps_to_the_past = not (config.task.looks_ahead(bool(config.data.group_by)) or config.task.decodes)
+        keeps_to_the_past = not (config.task.looks_ahead(bool(config.data.order_by)) or config.task.decodes)
         if layers["bidirectional"] and config.model.bidirectional is None and keeps_to_the_past:
             raise InputError(
                 f"{_KEY}: that model reads in both directions, so a prediction would see later events.\n"
                 "If that is meant, set model.bidirectional to true."
             )
-        return make_config(config.model_dump() | {"inputs": inputs, "model": config.model.model_dump() | layers})
+        is_continued = self._has_task(config.task)
+        if is_continued and "pooling" not in config.model.model_fields_set:
+            layers["pooling"] = self._description.model.pooling
+        adopted = make_config(config.model_dump() | {"inputs": inputs, "model": config.model.model_dump() | layers})
+        if not is_continued:
+            return adopted
+        task = adopted.task.continuing(self._description.task, self._encoding, config.task.model_fields_set)
+        return adopted.model_copy(update={"task": task})
 
     def codecs(self, recipe: Recipe, learned: dict[str, Codec]) -> dict[str, Codec]:
-        """That model's for the inputs, and for the target too if its head can serve."""
+        """That model's ids and scales for the inputs, and for the target too if its head can serve.
+
+        The counts, and a target's mean and outliers, are this run's own: baselines and weights come from them.
+        """
         theirs = self._encoding.codecs
         for name in recipe.inputs:
             if (own := _shape(learned[name])) != (other := _shape(theirs[name])):
@@ -76,24 +103,55 @@ class WarmStart:
         target, other_recipe = recipe.target, self._encoding.recipe
         same_target = target == other_recipe.target and recipe.target_column == other_recipe.target_column
         shared = [*recipe.inputs, *[target] * (same_target and _covers(theirs[target], learned[target]))]
-        return learned | {name: theirs[name] for name in shared}
+        if not self._recounts:
+            return learned | {name: theirs[name] for name in shared}
+        return learned | {name: _recounted(theirs[name], learned[name], name in recipe.inputs) for name in shared}
 
     def load_into(self, network: Network) -> str:
         """Returns a note that says what was taken."""
         weights = safetensors.torch.load(store.FORMAT.read_file(self._folder, store.WEIGHTS))
-        target = network.task.target
-        own, task = network.state_dict(), self._description.task
-        codecs = network.encoding.codecs
-        if any(codecs[name] != self._encoding.codecs.get(name) for name in network.encoding.recipe.inputs):
+        own, codecs, theirs = network.state_dict(), network.encoding.codecs, self._encoding.codecs
+        if not all(_reads_alike(codecs[name], theirs.get(name)) for name in network.encoding.recipe.inputs):
             raise InputError(f"{_KEY}: {self._folder} has changed since the data was prepared.\nPass --overwrite.")
+        target, is_continued = network.task.target, self._has_task(network.task)
         takes_head = (
-            (task.type, task.target) == (network.task.type, target)
-            and codecs[target] == self._encoding.codecs[target]
+            is_continued
+            and (network.task.is_causal or network.task.per == self._description.task.per)
+            and _answers_alike(codecs[target], theirs[target])
             and {name: w.shape for name, w in own.items()} == {name: w.shape for name, w in weights.items()}
         )
-        taken = {name: weight for name, weight in weights.items() if takes_head or not name.startswith("head.")}
-        network.load_state_dict(own | taken)
-        return f"Starting from the model in {self._folder}, with {'its' if takes_head else 'a new'} head."
+        network.take(own | {name: w for name, w in weights.items() if takes_head or not name.startswith("head.")})
+        if takes_head:
+            _recentre(network, theirs[target])
+        note = f"Starting from the model in {self._folder}, with {'its' if takes_head else 'a new'} head."
+        changes = "; ".join(self._changes(network)) if is_continued else ""
+        return f"{note} It predicts otherwise than that model: {changes}." if changes else note
+
+    def _has_task(self, task: Task) -> bool:
+        return (task.type, task.target) == (self._description.task.type, self._description.task.target)
+
+    def _layers(self, config: Config) -> dict[str, Any]:
+        """Beside a tree, the named keys describe only a decoder, which this run may lack or choose anew."""
+        source = self._description.model
+        layers = {key: getattr(source, key) for key in _LAYER_KEYS}
+        for key in layers.keys() & DECODER_KEYS if source.encoder else ():
+            if not config.task.decodes:
+                layers[key] = ModelConfig.model_fields[key].default
+            elif key in config.model.model_fields_set:
+                del layers[key]
+        return layers
+
+    def _changes(self, network: Network) -> Iterator[str]:
+        """In what its predictions depend on, besides the weights."""
+        task, source = network.task, self._description
+        for section, own, theirs, keys in (
+            ("model", network.config, source.model, ("pooling", "cell", "cell_options", "layers", "hidden")),
+            ("task", task.resolve(network.encoding), source.task, ("per", *task.prediction_keys)),
+            ("data", network.encoding.recipe, self._encoding.recipe, ("max_length", "overlong")),
+        ):
+            for key in keys:
+                if getattr(own, key) != getattr(theirs, key):
+                    yield f"{section}.{key} is {getattr(own, key)} here and {getattr(theirs, key)} there"
 
     def _check_same(self, name: str, own: Column) -> None:
         theirs = self._encoding.recipe.inputs[name]
@@ -113,3 +171,34 @@ def _covers(theirs: Codec, learned: Codec) -> bool:
     if isinstance(theirs, Vocabulary) and isinstance(learned, Vocabulary):
         return set(learned.values) <= set(theirs.values)
     return _shape(theirs) == _shape(learned)
+
+
+def _recounted(theirs: Codec, learned: Codec, is_input: bool) -> Codec:
+    if isinstance(theirs, Scale):
+        assert isinstance(learned, Scale)
+        return theirs if is_input else theirs.model_copy(update={"mean": learned.mean, "bounds": learned.bounds})
+    assert isinstance(learned, Vocabulary)
+    counts = np.zeros(FIRST_ID + len(theirs.values), np.int64)
+    np.add.at(counts, arrays.to_numpy(theirs.encode(learned.array)), np.array(learned.counts, np.int64))
+    return Vocabulary(values=theirs.values, counts=counts[FIRST_ID:].tolist())
+
+
+def _reads_alike(own: Codec, theirs: Codec | None) -> bool:
+    if isinstance(own, Vocabulary) and isinstance(theirs, Vocabulary):
+        return own.values == theirs.values
+    return own == theirs
+
+
+def _answers_alike(own: Codec, theirs: Codec) -> bool:
+    if isinstance(own, Scale) and isinstance(theirs, Scale):
+        return (own.shape, own.deviation) == (theirs.shape, theirs.deviation)
+    return _reads_alike(own, theirs)
+
+
+@torch.no_grad()
+def _recentre(network: Network, theirs: Codec) -> None:
+    """A head that estimated the distance from the old mean gives the same numbers from the new one."""
+    for output in network.head.modules():
+        if isinstance(output, Quantities) and isinstance(theirs, Scale):
+            shift = np.subtract(theirs.mean, output.scale.mean) / theirs.deviation
+            output.bias.add_(torch.from_numpy(shift.reshape(output.out_features, -1)[:, 0]).to(output.bias))

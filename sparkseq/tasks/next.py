@@ -24,11 +24,12 @@ class Next(Task):
     """Trains on every transition. `per` decides only whether `predict` answers at each token or the last."""
 
     is_causal = True
+    prediction_keys = ("top_k",)
 
     score: Literal["all", "last"] = "all"
     """Whether the metrics cover all of a sequence's transitions, or its last."""
     top_k: PositiveInt = 10
-    """How many of the likeliest categories a prediction lists."""
+    """How many of the likeliest categories a prediction lists. It has no effect on a number."""
     negatives: NonNegativeInt | None = None
     """Train against this many sampled categories a step, or with 0 against all. By default, by their number."""
 

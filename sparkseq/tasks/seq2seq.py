@@ -1,6 +1,7 @@
 """`seq2seq`: a second sequence, of tokens or of numbers, with a length of its own."""
 
-from typing import Any, Literal, Self
+from collections.abc import Set
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -16,8 +17,19 @@ from sparkseq.tasks.supervised import Supervised
 from sparkseq.tasks.task import Features, Head
 
 
+class _Decoding(NamedTuple):
+    """How the model of a warm start decodes. Only the data can show whether this run may do the same."""
+
+    has_tokens: bool
+    beam_width: int
+    max_length: int
+    cuts_short: bool
+    """Whether its `max_length` was set below the default."""
+
+
 class Seq2seq(Supervised):
     decodes = True
+    prediction_keys = ("bridge", "attention", "beam_width", "max_length")
 
     per: Literal["sequence"] = "sequence"
     target_type: AnyColumn | None = None
@@ -30,6 +42,7 @@ class Seq2seq(Supervised):
     """1 is greedy decoding."""
     max_length: PositiveInt | None = Field(None, le=2 * limits.TOKENS)
     """Where decoding ends at the latest, and the steps of a forecast. By default, from the training targets."""
+    _source: _Decoding | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -57,19 +70,35 @@ class Seq2seq(Supervised):
     def looks_ahead(self, events: bool) -> bool:
         return self.bridge != "identity"
 
+    def continuing(self, source: Self, encoding: Encoding, given: Set[str]) -> Self:
+        task = super().continuing(source, encoding, given | {"beam_width", "max_length"})
+        beam_width = self.beam_width if "beam_width" in given else source.beam_width
+        usual = _usual_length(encoding)
+        max_length = source.max_length or usual
+        task._source = _Decoding(bool(encoding.recipe.label_type), beam_width, max_length, max_length < usual)
+        return task
+
     def resolve(self, encoding: Encoding) -> Self:
-        assert encoding.target_lengths
-        longest, has_tokens = encoding.target_lengths.longest, encoding.recipe.label_type
+        has_tokens, source = bool(encoding.recipe.label_type), self._source
+        beam_width, max_length = self.beam_width, _usual_length(encoding)
         if self.beam_width > 1 and not has_tokens:
             raise InputError(f'task.beam_width: it is for tokens, and "{self.target}" holds numbers.\nRemove it.')
-        return self.model_copy(update={"max_length": self.max_length or (2 * longest if has_tokens else longest)})
+        if source and source.has_tokens == has_tokens:
+            beam_width = source.beam_width
+            max_length = source.max_length if source.cuts_short else max(source.max_length, max_length)
+        return self.model_copy(update={"beam_width": beam_width, "max_length": self.max_length or max_length})
 
     def metric_names(self, encoding: Encoding) -> list[str]:
         return ["token_error_rate", "exact_match"] if encoding.recipe.label_type else ["rmse", "mae"]
 
     def head(self, encoding: Encoding, features: Features) -> Head:
-        max_length = self.resolve(encoding).max_length
-        assert max_length
+        task = self.resolve(encoding)
+        assert task.max_length
         if encoding.recipe.label_type:
-            return TokenDecoder(encoding, features, self.bridge, self.attention, max_length, self.beam_width)
-        return Forecaster(encoding, features, self.bridge, self.attention, max_length)
+            return TokenDecoder(encoding, features, self.bridge, self.attention, task.max_length, task.beam_width)
+        return Forecaster(encoding, features, self.bridge, self.attention, task.max_length)
+
+
+def _usual_length(encoding: Encoding) -> int:
+    assert encoding.target_lengths
+    return encoding.target_lengths.longest * (2 if encoding.recipe.label_type else 1)

@@ -1,7 +1,7 @@
 """What every task provides: its settings, and the head that it puts on the encoder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar, Self
@@ -30,7 +30,7 @@ class Features:
     dropout: float
     state_widths: Callable[[], Any]
     make_decoder: Callable[[int], Layer]
-    """Layers like the encoder's, in one direction, that read this many ids."""
+    """The config's named layers, in one direction, that read this many ids."""
 
 
 class Head(nn.Module, ABC):
@@ -63,6 +63,8 @@ class Task(Settings, ABC):
     """Whether later tokens hold the answer, so that the encoder must never see them."""
     decodes: ClassVar[bool] = False
     """Whether the target is a second sequence."""
+    prediction_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys on which a prediction depends, besides the weights."""
 
     type: str
     target: str
@@ -90,6 +92,10 @@ class Task(Settings, ABC):
     @abstractmethod
     def looks_ahead(self, events: bool) -> bool:
         """Whether the encoder reads in both directions by default."""
+
+    def continuing(self, source: Self, encoding: Encoding, given: Set[str]) -> Self:
+        """For a warm start from a model of this task, with that `encoding`: its keys, where none is `given`."""
+        return self.model_copy(update={key: getattr(source, key) for key in self.prediction_keys if key not in given})
 
     def resolve(self, encoding: Encoding) -> Self:
         """These settings, checked against the data and with whatever depends on it filled in."""
