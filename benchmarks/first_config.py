@@ -16,7 +16,7 @@ from pathlib import Path
 
 import yaml
 
-from sparkseq.report.advice import beats_baseline
+from sparkseq.report.advice import missed
 
 TARGETS = {"flights": "dest", "imdb": "sentiment", "snips": "intent", "turbofan": "remaining_capped"}
 
@@ -27,9 +27,9 @@ def try_on(table: Path, target: str) -> list[str]:
         subprocess.run([sys.executable, "-m", "sparkseq", *arguments], check=True, stdout=subprocess.DEVNULL)
     config = yaml.safe_load(Path("job.yaml").read_text())
     scores = json.loads(Path(config["output"], "metrics.json").read_text())["validation"]
-    metric = next(name for name in scores if f"baseline_{name}" in scores)
+    metric = yaml.safe_load(Path(config["output"], "config.yaml").read_text())["train"]["metric"]
     task = config["task"]["type"] + " per token" * ("per" in config["task"])
-    score = f"**{scores[metric]:.3f}**" + ", missed" * (not beats_baseline(scores, metric))
+    score = f"**{scores[metric]:.3f}**" + "".join(f", missed in {name}" for name in missed(scores, metric))
     took = f"{time.monotonic() - began:.0f} s"
     return [f"`{target}`", task, str(len(config["inputs"])), metric, f"{scores[f'baseline_{metric}']:.3f}", score, took]
 

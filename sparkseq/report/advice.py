@@ -1,12 +1,20 @@
-"""What a run's figures suggest doing next."""
+"""What a run's figures suggest doing next. A key is advised only where the run's config can take it."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from sparkseq.config.schema import Config
 from sparkseq.dataset.encoding import Encoding
+from sparkseq.report.figures import figure
+from sparkseq.tasks.classify import Classify
 from sparkseq.tasks.task import LOWER_IS_BETTER
 
 _FEW_SEQUENCES, _MANY_SKIPPED, _MANY_UNSEEN, _LONG_WAIT, _CLEAR_CHANGE = 50, 0.05, 0.1, 0.2, 0.1
+_WARNED_OF = ("null_key", "null_order", "null_as_of", "null_target", "no_events", "empty_sequence")
+"""The reasons to skip a row that a run's own warnings cover."""
+_UNNEEDED = "in_no_example"
+_PLAIN_METRICS = ("accuracy", "token_error_rate", "rmse")
+"""Each task has one, which scores its predictions as they are given."""
 
 
 def beats_baseline(scores: dict[str, Any], metric: str) -> bool | None:
@@ -16,33 +24,73 @@ def beats_baseline(scores: dict[str, Any], metric: str) -> bool | None:
     return bool(score < baseline if metric in LOWER_IS_BETTER else score > baseline)
 
 
-def advice(metrics: dict[str, Any], history: list[dict[str, Any]], encoding: Encoding, metric: str) -> Iterator[str]:
-    """The most pressing first. `metric` is one that the baseline has too."""
+def missed(scores: dict[str, Any], metric: str) -> list[str]:
+    """Those of `metric` and of the task's plain one in which the baseline does as well.
+
+    The baseline's guesses may be good where its probabilities are poor, so a win in perplexity or AUC is not enough.
+    """
+    return [name for name in dict.fromkeys([metric, *_PLAIN_METRICS]) if beats_baseline(scores, name) is False]
+
+
+def advice(
+    metrics: dict[str, Any],
+    history: list[dict[str, Any]],
+    encoding: Encoding,
+    metric: str,
+    config: Config | None = None,
+) -> Iterator[str]:
+    """The most pressing first. `metric` picks the epoch. With no `config`, only keys that every run has are advised."""
     scores, training = metrics["validation"] or metrics["test"], metrics["training"]
     if not scores:
         yield "Nothing was held out, so nothing shows how the model does on new data. Set data.validation."
-    elif beats_baseline(scores, metric) is False:
-        yield (
-            f"The model is no better than the baseline in {metric}. Check that the inputs can tell the target, "
-            "then raise train.epochs. If one class is rare, go by auc, and set task.class_weights to balanced."
-        )
+    elif names := missed(scores, metric):
+        yield " ".join(_on_the_baseline(scores, metric, names, config))
     if scores and scores["sequences"] < _FEW_SEQUENCES:
-        yield f"Only {scores['sequences']} sequences were scored, so the scores are rough. Hold out a larger share."
+        yield f"Only {scores['sequences']} sequences were scored, so the scores are rough. Hold out more."
     yield from encoding.doubts()
     for split, account in metrics["data"].items():
-        if (skipped := account["read"] - account["used"]) > _MANY_SKIPPED * account["read"]:
+        skipped = sum(rows for why, rows in account["skipped"].items() if why not in (*_WARNED_OF, _UNNEEDED))
+        if skipped > _MANY_SKIPPED * account["read"]:
             yield f"{skipped / account['read']:.0%} of the {split} rows were skipped. The table of rows says why."
     for name in encoding.recipe.inputs:
         if (rate := scores.get(f"unseen_rate.{name}") or 0) > _MANY_UNSEEN:
-            yield f'{rate:.0%} of the held-out values of "{name}" are new. If it is an identifier, leave it out.'
-    yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history])
+            yield f'{rate:.0%} of the held-out values of "{name}" are new. {_on_new_values(name, encoding, config)}'
+    yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history], config)
     if training["phases"]["data"] > _LONG_WAIT * training["seconds"]:
         yield "The workers often waited for data. Put output on a faster store."
     if metrics["validation"] and not metrics["test"]:
         yield "Validation scores flatter a model once you have tuned by them. For a final figure, set data.test."
 
 
-def _on_the_curve(maybe_losses: list[float | None]) -> Iterator[str]:
+def _on_the_baseline(scores: dict[str, Any], metric: str, names: list[str], config: Config | None) -> Iterator[str]:
+    figures = (f"{name} ({figure(scores[name])} against {figure(scores[f'baseline_{name}'])})" for name in names)
+    wins = beats_baseline(scores, metric)
+    though = f", though it is in {metric}" if wins else ""
+    yield f"The model is no better than the baseline in {' or '.join(figures)}{though}."
+    task = config.task if config and isinstance(config.task, Classify) else None
+    if task and task.class_weights and wins:
+        yield "Class weights give up accuracy for the rare classes. If it matters more, remove task.class_weights."
+        return
+    yield "Check that the inputs can tell the target, then raise train.epochs."
+    if task and not task.class_weights:
+        yield "If a class is rare, set task.class_weights to balanced."
+    if task and metric == "accuracy":
+        fairer = "auc" if "auc" in scores else "macro_f1"
+        yield f"To count rare classes in picking the epoch, set train.metric to {fairer}."
+
+
+def _on_new_values(name: str, encoding: Encoding, config: Config | None) -> str:
+    if config and config.train.warm_start:
+        return "A warm start knows only the values of its first model. To learn the new ones, remove train.warm_start."
+    if name == encoding.recipe.target:
+        return "The model can never predict those, so train on data that has more of them."
+    others = (other for other in encoding.recipe.inputs if other != name)
+    if any(map(encoding.recipe.is_aligned, others)):
+        return "If it is an identifier, leave it out."
+    return "If it is an identifier, the model needs another input."
+
+
+def _on_the_curve(maybe_losses: list[float | None], config: Config | None) -> Iterator[str]:
     losses = [loss for loss in maybe_losses if loss is not None]
     if len(losses) < 2:
         return
@@ -52,4 +100,6 @@ def _on_the_curve(maybe_losses: list[float | None]) -> Iterator[str]:
             "overfits. Lower train.epochs or raise model.dropout."
         )
     elif losses[-1] < (1 - _CLEAR_CHANGE) * min(losses[: len(losses) * 2 // 3]):
-        yield "The validation loss was still falling near the end. Try more train.epochs, or a larger model.hidden."
+        can_widen = config and not (config.model.encoder or config.train.warm_start)
+        wider = ", or raise model.hidden" if can_widen else ""
+        yield f"The validation loss was still falling near the end. Raise train.epochs{wider}."

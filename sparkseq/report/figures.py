@@ -9,10 +9,10 @@ def figure(value: float | str | None) -> str:
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
 
 
-def score_table(scores: dict[str, dict[str, Any]]) -> list[list[str]]:
-    """The headings, then a row for each metric. Beside each set of scores is the trivial baseline's."""
+def score_table(scores: dict[str, dict[str, Any]], first: str | None = None) -> list[list[str]]:
+    """The headings, then a row for each metric, from `first`. Beside each set of scores is the trivial baseline's."""
     rows = [["", *(heading for split in scores for heading in (split, "baseline"))]]
-    for name in next(iter(scores.values())):
+    for name in sorted(next(iter(scores.values())), key=lambda name: name != first):
         is_dull = name.startswith("unseen") and not any(metrics[name] for metrics in scores.values())
         if not name.startswith("baseline_") and not is_dull:
             cells = [metrics.get(key, "") for metrics in scores.values() for key in (name, f"baseline_{name}")]

@@ -14,7 +14,7 @@ from sparkseq.dataset.manifest import Manifest, Split
 from sparkseq.model.network import Network
 from sparkseq.model.store import load_network
 from sparkseq.report import charts, mistakes, plots
-from sparkseq.report.advice import advice, beats_baseline
+from sparkseq.report.advice import advice, beats_baseline, missed
 from sparkseq.report.figures import figure, score_table
 from sparkseq.report.samples import samples, shown_input
 from sparkseq.report.trial import Trial
@@ -28,10 +28,12 @@ def write_report(run: RunFolder) -> None:
     scores = {split: metrics[split] for split in ("validation", "test") if metrics[split]}
     training, tried_on = metrics["training"], next(iter(scores), "train")
     trial = Trial.of(network, run.data, manifest.splits[tried_on])
-    metric = next(name for name in trial.bands[0].metrics if f"baseline_{name}" in trial.bands[0].metrics)
+    metric = config.train.metric or network.task.metric_names(network.encoding)[0]
     curves = [plots.loss_curves(history)] if history else []
     if history and metrics["validation"]:
         curves.append(plots.score_curve(history, metric, training["best_epoch"]))
+    # Short bands may each hold one class, and so have no AUC.
+    banded = metric if all(band.metrics[metric] is not None for band in trial.bands) else "loss"
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("sparkseq.report", ""),
@@ -41,21 +43,22 @@ def write_report(run: RunFolder) -> None:
         lstrip_blocks=True,
     )
     pages.filters |= {"figure": figure, "count": "{:,.0f}".format, "share": "{:.1%}".format, "quoted": shlex.quote}
-    pages.globals |= {"frame": charts, "beats_baseline": beats_baseline}
+    pages.globals |= {"frame": charts, "beats_baseline": beats_baseline, "missed": missed}
     page = pages.get_template("page.html").render(
         version=__version__,
         folder=str(run.root),
         config=config,
         config_text=to_yaml(config).decode(),
         metrics=metrics,
+        warnings=metrics.get("warnings", []),
         metric=metric,
         scores=scores,
-        score_rows=score_table(scores) if scores else [],
-        advice=list(advice(metrics, history, network.encoding, metric)),
+        score_rows=score_table(scores, metric) if scores else [],
+        advice=list(advice(metrics, history, network.encoding, metric, config)),
         curves=curves,
         tried_on=tried_on,
         trial=trial,
-        by_length=plots.by_length(trial.bands, metric),
+        by_length=plots.by_length(trial.bands, banded),
         **_mistakes(network, trial),
         shown_input=shown_input(network),
         samples=samples(network, trial.answers),

@@ -69,3 +69,17 @@ def test_users_text_stays_text(trained, opened):
     assert page.locator("img, script, u").count() == 0
     assert page.title() == "Predicting </title><u>: sparkseq"
     assert {row[2] for row in cells(page, "#samples")[1:]} == set(markup)
+
+
+def test_warnings_come_before_the_scores_and_the_chosen_metric_leads_them(trained, opened):
+    run = trained(support.sentences(150), train={"metric": "average_precision"})
+    metrics, warnings = support.metrics_of(run.root), ['Most rows have no "<b>".', "The second."]
+    run.root.write_json("metrics.json", metrics | {"warnings": warnings})
+    page, scores = opened(run), metrics["validation"]
+    assert page.locator("#warnings p").all_inner_texts() == warnings
+    assert page.locator("#warnings").bounding_box()["y"] < page.locator(".cards").bounding_box()["y"]
+    figures = [f"{scores[name]:.4f}" for name in ("average_precision", "baseline_average_precision")]
+    assert cells(page, "#scores")[1] == ["average_precision", *figures]
+    card = page.locator(".cards div").first.inner_text()
+    assert card.startswith(f"validation average_precision\n{figures[0]}")
+    assert f"the baseline's {figures[1]}" in card
