@@ -18,7 +18,7 @@ demo: java setup data/flights.csv
 # others run beside them on idle time. The linters and the tests that need no Horovod begin while it is being built.
 URGENT := tests/cluster $(addprefix tests/training/test_,lease.py ranks.py rendezvous.py)
 URGENT += $(addprefix tests/integration/test_,commands.py connect.py object_store.py survival.py)
-EARLY := $(addprefix tests/,columns config dataset draft model nn tasks)
+EARLY := $(addprefix tests/,columns config dataset draft files model nn tasks)
 EARLY += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
 IDLE_PYTEST := OMP_NUM_THREADS=1 nice $(BIN)/pytest -q -p no:cacheprovider
 
@@ -68,7 +68,7 @@ java:
 	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PYTHON) -m venv .venv
 	@$(PIP) '$(TORCH)'
-	@$(PIP) --editable '.[connect,demo,dev]'
+	@$(PIP) --editable '.[connect,demo,dev,excel]'
 	@touch $@
 
 # An S3 server, and checkers for docker/. Without micromamba, their tests use those on the PATH, or are skipped.

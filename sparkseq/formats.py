@@ -30,8 +30,10 @@ class Format:
 
     def read_file(self, folder: Folder, name: str) -> bytes:
         """One of the files that `write` was given."""
-        content, expected = folder.read(name), folder.read_json(self.file).get("sha256", {}).get(name)
-        if expected not in (None, checksum(content)):
+        content, sums = folder.read(name), folder.read_json(self.file).get("sha256", {})
+        if not isinstance(sums, dict):
+            raise InputError(f"{folder}/{self.file} is damaged: its sha256 is not a checksum for each file.")
+        if sums.get(name, checksum(content)) != checksum(content):
             raise InputError(f"{folder}/{name} is damaged: it fails its checksum in {self.file}.")
         return content
 
@@ -40,6 +42,15 @@ class Format:
             reason = f"it has no {self.file}" if folder.has() else "it does not exist"
             raise InputError(f"{folder} is not a {self.name}: {reason}.")
         return self.check(folder.read_json(self.file), f"{folder}/{self.file}")
+
+    def check_not_newer(self, folder: Folder) -> None:
+        """What a later release stored is neither absent nor damaged, and only that release knows its files."""
+        try:
+            stamped = folder.read_json(self.file)
+        except (FileNotFoundError, NotADirectoryError, InputError):
+            return
+        if isinstance(stamped, dict) and stamped.get("format") == self.name:
+            self.check(stamped, f"{folder}/{self.file}")
 
     def stamp(self, content: dict[str, Any]) -> dict[str, Any]:
         return {"format": self.name, "version": self.version} | content

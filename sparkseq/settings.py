@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sparkseq.errors import suggest
 
@@ -22,6 +22,14 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f'unknown key "{key}".\n{suggest(str(key), cls.model_fields, "The keys")}')
         return given
+
+
+def added_key(default: Any) -> Any:
+    """A key that a stored format gained after its release. It is stored only where it is set.
+
+    So what was stored without it is written again as it was, and keeps its digest.
+    """
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 def by_type(given: Any, registry: Mapping[str, type[T]]) -> T:

@@ -3,10 +3,11 @@
 import errno
 import json
 import os
+import posixpath
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,10 +20,12 @@ from pyarrow import fs
 from sparkseq.credentials import scrubbed
 from sparkseq.errors import InputError, SparkseqError, TransientError
 
-DRAFT = re.compile(r".+\.[0-9a-f]{32}\.part")
+DRAFT = re.compile(r"(?P<name>.+)\.[0-9a-f]{32}\.part")
 """The name of a local file that is being written, or was when its writer died."""
 
 _URI = re.compile(r"(?P<store>.*?://[^/?]*)(?P<path>.*?)/*(?P<query>\?[\w.-]+=.*)?", re.DOTALL)
+_SHORT_URI = re.compile(r"^([a-zA-Z][a-zA-Z0-9+.-]+):/(?!/)")
+"""Hadoop writes a URI that has no host with one slash, as in `dbfs:/events`."""
 
 
 class StorageError(TransientError, OSError):
@@ -37,7 +40,8 @@ def _parts(uri: str) -> tuple[str, str, str]:
 
 def absolute(path: str | Path) -> str:
     """A spelling of `path` that means the same in every working directory, so on every executor."""
-    return "".join(_parts(str(path))) if "://" in str(path) else str(Path(path).expanduser().absolute())
+    spelled = re.sub(r"(?i)^file://(localhost)?/", "file:///", _SHORT_URI.sub(r"\1:///", str(path)))
+    return "".join(_parts(spelled)) if "://" in spelled else str(Path(path).expanduser().absolute())
 
 
 @lru_cache(maxsize=32)
@@ -69,7 +73,11 @@ class Folder:
 
     def __truediv__(self, name: str) -> "Folder":
         store, path, query = _parts(self.uri)
-        return Folder(f"{store}{path}/{name}{query}")
+        return self._beside(f"{store}{path}/{name}{query}")
+
+    def _beside(self, uri: str) -> "Folder":
+        """Another folder of the same store."""
+        return Folder(uri)
 
     def __repr__(self) -> str:
         return "".join(_parts(scrubbed(self.uri))[:2])
@@ -77,15 +85,27 @@ class Folder:
     @property
     def parent(self) -> "Folder":
         store, path, query = _parts(self.uri)
-        return Folder(f"{store}{path.rpartition('/')[0]}{query}")
+        return self._beside(f"{store}{path.rpartition('/')[0]}{query}" or "/")
+
+    @property
+    def name(self) -> str:
+        return _parts(self.uri)[1].rpartition("/")[2]
 
     @property
     def is_local(self) -> bool:
         return _parts(self.uri)[0] in ("", "file://")
 
+    @property
+    def real(self) -> str:
+        """One spelling for all the ways to name it: with no link, no `..`, no login and no `file://`."""
+        store, path, _ = _parts(scrubbed(self.uri))
+        if self.is_local:
+            return os.path.realpath(unquote(path) if store else path)
+        return re.sub("^s3[an]:", "s3:", store.lower()) + posixpath.normpath("/" + path.lstrip("/"))
+
     def holds(self, other: "Folder") -> bool:
         """Whether `other` is this folder, or lies in it."""
-        return f"{other}/".startswith(f"{self}/")
+        return f"{other.real}/".startswith(self.real.rstrip("/") + "/")
 
     @contextmanager
     def _at(self, name: str = "") -> Iterator[tuple[fs.FileSystem, str]]:
@@ -118,6 +138,15 @@ class Folder:
                 return sorted(entry.name for entry in Path(path).iterdir()) if Path(path).exists() else []
             return sorted(e.base_name for e in system.get_file_info(fs.FileSelector(path, allow_not_found=True)))
 
+    def sizes(self) -> dict[str, int]:
+        """Of every file at any depth, by its path from here. A link is not followed."""
+        with self._at() as (system, path):
+            if self.is_local:
+                found = (file for file in Path(path).rglob("*") if file.is_symlink() or not file.is_dir())
+                return {str(file.relative_to(path)): file.lstat().st_size for file in found}
+            entries = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+            return {entry.path.removeprefix(f"{path}/"): entry.size for entry in entries if entry.is_file}
+
     def open(self, name: str = "") -> pa.NativeFile:
         with self._at(name) as (system, path):
             return system.open_input_file(path)
@@ -135,13 +164,28 @@ class Folder:
             with system.open_output_stream(path, compression=None) as file:
                 file.write(content)
 
+    def move(self, name: str, to: "Folder") -> None:
+        """A file, into another folder of the same store."""
+        with self._at(name) as (system, path), to._at(name) as (_, target):
+            if self.is_local:
+                Path(target).parent.mkdir(parents=True, exist_ok=True)
+            system.move(path, target)
+
     def remove(self, name: str) -> None:
+        """A file, or a local folder that is empty. `ownership` says which may go."""
         kind = self.info(name).type
         with self._at(name) as (system, path):
-            if kind == fs.FileType.Directory:
-                system.delete_dir(path)
-            elif kind != fs.FileType.NotFound:
+            if kind == fs.FileType.File:
                 system.delete_file(path)
+            elif kind == fs.FileType.Directory and self.is_local:
+                with suppress(OSError):
+                    Path(path).rmdir()
+
+    def remove_tree(self) -> None:
+        """Only for a scratch folder."""
+        if self.info().type == fs.FileType.Directory:
+            with self._at() as (system, path):
+                system.delete_dir(path)
 
     def read_json(self, name: str) -> Any:
         try:

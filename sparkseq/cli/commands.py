@@ -23,7 +23,7 @@ Overrides = Annotated[
 ]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or its run's.")]
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="A path, or a source as in a config: '{table: events}'.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already in the output.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what sparkseq wrote there, and nothing else.")]
 Modules = Annotated[
     list[str] | None,
     typer.Option("--module", help="A Python file or module that registers the model's own layers."),
@@ -63,7 +63,7 @@ def init(
     order_by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Orders its events, in place of the guess.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a config that is already there.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the config, keeping a copy.")] = False,
     verbose: Verbose = False,
 ) -> None:
     """Look at a table, and write a first config for it."""
@@ -90,8 +90,9 @@ def prepare(
     """Read the data, and write it as Arrow shards by length."""
     with Terminal() as terminal:
         job = _job(config, overrides, overwrite, verbose, terminal)
-        job.prepare()
+        manifest = job.prepare()
         terminal.say(f"The prepared data is in {job.run.data}")
+        terminal.warn_again(manifest.warnings)
 
 
 @app.command()
@@ -118,7 +119,10 @@ def evaluate(
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
-    metrics = scoring.evaluate(lambda: get_session(verbose=verbose), _inputs(model, modules, table, labels, device))
+    inputs = _inputs(model, modules, table, labels, device)
+    metrics, warnings = scoring.evaluate(lambda: get_session(verbose=verbose), inputs)
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     if as_json:
         print(json.dumps(metrics))
     else:

@@ -42,7 +42,8 @@ def _run(folder: Folder) -> None:
 
 def _data(folder: Folder, with_columns: bool = True) -> None:
     print(f"Prepared data set {folder}")
-    print("\n".join(describe_splits(manifest.Manifest.load(folder))))
+    found = manifest.Manifest.load(folder)
+    print("\n".join([*describe_splits(found), *(f"  warning: {warning}" for warning in found.warnings)]))
     if with_columns:
         _columns(manifest.load_encoding(folder))
 
@@ -62,7 +63,8 @@ def _model(folder: Folder) -> None:
 def _columns(encoding: Encoding) -> None:
     recipe = encoding.recipe
     if recipe.events:
-        print(f"  events: grouped by {', '.join(recipe.group_by)}, ordered by {', '.join(recipe.order_by)}")
+        grouped = f"grouped by {', '.join(recipe.group_by)}" if recipe.group_by else "one series"
+        print(f"  events: {grouped}, ordered by {', '.join(recipe.order_by)}")
     if recipe.label_table:
         print(f"  labels: from a table{f', as of {recipe.as_of}' if recipe.as_of else ''}")
     for name, column in recipe.columns(labelled=True).items():
@@ -72,5 +74,7 @@ def _columns(encoding: Encoding) -> None:
             learned = f"{size:,} values" + (f" ({', '.join(codec.values)})" if 0 < size <= 10 else "")
         else:
             learned = f"{codec.width} feature(s)"
+            if codec.quantiles:
+                learned += f", {len(codec.quantiles)} scaled by quantiles"
         role = "input" if name in recipe.inputs else "target" if name == recipe.target else "weight"
         print(f"  {role} {name}: {column.type} per {column.per}, {learned}")

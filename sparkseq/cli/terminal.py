@@ -67,10 +67,16 @@ class Terminal:
 
     def finished(self, metrics: dict[str, Any], run: "RunFolder") -> None:
         self._stop_bar()
-        show_results(metrics)
+        show_results(metrics, run.config().train.metric)
         self.say(f"\nThe model is in {run.model}")
         if run.report.has():
             self.say(f"The report is in {run.report}")
+        self.warn_again(metrics.get("warnings", []))
+
+    def warn_again(self, warnings: list[str]) -> None:
+        """Those of the data, which the progress has long pushed off the screen."""
+        for warning in warnings:
+            self.say(f"warning: {warning}")
 
     def _stop_bar(self) -> None:
         if self._bar and self._bar.tasks:
@@ -100,7 +106,7 @@ def _remarks(account: "Account") -> list[str]:
     return lines
 
 
-def show_results(metrics: dict[str, Any]) -> None:
+def show_results(metrics: dict[str, Any], first: str | None = None) -> None:
     training = metrics["training"]
     print(
         f"\nTrained {training['epochs']} epochs in {training['seconds']:,.0f} s on {training['workers']} "
@@ -111,12 +117,12 @@ def show_results(metrics: dict[str, Any]) -> None:
         print("Its time: " + ", ".join(f"{spent / total:.0%} {phase}" for phase, spent in training["phases"].items()))
     if scored := {split: metrics[split] for split in ("validation", "test") if metrics[split]}:
         print()
-        show_scores(scored)
+        show_scores(scored, first)
 
 
-def show_scores(scores: dict[str, dict[str, Any]]) -> None:
+def show_scores(scores: dict[str, dict[str, Any]], first: str | None = None) -> None:
     """A table with a column for each set of metrics, and beside it the trivial baseline's."""
-    rows = score_table(scores)
+    rows = score_table(scores, first)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         figures = (cell.rjust(width + 3) for cell, width in zip(cells, widths[1:], strict=True))

@@ -1,6 +1,7 @@
 """What every column type provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from sparkseq.columns import arrays
 from sparkseq.columns.scale import Scale
+from sparkseq.columns.scramble import Hashes
 from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.settings import Settings
@@ -77,9 +79,17 @@ class Column(Settings, ABC):
     def observe(self, values: pa.Array, statistics: Statistics) -> None:
         """Add what `read` returned to the statistics."""
 
+    def observe_with_ids(self, values: pa.Array, ids: Callable[[], Hashes], statistics: Statistics) -> None:
+        """`observe`, with a way to tell the values apart that no partitioning changes."""
+        self.observe(values, statistics)
+
     @abstractmethod
     def fit(self, statistics: Statistics) -> Codec:
         """The codec, from the statistics of the whole training split."""
+
+    def fit_target(self, statistics: Statistics) -> Codec:
+        """`fit`, for a column that the model predicts."""
+        return self.fit(statistics)
 
     def most_counts(self) -> int:
         """How many of the largest counts in its statistics `fit` needs."""

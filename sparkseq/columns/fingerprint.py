@@ -7,29 +7,17 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from sparkseq.columns import arrays
+from sparkseq.columns.scramble import GOLDEN, Hashes, scramble
 from sparkseq.columns.time import microseconds
-
-Hashes = NDArray[np.uint64]
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-def scramble(x: Hashes) -> Hashes:
-    """SplitMix64's output function."""
-    x = x + _GOLDEN
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
 
 
 def fingerprint(columns: Iterable[pa.Array], rows: int) -> Hashes:
     """One hash for each row. A number hashes alike at any width, and a time in any unit."""
     hashes = np.zeros(rows, np.uint64)
     for column in columns:
-        hashes = scramble(hashes ^ np.where(arrays.missing(column), _GOLDEN, _hash(column)))
+        hashes = scramble(hashes ^ np.where(arrays.missing(column), GOLDEN, _hash(column)))
     return hashes
 
 
@@ -59,6 +47,6 @@ def _hash(values: pa.Array) -> Hashes:
 
 def _hash_runs(elements: Hashes, lengths: arrays.Ints) -> Hashes:
     places = arrays.spans(np.ones_like(lengths), lengths).view(np.uint64)
-    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(scramble(elements + places * _GOLDEN))])
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(scramble(elements + places * GOLDEN))])
     ends = np.cumsum(lengths)
     return totals[ends] - totals[ends - lengths]

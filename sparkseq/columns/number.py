@@ -1,34 +1,50 @@
 """`number`: a number, a vector or an n-d frame for each token."""
 
+from collections.abc import Callable
+from typing import Literal
+
 import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays, scale
 from sparkseq.columns.column import Column
 from sparkseq.columns.scale import Scale
+from sparkseq.columns.scramble import Hashes
 from sparkseq.columns.statistics import Statistics
+from sparkseq.settings import added_key
+
+Scaling = Literal["robust", "standard"]
 
 
 class Number(Column):
     accepts = "numbers, arrays of numbers or Spark ML vectors"
 
     type: str = "number"
+    scale: Scaling = added_key("robust")
+    """`standard` always takes the mean and the deviation. `robust` does too, unless heavy tails or outliers would then
+    flatten the other values."""
 
     def takes(self, token: pa.DataType) -> bool:
         value = arrays.innermost(token)
-        return arrays.is_numeric(value) or pa.types.is_null(value) or _is_ml_vector(token)
+        return arrays.is_numeric(value) or pa.types.is_null(value) or is_ml_vector(token)
 
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
-        return _from_ml_vectors(values) if _is_ml_vector(values.type) else values
+        return _from_ml_vectors(values) if is_ml_vector(values.type) else values
 
     def observe(self, values: pa.Array, statistics: Statistics) -> None:
         scale.observe(values, statistics)
 
+    def observe_with_ids(self, values: pa.Array, ids: Callable[[], Hashes], statistics: Statistics) -> None:
+        scale.observe(values, statistics, ids() if self.scale == "robust" else None)
+
     def fit(self, statistics: Statistics) -> Scale:
-        return Scale.fit(statistics)
+        return Scale.fit(statistics).with_quantiles(statistics)
+
+    def fit_target(self, statistics: Statistics) -> Scale:
+        return Scale.fit(statistics).without_outliers(statistics)
 
 
-def _is_ml_vector(dtype: pa.DataType) -> bool:
+def is_ml_vector(dtype: pa.DataType) -> bool:
     return pa.types.is_struct(dtype) and {f.name for f in dtype} == {"type", "size", "indices", "values"}
 
 

@@ -8,8 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sparkseq.columns import arrays
+from sparkseq.columns.robust import Distribution, Quantiles, Trimmed
+from sparkseq.columns.scramble import Hashes, scramble
 from sparkseq.columns.statistics import Moments, Statistics
-from sparkseq.settings import Settings
+from sparkseq.settings import Settings, added_key
 
 Shape = tuple[int, ...]
 
@@ -17,13 +19,20 @@ Shape = tuple[int, ...]
 _LARGEST = 1e18
 
 
-def observe(values: pa.Array, statistics: Statistics) -> None:
-    """Add numbers, or equally shaped nested lists of them, to the statistics."""
+def observe(values: pa.Array, statistics: Statistics, ids: Hashes | None = None) -> None:
+    """Add numbers, or equally shaped nested lists of them, to the statistics. With `ids`, sample them too."""
     shape = _shape_of(values)
     if shape is None:
         statistics.add("null", len(values))
-    else:
-        statistics.add_moments(shape, Moments.of(_dense(values, shape)))
+        return
+    dense = _dense(values, shape)
+    statistics.add_moments(shape, Moments.of(dense))
+    if ids is not None:
+        # Zeros are counted instead, or they would crowd a sparse column's other values out of the sample.
+        sizes = np.fmax.reduce(np.abs(dense), axis=1)
+        chosen = sizes > 0
+        statistics.add_counts(pa.array(["zero", "sampled"]), pa.array([(sizes == 0).sum(), chosen.sum()]))
+        statistics.add_sample(shape, scramble(scramble(ids[chosen]) ^ sizes[chosen].view(np.uint64)), dense[chosen])
 
 
 class Scale(Settings):
@@ -35,6 +44,10 @@ class Scale(Settings):
     deviation: list[float]
     has_missing: bool
     """Whether training saw a missing value, and so can learn what one means."""
+    quantiles: dict[int, Quantiles] = added_key({})
+    """By feature, for those of an input that the mean and the deviation would flatten. A frame's one is under 0."""
+    bounds: dict[int, tuple[float, float]] = added_key({})
+    """The same for a target: its scale is of the values within these, and training learns only from those."""
 
     @classmethod
     def fit(cls, statistics: Statistics) -> Self:
@@ -54,20 +67,60 @@ class Scale(Settings):
         mean = np.where(variance > 0, np.round(mean / step) * step, mean)
         return cls(shape=shape, mean=mean.tolist(), deviation=deviation.tolist(), has_missing=has_missing)
 
+    def with_quantiles(self, statistics: Statistics) -> Self:
+        fitted = {own: Quantiles.fit(found, self.deviation[own]) for own, found in self._sampled(statistics).items()}
+        return self.model_copy(update={"quantiles": {own: fit for own, fit in fitted.items() if fit}})
+
+    def without_outliers(self, statistics: Statistics) -> Self:
+        mean, deviation, bounds = np.array(self.mean), np.array(self.deviation), {}
+        for feature, found in self._sampled(statistics).items():
+            if trimmed := Trimmed.fit(found, self.deviation[feature]):
+                mean[self._span(feature)], deviation[self._span(feature)] = trimmed.mean, trimmed.deviation
+                bounds[feature] = trimmed.bounds
+        return self.model_copy(update={"mean": mean.tolist(), "deviation": deviation.tolist(), "bounds": bounds})
+
+    def standard_bounds(self) -> NDArray[np.float32]:
+        """(2, width): the lowest and the highest value of each feature that is no outlier, as `encode` gives them."""
+        bounds = np.repeat([[-np.inf], [np.inf]], self.width, axis=1)
+        for feature, own in self.bounds.items():
+            bounds[:, self._span(feature)] = np.array(own)[:, None]
+        return ((bounds - self.mean) / self.deviation).astype(np.float32)
+
+    def _sampled(self, statistics: Statistics) -> dict[int, Distribution]:
+        sample, counts = statistics.samples.get(self.shape), statistics.counts()
+        if sample is None or not len(sample.values):
+            return {}
+        values = sample.values.reshape(-1, 1) if len(self.shape) > 1 else sample.values
+        zeros = counts["zero"] / counts["sampled"] * len(values)
+        return {feature: Distribution.of(own, zeros) for feature, own in enumerate(values.T)}
+
+    def _span(self, feature: int) -> slice:
+        return slice(None) if len(self.shape) > 1 else slice(feature, feature + 1)
+
     @property
     def width(self) -> int:
         return len(self.mean)
 
     def encode(self, values: pa.Array) -> pa.Array:
         """`width` float32 numbers for each value, end to end, with NaN where one is missing."""
-        standard = (_dense(values, self.shape) - self.mean) / self.deviation
+        dense = _dense(values, self.shape)
+        standard = (dense - self.mean) / self.deviation
+        for feature, quantiles in self.quantiles.items():
+            standard[:, self._span(feature)] = quantiles.encode(dense[:, self._span(feature)])
         return pa.array(standard.clip(-_LARGEST, _LARGEST).astype(np.float32).ravel())
 
     def decode(self, standard: NDArray[np.float32]) -> pa.Array:
         """(rows, width) standardised floats as values of this shape, in their own units."""
-        values = pa.array((standard.astype(np.float64) * self.deviation + self.mean).ravel())
+        values = pa.array(self.in_own_units(standard).ravel())
         for size in reversed(self.shape):
             values = arrays.nest(values, np.full(len(values) // size, size))
+        return values
+
+    def in_own_units(self, standard: NDArray[np.float32]) -> NDArray[np.float64]:
+        scores = standard.astype(np.float64)
+        values = scores * self.deviation + self.mean
+        for feature, quantiles in self.quantiles.items():
+            values[:, self._span(feature)] = quantiles.decode(scores[:, self._span(feature)])
         return values
 
 

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sparkseq.columns.sample import Sample
+
 _COUNTS = pa.schema([("key", pa.large_string()), ("count", pa.int64())])
 
 
@@ -38,9 +40,10 @@ class Moments:
 
 @dataclass
 class Statistics:
-    """Counts by key, and moments by the shape of the value."""
+    """Counts by key, and moments and samples by the shape of the value."""
 
     moments: dict[tuple[int, ...], Moments] = field(default_factory=dict)
+    samples: dict[tuple[int, ...], Sample] = field(default_factory=dict)
     _counts: list[pa.Table] = field(default_factory=list)
 
     def count(self, keys: pa.Array) -> None:
@@ -58,6 +61,10 @@ class Statistics:
 
     def add_moments(self, shape: tuple[int, ...], moments: Moments) -> None:
         self.moments[shape] = self.moments[shape] + moments if shape in self.moments else moments
+
+    def add_sample(self, shape: tuple[int, ...], hashes: NDArray[np.uint64], values: NDArray[np.float64]) -> None:
+        found = self.samples.get(shape)
+        self.samples[shape] = found.with_more(hashes, values) if found else Sample.of(hashes, values)
 
     def count_table(self) -> pa.Table:
         """Each key once, with its total."""

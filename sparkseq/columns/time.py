@@ -4,12 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkseq.columns import arrays, scale
+from sparkseq.columns import arrays, clock, epoch, scale
 from sparkseq.columns.column import Column
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.statistics import Statistics
+from sparkseq.settings import added_key
 
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
+ISO_MONTH = r"^(\d{4}-(?:0[1-9]|1[0-2]))$"
 ISO_HELP = (
     "Write times as 2024-01-31 or 2024-01-31 13:45:00. For a CSV or JSON file, you can give their pattern in the "
     "source's options instead, as in {timestampFormat: d/M/yy H:mm}."
@@ -25,24 +27,32 @@ class Time(Column):
     The calendar is that of UTC, and a time with no zone is taken as written, so no machine's zone matters.
     """
 
-    accepts = "dates, timestamps or ISO 8601 strings"
+    accepts = "dates, timestamps, ISO 8601 strings or numbers since 1970"
     looks_back = True
 
     type: str = "time"
+    unit: epoch.Unit | None = added_key(None)
+    """Of times that are stored as numbers since 1970. By default, their size tells it."""
+    clock: str | None = added_key(None)
+    """In event rows, a column with the time of day that goes with this date."""
 
     def takes(self, token: pa.DataType) -> bool:
-        return arrays.is_time(token) or arrays.is_text(token) or pa.types.is_null(token)
+        is_number = arrays.is_numeric(token) and not pa.types.is_boolean(token)
+        return arrays.is_time(token) or arrays.is_text(token) or is_number or pa.types.is_null(token)
 
     def comparable(self, cells: pa.Array) -> pa.Array:
-        return microseconds(cells)
+        return epoch.microseconds(cells, self.unit) if arrays.is_numeric(cells.type) else microseconds(cells)
+
+    def read_after(self, earlier: pa.Array, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
+        return Column.read_after(Time(unit="us"), earlier, self.comparable(values), lengths)
 
     def identity(self, cells: pa.Array) -> pa.Array:
         if arrays.is_list(cells.type):
-            return arrays.nest(arrays.within(cells, microseconds), arrays.lengths_of(cells))
-        return microseconds(cells)
+            return arrays.nest(arrays.within(cells, self.comparable), arrays.lengths_of(cells))
+        return self.comparable(cells)
 
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
-        seconds = arrays.to_numpy(microseconds(values).cast(pa.float64(), safe=False)) / 1e6
+        seconds = arrays.to_numpy(self.comparable(values).cast(pa.float64(), safe=False)) / 1e6
         gaps = np.diff(seconds, prepend=np.nan)
         gaps[arrays.starts_of(lengths)[lengths > 0]] = np.nan
         phases = 2 * np.pi * (seconds[:, None] % _CYCLES) / _CYCLES
@@ -68,6 +78,8 @@ def microseconds(values: pa.Array) -> pa.Array:
 
 def _parse(text: pa.Array) -> pa.Array:
     text = pc.if_else(pc.equal(text, ""), None, text)
+    text = pc.replace_substring_regex(clock.padded(text), r"^\d\d:", r"1970-01-01 \0")
+    text = pc.replace_substring_regex(text, ISO_MONTH, r"\1-01")
     text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)$", r"\1 00:00")
     text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
     try:

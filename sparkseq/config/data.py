@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 from sparkseq.columns.arrays import BadValue
 from sparkseq.credentials import scrubbed
 from sparkseq.dataset.recipe import Overlong
-from sparkseq.dataset.splits import SPLITS, Cut, Router
+from sparkseq.dataset.splits import SPLITS, AnyCut, Cut, Router, ShareCut
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 
@@ -21,7 +21,7 @@ def listed(given: Any) -> Any:
 Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Options = dict[str, str | bool | int | float]
-FileFormat = Literal["parquet", "orc", "csv", "tsv", "json", "jsonl"]
+FileFormat = Literal["parquet", "orc", "csv", "tsv", "json", "jsonl", "feather", "excel"]
 
 
 class Source(Settings):
@@ -32,7 +32,7 @@ class Source(Settings):
     format: FileFormat | None = None
     """By default, what the files' extension says."""
     options: Options = {}  # noqa: RUF012
-    """Options for Spark's reader, such as `sep`, and sparkseq's own two: `decimal` and `dayFirst`."""
+    """Options for Spark's reader, such as `sep`, and sparkseq's own: `decimal`, `dayFirst` and, for Excel, `sheet`."""
     table: str | None = None
     """A table in Spark's catalog."""
     sql: str | None = None
@@ -110,13 +110,14 @@ class DataConfig(Settings):
     train: Source
     """A source."""
     validation: HeldOut = 0.1
-    """A share of the training source's sequences (0 for none), a source, or `{after: a time}`."""
+    """A share of the training source's sequences (0 for none), a source, or `{after: a time}`. Of a single series, a
+    share is its last events."""
     test: HeldOut = 0.0
     """The same, scored once with the weights that are kept."""
     group_by: Names = []  # noqa: RUF012
-    """The columns that name an event's sequence. Without them, each row is a sequence."""
+    """The columns that name an event's sequence. With `order_by` alone, the table is one series."""
     order_by: Names = []  # noqa: RUF012
-    """The columns that order a sequence's events."""
+    """The columns that order a sequence's events. Without them, each row is a sequence."""
     labels: LabelTable | None = None
     """A table whose rows are the examples, joined to the events on `group_by`: `{source: ..., as_of: column}`."""
     max_length: PositiveInt | None = None
@@ -126,22 +127,27 @@ class DataConfig(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if bool(self.group_by) != bool(self.order_by):
+        if self.group_by and not self.order_by:
             raise ValueError(
                 "group_by and order_by go together.\n"
-                "Set both if each row is an event, and neither if each row is a sequence."
+                "Set order_by if each row is an event, and neither if each row is a sequence."
             )
         if sum(self.shares().values()) >= 1:
             raise ValueError("validation and test leave nothing to train on.\nLower their shares.")
-        for key in [*(f"{cut.split}.after" for cut in self.cuts()), *["labels"] * bool(self.labels)]:
-            if not self.group_by:
+        by_time = [cut for cut in self.cuts() if isinstance(cut, Cut)]
+        for key in [*(f"{cut.split}.after" for cut in by_time), *["labels"] * bool(self.labels)]:
+            if not self.order_by:
                 raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
         if self.labels and self.cuts() and not self.labels.as_of:
             raise ValueError("a split by time needs to know when each label was made.\nSet labels.as_of.")
-        instants = [cut.instant for cut in self.cuts()]
+        instants = [cut.instant for cut in by_time]
         if len(instants) == 2 and (instants[0].kind != instants[1].kind or instants[0].values >= instants[1].values):
             raise ValueError("validation.after must be earlier than test.after.")
         return self
+
+    @property
+    def is_one_series(self) -> bool:
+        return bool(self.order_by) and not self.group_by
 
     def splits(self) -> list[str]:
         return [name for name in SPLITS if getattr(self, name)]
@@ -154,13 +160,21 @@ class DataConfig(Settings):
         splits = {"validation": self.validation, "test": self.test}
         return {name: share for name, share in splits.items() if isinstance(share, float) and share}
 
-    def cuts(self) -> tuple[Cut, ...]:
-        splits = {"validation": self.validation, "test": self.test}
-        return tuple(Cut(name, split.after) for name, split in splits.items() if isinstance(split, After))
+    def cuts(self) -> tuple[AnyCut, ...]:
+        """The earliest first."""
+        cuts: list[AnyCut] = []
+        for name, split in (("test", self.test), ("validation", self.validation)):
+            if isinstance(split, After):
+                cuts.insert(0, Cut(name, split.after))
+            elif self.is_one_series and name in self.shares():
+                cuts.insert(0, ShareCut(name, self.shares()[name], until=cuts[0] if cuts else None))
+        return tuple(cuts)
 
     def router(self, split: str) -> Router:
         """For the source of this split."""
-        return Router(split, cuts=self.cuts(), **self.shares()) if split == "train" else Router(split)
+        if split != "train":
+            return Router(split)
+        return Router(split, cuts=self.cuts(), **({} if self.is_one_series else self.shares()))
 
     def tables(self) -> dict[str, Source]:
         """All that is read, by its key."""

@@ -10,9 +10,10 @@ from sparkseq.columns import arrays
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
+from sparkseq.dataset.names import fields_of
 from sparkseq.dataset.order import Instants
 from sparkseq.dataset.recipe import Recipe
-from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.splits import AnyCut, Cut
 from sparkseq.errors import InputError
 
 
@@ -36,7 +37,7 @@ class Schema:
 
 
 def bind(
-    recipe: Recipe, main: Schema, labelled: bool, labels: Schema | None = None, cuts: Sequence[Cut] = ()
+    recipe: Recipe, main: Schema, labelled: bool, labels: Schema | None = None, cuts: Sequence[AnyCut] = ()
 ) -> Recipe:
     """Check the types of the columns, and settle what the config leaves to them."""
     dtypes = main.types(recipe, recipe.names(labelled))
@@ -53,13 +54,13 @@ def bind(
             f'task.target: "{recipe.target}" has one value for a whole sequence, so it has no next token.\n'
             "Predict an input that changes from token to token."
         )
-    if cuts or (labels and recipe.as_of):
-        events = Instants.of(pa.nulls(0, dtypes[recipe.order_by[0]]))
-        for cut in cuts:
-            cut.on(events, recipe.order_by[0])
-        if labels and recipe.as_of:
-            as_of = Instants.of(pa.nulls(0, answer_types[recipe.as_of]))
-            as_of.check_like(events, "data.labels.as_of", recipe.order_by[0])
+    for name in inputs:
+        if recipe.clock_of(name) and not recipe.events:
+            raise InputError(f"inputs.{name}.clock: it is for event rows.\nAdd the two up with {{sql: ...}}.")
+    for cut in cuts:
+        if isinstance(cut, Cut):
+            events = Instants.of(pa.nulls(0, dtypes[recipe.order_by[0]]))
+            cut.instant.beside(events, recipe.order_unit, f"data.{cut.split}.after", recipe.order_by[0])
 
     settled: dict[str, Any] = {"inputs": inputs}
     target = inputs.get(recipe.target)
@@ -92,7 +93,7 @@ def _bind(recipe: Recipe, name: str, column: Column, dtype: pa.DataType, table: 
     found = f'{recipe.key_of(name)}: "{name}" is {_spell(dtype)} in {table}'
     row_per_token = recipe.events and not (recipe.decodes and name == recipe.target)
     is_sequence = not row_per_token and column.is_sequence(dtype)
-    if row_per_token and (name in recipe.inputs or column.per is None):
+    if row_per_token and column.per is None:
         column = column.model_copy(update={"per": "token"})
     elif column.per is None:
         column = column.model_copy(update={"per": "token" if is_sequence else "sequence"})
@@ -100,6 +101,8 @@ def _bind(recipe: Recipe, name: str, column: Column, dtype: pa.DataType, table: 
     token = dtype.value_type if unfolds and arrays.is_list(dtype) and is_sequence else dtype
     if not column.takes(token):
         mend = "Give it a type that fits, or convert it with {sql: ...} as the source."
+        if fields := fields_of(pa.field(name, dtype)):
+            mend = f"Name its fields instead: {', '.join(fields)}."
         raise InputError(f"{found}, but a {column.type} column takes {column.accepts}.\n{mend}")
     if unfolds and not is_sequence and not pa.types.is_null(dtype):
         raise InputError(

@@ -9,14 +9,14 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.dataset.events import Groups
 from sparkseq.dataset.examples import Cells, Examples
-from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.splits import AnyCut
 
 
-def event_examples(groups: Groups, labelled: bool, cuts: Sequence[Cut]) -> Iterator[Examples]:
+def event_examples(groups: Groups, labelled: bool, cuts: Sequence[AnyCut]) -> Iterator[Examples]:
     if not cuts:
         yield EventRows(groups, labelled, 0, None, groups.lengths)
         return
-    bounds = [np.zeros_like(groups.lengths), *map(groups.before_cut, cuts), groups.lengths]
+    bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *map(groups.before_cut, cuts), groups.lengths])
     for period in range(len(cuts) + 1):
         yield EventRows(groups, labelled, period, bounds[period], bounds[period + 1])
 
@@ -65,9 +65,9 @@ class EventRows(Examples):
                 # A label that holds for the whole group was trained on with the group's earlier events.
                 unfit["label_seen_earlier"] = self._label_rows(np.zeros_like(holders), self._begins) >= 0
             unfit["null_target"] = holders < 0
-        for name, column in self.columns.items():
-            if recipe.is_aligned(name):
-                self.cells[name] = Cells(rows, column.single(rows[name]), self.firsts)
+        for name in self.columns:
+            if name in recipe.inputs or recipe.is_aligned(name):
+                self.cells[name] = Cells(rows, self.groups.values(name), self.firsts)
             else:
                 self._hold(name, rows, holders)
         return unfit

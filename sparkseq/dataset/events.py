@@ -4,20 +4,23 @@ Spark only brings each key's rows together. The order within a key is decided he
 prepare, in Spark's predict and in predict without Spark.
 """
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from sparkseq.columns import arrays
-from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.columns import arrays, clock
+from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.dataset.order import Instants, sort_keys
 from sparkseq.dataset.rows import Rows
-from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.splits import AnyCut, Cut
+
+_DAY = 86_400 * 10**6
 
 
 @dataclass(frozen=True)
@@ -34,38 +37,72 @@ class Groups:
     """For each row, whether `order_by` does not tell it from the one before."""
     surplus: bool = False
     """Whether these are only the rows that a long group shed. The rest of it comes in a later chunk."""
+    _values: dict[str, pa.Array] = field(default_factory=dict)
 
     @property
     def firsts(self) -> Ints:
         return arrays.starts_of(self.sizes)
 
-    def place_of(self, cut: Cut) -> float:
-        return cut.on(self._instants, self.rows.recipe.order_by[0])
+    def values(self, name: str) -> pa.Array:
+        """Each row's value of a column. The examples of these groups share it."""
+        if name not in self._values:
+            column = self.rows.recipe.column(name)
+            assert column
+            self._values[name] = column.single(self.rows.cells(name))
+        return self._values[name]
 
-    def before_cut(self, cut: Cut) -> Ints:
+    def before_cut(self, cut: AnyCut) -> Ints:
         """For each group, how many of its events come strictly before the cut."""
-        return self._before(np.arange(len(self.sizes)), np.full(len(self.sizes), self.place_of(cut)))
+        if isinstance(cut, Cut):
+            place, times = self._beside(cut.instant, f"data.{cut.split}.after")
+            return self._before(np.arange(len(self.sizes)), np.repeat(place, len(self.sizes)), times)
+        (end,) = self.before_cut(cut.until) if cut.until else self.lengths
+        first = max(end - round(cut.share * self.lengths[0]), 0)
+        # Events that tie stay together.
+        return np.flatnonzero(~self.tied[: first + 1])[-1:] if first < end else np.array([end])
 
-    def before_labels(self, labels: Ints) -> tuple[Ints, NDArray[np.float64]]:
-        """For the label rows at these positions: how many of their group's events they see, and their `as_of`."""
+    def before_labels(self, labels: Ints, cuts: Sequence[AnyCut] = ()) -> tuple[Ints, Ints, Flags]:
+        """For the label rows at these positions: the events that each sees, its period, and whether it is undated."""
         recipe, groups = self.rows.recipe, arrays.owners_of(self.sizes)[labels]
+        periods = np.zeros_like(labels)
         if recipe.as_of is None:
-            return self.lengths[groups], np.full(len(labels), np.inf)
+            return self.lengths[groups], periods, np.zeros(len(labels), bool)
         rows = self.rows.take(labels).labels()
         with rows.blaming(recipe.as_of):
             as_of = Instants.of(rows[recipe.as_of])
-        as_of.check_like(self._instants, "data.labels.as_of", recipe.order_by[0])
-        return self._before(groups, as_of.values) * ~np.isnan(as_of.values), as_of.values
+        moments, times = self._beside(as_of, "data.labels.as_of")
+        for cut in cuts:
+            if isinstance(cut, Cut):
+                place, own = cut.instant.beside(as_of, recipe.order_unit, f"data.{cut.split}.after", recipe.as_of)
+                periods += own >= place
+            elif (first := self.before_cut(cut)[0]) < self.lengths[0]:
+                periods += moments >= times[first]
+        undated = np.isnan(moments)
+        return self._before(groups, moments, times) * ~undated, periods, undated
+
+    def blanks(self) -> dict[str, int]:
+        """For each key and `order_by` column, the event rows in which it is empty."""
+        rows = self.rows.take(arrays.spans(self.firsts + self.lengths, self.sizes - self.lengths))
+        return {name: int((blank & ~rows.is_label).sum()) for name, blank in _blanks(rows, _places(rows)).items()}
 
     @cached_property
     def _instants(self) -> Instants:
-        name = self.rows.recipe.order_by[0]
+        """Of the first `order_by` column, with the time of day if it has dates and the second has that."""
+        name, *others = self.rows.recipe.order_by
         with self.rows.blaming(name):
-            return Instants.of(self.rows[name])
+            instants = Instants.of(self.rows.order(name))
+        if instants.kind != "times" or not others:
+            return instants
+        added = arrays.to_numpy(clock.since_midnight(self.rows[others[0]]).fill_null(0))
+        return Instants(instants.values + added * (instants.values % _DAY == 0), "times")
 
-    def _before(self, groups: Ints, instants: NDArray[np.float64]) -> Ints:
+    def _beside(self, instants: Instants, key: str) -> tuple[Floats, Floats]:
+        recipe = self.rows.recipe
+        return instants.beside(self._instants, recipe.order_unit, key, recipe.order_by[0])
+
+    def _before(self, groups: Ints, instants: Floats, row_times: Floats) -> Ints:
         """Sorts the instants in among the events, ahead of any that are equal, and counts the events passed."""
-        times = self._instants.values[arrays.spans(self.firsts, self.lengths)]
+        times = row_times[arrays.spans(self.firsts, self.lengths)]
         is_event = np.arange(len(groups) + len(times)) >= len(groups)
         order = np.lexsort([is_event, np.append(instants, times), np.append(groups, arrays.owners_of(self.lengths))])
         passed = np.empty_like(order)
@@ -74,12 +111,12 @@ class Groups:
 
 
 def starts_group(rows: Rows) -> Flags:
-    return _differs([rows[name] for name in rows.recipe.group_by])
+    return _differs(rows.keys, len(rows))
 
 
-def _differs(columns: list[pa.Array]) -> Flags:
+def _differs(columns: list[pa.Array], rows: int) -> Flags:
     """Whether each row differs from the one before it. Two nulls are alike."""
-    differs = np.arange(len(columns[0])) == 0
+    differs = np.arange(rows) == 0
     for values in columns:
         absent = arrays.missing(values)
         if not absent.all():
@@ -89,25 +126,48 @@ def _differs(columns: list[pa.Array]) -> Flags:
 
 
 def in_order(rows: Rows) -> Groups:
-    recipe = rows.recipe
     starts = starts_group(rows)
     group = np.cumsum(starts) - 1
-    null_key = np.any([arrays.missing(rows[name]) for name in recipe.group_by], axis=0)
-    unplaced, places = null_key.copy(), []
-    for name in recipe.order_by:
-        with rows.blaming(name):
-            keys = sort_keys(rows[name])
-        unplaced |= np.all([arrays.missing(key) for key in keys], axis=0)
-        places += keys
+    by_column = _places(rows)
+    blanks, places = _blanks(rows, by_column), [key for keys in by_column.values() for key in keys]
+    null_key = np.any([np.zeros(len(rows), bool), *(blanks[name] for name in rows.recipe.group_by)], axis=0)
+    unplaced = np.any(list(blanks.values()), axis=0)
     columns = [pa.array(group), pa.array(unplaced), *places]
     order = _sorted(columns)
-    tied = ~_differs([column.take(order) for column in columns]) & ~unplaced[order]
+    tied = ~_differs([column.take(order) for column in columns], len(rows)) & ~unplaced[order]
     if tied.any():
         among = np.flatnonzero(tied | np.append(tied[1:], False))
         order[among] = _break_ties(rows.take(order[among]), order[among], np.cumsum(~tied)[among], places)
     sizes = np.bincount(group)
     lengths = np.bincount(group[~unplaced], minlength=len(sizes))
-    return Groups(rows.take(order), sizes, lengths, null_key[starts], tied)
+    groups = Groups(rows.take(order), sizes, lengths, null_key[starts], tied)
+    _check_constant_inputs(groups)
+    return groups
+
+
+def _places(rows: Rows) -> dict[str, list[pa.Array]]:
+    """The sort keys of each `order_by` column."""
+    places = {}
+    for name in rows.recipe.order_by:
+        with rows.blaming(name):
+            places[name] = sort_keys(rows.order(name))
+    return places
+
+
+def _blanks(rows: Rows, places: dict[str, list[pa.Array]]) -> dict[str, Flags]:
+    """For each key and `order_by` column, where it is empty."""
+    blanks = dict(zip(rows.recipe.group_by, map(arrays.missing, rows.keys), strict=True))
+    return blanks | {name: np.all([arrays.missing(key) for key in keys], axis=0) for name, keys in places.items()}
+
+
+def _check_constant_inputs(groups: Groups) -> None:
+    rows = groups.rows
+    for name in [name for name, column in rows.recipe.inputs.items() if column.per == "sequence"]:
+        events, hashes = arrays.spans(groups.firsts, groups.lengths), fingerprint([rows.cells(name)], len(rows))
+        varying = events[hashes[events] != np.repeat(hashes[groups.firsts], groups.lengths)]
+        if len(varying):
+            problem = "it is marked per: sequence, and differs from the first event of its key"
+            raise rows.error(int(varying[0]), name, problem, "Remove per, and it is read at each event.")
 
 
 def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array]) -> Ints:
@@ -119,10 +179,11 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
     recipe, inputs = tied.recipe, []
     for name, column in recipe.inputs.items():
         with tied.blaming(name):
-            inputs.append(column.comparable(tied[name]))
+            inputs.append(column.comparable(tied.cells(name)))
     first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
     target = [tied[recipe.target]] if recipe.target in tied else []
-    everything = [tied[name] for name in sorted(set(tied.own_columns))]
+    named_once = [name for name, count in Counter(tied.own_columns).items() if count == 1]
+    everything = [tied[name] for name in sorted(named_once)]
     second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (target, everything))
     return positions[np.lexsort([third, second, first, runs])]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +10,8 @@ import pyarrow as pa
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
-from sparkseq.columns.fingerprint import Hashes, fingerprint
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.columns.scramble import Hashes
 from sparkseq.dataset.account import Account
 from sparkseq.dataset.rows import Rows
 
@@ -67,6 +69,8 @@ class Examples:
         self.columns = self.recipe.columns(labelled)
         self.sizes, self.periods, self.skipped = np.ones(count, np.int64), np.zeros(count, np.int64), {}
         self.cells: dict[str, Cells] = {}
+        self.blanks: Callable[[], dict[str, int]] = dict
+        """Counts the event rows in which each key or order column is empty, in one of the chunks that share them."""
         self.earlier: dict[str, pa.Array] = {}
         """Where sequences carry on from a saved state: for some columns, each one's value before its first."""
 
@@ -83,6 +87,7 @@ class Examples:
         """What else the account of these examples' rows should say."""
         return {}
 
+    @cached_property
     def identities(self) -> Hashes:
         """For each example, a hash of its group key, or of its inputs where it has none."""
         if self.recipe.events:
@@ -92,6 +97,10 @@ class Examples:
             with self.subjects.blaming(name):
                 inputs.append(column.identity(self.subjects[name]))
         return fingerprint(inputs, len(self))
+
+    def value_ids(self, counts: Ints) -> Hashes:
+        """For these many values of each sequence, a number made of their example and their place in it."""
+        return np.repeat(self.identities[self.owners], counts) + arrays.spans(self.starts, counts).view(np.uint64)
 
     def token_positions(self) -> Ints:
         """For each token of the sequences, its row, or its place among all the sequence rows' tokens."""

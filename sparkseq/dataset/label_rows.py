@@ -13,23 +13,20 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.dataset.account import Account
 from sparkseq.dataset.events import Groups
 from sparkseq.dataset.examples import Cells, Examples
-from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.splits import AnyCut
 
 _CHUNK_TOKENS = 1 << 19
 
 
-def label_examples(groups: Groups, labelled: bool, cuts: Sequence[Cut]) -> Iterator[Examples]:
+def label_examples(groups: Groups, labelled: bool, cuts: Sequence[AnyCut]) -> Iterator[Examples]:
     """Chunks of a bounded size, since a key's examples repeat its events. The last has the events' account."""
     labels = np.flatnonzero(groups.rows.is_label)
     owners = arrays.owners_of(groups.sizes)[labels]
-    ends, as_of = groups.before_labels(labels)
-    periods = np.zeros_like(labels)
-    for cut in cuts:
-        periods += as_of >= groups.place_of(cut)
+    ends, periods, undated = groups.before_labels(labels, cuts)
     chunks = np.cumsum(groups.rows.recipe.kept(ends)) // _CHUNK_TOKENS
     used = np.zeros(len(groups.rows), bool)
     for chosen in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(chunks)) + 1):
-        examples = LabelRows(groups, labelled, labels[chosen], owners[chosen], ends[chosen], np.isnan(as_of[chosen]))
+        examples = LabelRows(groups, labelled, labels[chosen], owners[chosen], ends[chosen], undated[chosen])
         examples.periods = periods[chosen]
         used[examples.token_positions()] = True
         if not len(labels) or chosen[-1] == len(labels) - 1:
@@ -43,9 +40,9 @@ class LabelRows(Examples):
         recipe, rows = self.recipe, self.rows
         self.subjects = rows.take(labels).labels()
         self.whole_lengths, self.firsts = ends, groups.firsts[owners]
-        for name, column in self.columns.items():
+        for name in self.columns:
             if name in recipe.inputs:
-                self.cells[name] = Cells(rows, column.single(rows[name]), self.firsts)
+                self.cells[name] = Cells(rows, groups.values(name), self.firsts)
             else:
                 self._hold(name, self.subjects, np.arange(len(labels)))
 

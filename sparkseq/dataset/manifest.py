@@ -1,14 +1,17 @@
 """The description of a prepared data set. It grows with the shards, never with the rows."""
 
+import re
 from typing import Any, Self
 
 from sparkseq.dataset.account import Account
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.formats import Format, checksum
-from sparkseq.settings import Settings
+from sparkseq.ownership import sweep
+from sparkseq.settings import Settings, added_key
 from sparkseq.storage import Folder
 
 FORMAT = Format("prepared data set", "manifest.json", version=1)
+FILES = re.compile(r"manifest\.json|encoding\.json|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow")
 
 
 class Bucket(Settings):
@@ -66,6 +69,8 @@ class Manifest(Settings):
     """The config that made the data set, with its sources and the way they were split."""
     source_files: str | None = None
     """A digest of the source files' names, sizes and times, where all the sources are files."""
+    warnings: list[str] = added_key([])
+    """Of many rows that were skipped, and of files that were not read or lack a column."""
 
     def digest(self, encoding: Encoding) -> str:
         """Equal for two data sets that train the same model."""
@@ -78,6 +83,12 @@ class Manifest(Settings):
     @classmethod
     def load(cls, folder: Folder) -> Self:
         return cls.model_validate(FORMAT.read(folder))
+
+
+def remove_prepared(folder: Folder) -> None:
+    """The manifest goes first, so that what a crash leaves is not taken for a data set."""
+    folder.remove(FORMAT.file)
+    sweep(folder, FILES)
 
 
 def load_encoding(folder: Folder) -> Encoding:

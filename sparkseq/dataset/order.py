@@ -6,16 +6,16 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from sparkseq.columns import arrays
-from sparkseq.columns.arrays import Flags
-from sparkseq.columns.time import ISO_HELP, ISO_TIME, microseconds
+from sparkseq.columns import arrays, clock, epoch
+from sparkseq.columns.arrays import Flags, Floats
+from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME, microseconds
 from sparkseq.errors import InputError
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
+_OTHER_TIME += r"|^(19|20)\d\d[/-][1-9]$|^\d\d?[/-](19|20)\d\d$"  # Months.
 
 
 def sort_keys(values: pa.Array) -> list[pa.Array]:
@@ -24,7 +24,7 @@ def sort_keys(values: pa.Array) -> list[pa.Array]:
         values = microseconds(values)
     if not arrays.is_text(values.type):
         return [values, pa.nulls(len(values), pa.large_string())]
-    text = pc.utf8_trim_whitespace(values)
+    text = clock.padded(pc.utf8_trim_whitespace(values))
 
     def only(pattern: str) -> pa.Array:
         return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
@@ -59,12 +59,14 @@ class Instants:
     hide an event that came just before a point in time, but never shows one that came after.
     """
 
-    values: NDArray[np.float64]
+    values: Floats
     kind: Literal["times", "numbers"] | None
     """None where no value shows it."""
 
     @classmethod
     def of(cls, column: pa.Array) -> Self:
+        if arrays.is_text(column.type):
+            column = pc.replace_substring_regex(column, ISO_MONTH, r"\1-01")
         numbers, text = sort_keys(column)
         values = arrays.to_numpy(numbers.cast(pa.float64(), safe=False))
         if not arrays.is_text(column.type):
@@ -78,9 +80,19 @@ class Instants:
         )
         return cls(values, "times" if is_time.any() else "numbers" if is_number.any() else None)
 
-    def check_like(self, events: "Instants", key: str, order_by: str) -> None:
-        if self.kind and events.kind and self.kind != events.kind:
+    def beside(self, events: "Instants", unit: epoch.Unit | None, key: str, order_by: str) -> tuple[Floats, Floats]:
+        """These and the events on one axis. Beside times, numbers count from 1970."""
+        if not (self.kind and events.kind) or self.kind == events.kind:
+            return self.values, events.values
+        try:
+            return self._as_times(unit), events._as_times(unit)
+        except arrays.BadValue as bad:
             raise InputError(
-                f'{key}: it is compared with "{order_by}", but {self.kind} cannot be compared with {events.kind}.\n'
-                "Make both times, or both numbers."
-            )
+                f'{key}: it is compared with "{order_by}", but {self.kind} cannot be compared with {events.kind}: '
+                f"{bad.problem}.\nMake both times, or both numbers."
+            ) from None
+
+    def _as_times(self, unit: epoch.Unit | None) -> Floats:
+        if self.kind == "times":
+            return self.values
+        return arrays.to_numpy(epoch.microseconds(pa.array(self.values), unit).cast(pa.float64(), safe=False))

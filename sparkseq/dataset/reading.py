@@ -10,12 +10,12 @@ from sparkseq.dataset.label_rows import label_examples
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.rows import Rows
 from sparkseq.dataset.sequence_rows import SequenceRows
-from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.splits import AnyCut
 from sparkseq.dataset.streams import whole_groups
 
 
 def read_examples(
-    batches: Iterable[pa.RecordBatch], recipe: Recipe, labelled: bool, cuts: Sequence[Cut] = ()
+    batches: Iterable[pa.RecordBatch], recipe: Recipe, labelled: bool, cuts: Sequence[AnyCut] = ()
 ) -> Iterator[Examples]:
     """Event rows must arrive with each key's rows adjacent, and any label rows first among them."""
     if not recipe.events:
@@ -24,4 +24,8 @@ def read_examples(
         return
     for groups in whole_groups(batches, recipe, cuts):
         if len(groups.rows):
-            yield from (label_examples if recipe.label_table else event_examples)(groups, labelled, cuts)
+            chunks = (label_examples if recipe.label_table else event_examples)(groups, labelled, cuts)
+            first = next(chunks)
+            first.blanks = groups.blanks
+            yield first
+            yield from chunks

@@ -1,7 +1,5 @@
 """Which columns of a table make a sequence."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Literal, Self
 
@@ -10,8 +8,10 @@ import numpy as np
 from sparkseq import limits
 from sparkseq.columns import AnyColumn, arrays
 from sparkseq.columns.column import Column
+from sparkseq.columns.epoch import Unit
+from sparkseq.columns.time import Time
 from sparkseq.columns.weight import Weight
-from sparkseq.errors import InputError, suggest
+from sparkseq.dataset.names import Names
 from sparkseq.settings import Settings
 
 Overlong = Literal["keep_last", "keep_first", "split", "error"]
@@ -42,7 +42,13 @@ class Recipe(Settings):
     @property
     def events(self) -> bool:
         """Whether a row is one event, rather than one sequence."""
-        return bool(self.group_by)
+        return bool(self.order_by)
+
+    @property
+    def order_unit(self) -> Unit | None:
+        """Of the first `order_by` column, where an input gives it one."""
+        column = self.inputs.get(self.order_by[0])
+        return column.unit if isinstance(column, Time) else None
 
     @property
     def predicts_next(self) -> bool:
@@ -88,12 +94,23 @@ class Recipe(Settings):
 
     def is_aligned(self, name: str) -> bool:
         """Whether a column has a value for each token of the input."""
-        return self.columns(labelled=True)[name].per == "token" and not (self.decodes and name == self.target)
+        column = self.column(name)
+        return column is not None and column.per == "token" and not (self.decodes and name == self.target)
+
+    def column(self, name: str) -> Column | None:
+        """One of `columns`."""
+        return self.inputs.get(name) or {self.weight: self.weight_column, self.target: self.target_column}.get(name)
+
+    def clock_of(self, name: str) -> str | None:
+        """The column with the time of day that goes with a `time` input."""
+        column = self.inputs.get(name)
+        return column.clock if isinstance(column, Time) else None
 
     def names(self, labelled: bool) -> list[str]:
         """The columns that the table of sequences or of events must have."""
         answers = self._answers() if labelled and not self.label_table else []
-        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *answers]))
+        clocks = filter(None, map(self.clock_of, self.inputs))
+        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *answers]))
 
     def label_names(self, labelled: bool) -> list[str]:
         """The columns that the label table must have."""
@@ -105,31 +122,22 @@ class Recipe(Settings):
 
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
-        return {name: locate(name, available, table, self.key_of(name)) for name in names}
+        columns = Names(available)
+        return {name: columns.locate(name, table, self.key_of(name)) for name in names}
 
     def key_of(self, name: str) -> str:
         """The config key that names this column."""
         if name in self.inputs:
             return f"inputs.{name}"
         keys = {self.as_of: "data.labels.as_of", self.weight: "task.weight", self.target: "task.target"}
-        return keys.get(name, "data.group_by" if name in self.group_by else "data.order_by")
-
-
-def locate(name: str, available: Sequence[str], table: str, key: str) -> str:
-    matches = matching(name, available)
-    if not matches:
-        raise InputError(f'{key}: {table} has no column "{name}".\n{suggest(name, available, "Its columns")}')
-    if len(matches) > 1:
-        raise InputError(f'{key}: {table} has {len(matches)} columns named "{name}".\nRename all but one.')
-    return matches[0]
+        if name in keys:
+            return keys[name]
+        if name in self.group_by:
+            return "data.group_by"
+        dated = [own for own in self.inputs if self.clock_of(own) == name and name not in self.order_by]
+        return f"inputs.{dated[0]}.clock" if dated else "data.order_by"
 
 
 def matching(name: str, available: Sequence[str]) -> list[str]:
     """The exact matches of a column name, or else those that differ only in case and outer spaces."""
-    exact = [own for own in available if own == name]
-    return exact or [own for own in available if _folded(own) == _folded(name)]
-
-
-def _folded(name: str) -> str:
-    """A file's first column, if it has no name, is `_c0` to Spark and `Unnamed: 0` to pandas."""
-    return re.sub(r"^unnamed: (?=\d+$)", "_c", unicodedata.normalize("NFC", name).strip().casefold())
+    return Names(available).matching(name)

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from sparkseq.columns import arrays
-from sparkseq.dataset.recipe import Recipe, matching
+from sparkseq.columns import arrays, clock, keys
+from sparkseq.columns.time import Time
+from sparkseq.dataset.names import Names
+from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
 
 RESERVED = "__sparkseq_"
@@ -18,6 +22,8 @@ ROW_NUMBER = f"{RESERVED}row__"
 """An optional column with each row's position in its table."""
 IS_LABEL, LABEL_PREFIX = f"{RESERVED}is_label__", f"{RESERVED}label__"
 """Among event rows, a label row has its keys, a true in `IS_LABEL`, and all its own columns under this prefix."""
+KEY_PREFIX = f"{RESERVED}key__"
+"""Where events and labels give a key different types, its one spelling is in a column with this prefix."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,41 @@ class Rows:
         return arrays.widened(self.table[self.own_name(name)]).combine_chunks()
 
     def __contains__(self, name: str) -> bool:
-        return bool(matching(name, self.table.column_names))
+        return bool(self._names.matching(name))
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.table.column_names)
+
+    @property
+    def keys(self) -> list[pa.Array]:
+        """What tells the groups apart."""
+        return [self[KEY_PREFIX + name if KEY_PREFIX + name in self else name] for name in self.recipe.group_by]
+
+    def spelled_key(self, name: str, other: pa.DataType) -> pa.Array:
+        with self.blaming(name):
+            return keys.spelled(self[name], other)
+
+    def cells(self, name: str) -> pa.Array:
+        """A column as the model reads it: a date with its clock, or at midnight where that is empty."""
+        own_clock = self.recipe.clock_of(name)
+        if own_clock is None:
+            return self[name]
+        clocks = self[own_clock]
+        read = clock.since_midnight(clocks)
+        with self.blaming(own_clock):
+            unread = arrays.missing(read) & ~arrays.missing(clocks)
+            arrays.refuse(unread, lambda i: f'"{clocks[i]}" is not a time of day', "Write it as 13:45 or 1:45 PM.")
+        with self.blaming(name):
+            return pc.add(self.recipe.inputs[name].comparable(self[name]), read.fill_null(0)).cast(pa.timestamp("us"))
+
+    def order(self, name: str) -> pa.Array:
+        """An `order_by` column. Numbers that an input reads as times are times here too."""
+        column, values = self.recipe.inputs.get(name), self[name]
+        if not (isinstance(column, Time) and arrays.is_numeric(values.type)):
+            return values
+        with self.blaming(name):
+            return column.comparable(values).cast(pa.timestamp("us"))
 
     @property
     def own_columns(self) -> list[str]:
@@ -52,7 +92,7 @@ class Rows:
         return type(self)(table.rename_columns(names), self.recipe)
 
     def own_name(self, name: str) -> str:
-        return matching(name, self.table.column_names)[0]
+        return self._names.matching(name)[0]
 
     def take(self, positions: arrays.Ints) -> Self:
         return type(self)(self.table.take(positions), self.recipe)
@@ -81,10 +121,12 @@ class Rows:
 
     def _describe(self, row: int) -> str:
         """A distributed table has no row numbers, so a row is named by its keys or its first values."""
-        keys = [*self.recipe.group_by, *self.recipe.order_by, self.recipe.as_of]
-        names = list(dict.fromkeys(self.own_name(name) for name in keys if name and name in self))
+        naming = [*self.recipe.group_by, *self.recipe.order_by, self.recipe.as_of]
+        names = list(dict.fromkeys(self.own_name(name) for name in naming if name and name in self))
         names = names or self.own_columns[:4]
-        values = ", ".join(f"{name}={_preview(self.table[name][row].as_py())}" for name in names)
+        values = ", ".join(
+            f"{name}={_preview(self.table[self.table.column_names.index(name)][row].as_py())}" for name in names
+        )
         numbered = ROW_NUMBER in self.table.column_names
         return f"row {self.table[ROW_NUMBER][row]} ({values})" if numbered else f"the row with {values}"
 

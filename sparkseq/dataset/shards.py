@@ -16,13 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays
-from sparkseq.columns.fingerprint import fingerprint, scramble
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.columns.scramble import scramble
 from sparkseq.dataset.buckets import Histogram, choose_shapes
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.manifest import Bucket, Shard
 from sparkseq.dataset.reading import read_examples
-from sparkseq.dataset.splits import SPLITS, Cut
+from sparkseq.dataset.splits import SPLITS, AnyCut
 from sparkseq.errors import SparkseqError
 from sparkseq.formats import checksum
 from sparkseq.storage import Folder, StorageError
@@ -68,7 +69,7 @@ def place(examples: Examples, splits: arrays.Ints, encoding: Encoding, layouts: 
     encoded, split = encoding.encode(examples), splits[examples.owners]
     hashes = fingerprint(encoded.columns, len(encoded))
     if examples.recipe.events:  # Keys with equal histories are common, and should not crowd into one block.
-        hashes = scramble(hashes ^ examples.identities()[examples.owners])
+        hashes = scramble(hashes ^ examples.identities[examples.owners])
     order = (hashes >> np.uint64(1)).astype(np.int64)
     shard, bucket = np.zeros_like(split), np.zeros_like(split)
     for index in np.unique(split):
@@ -78,7 +79,7 @@ def place(examples: Examples, splits: arrays.Ints, encoding: Encoding, layouts: 
     return pa.record_batch([split, shard, bucket, order, *encoded.columns], PLACE + encoded.schema.names)
 
 
-def placed_schema(table: pa.Schema, encoding: Encoding, cuts: tuple[Cut, ...]) -> pa.Schema:
+def placed_schema(table: pa.Schema, encoding: Encoding, cuts: tuple[AnyCut, ...]) -> pa.Schema:
     """The schema of what `place` gives for a table of this schema."""
     nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
     encoded = encoding.encode(next(read_examples([nulls], encoding.recipe, True, cuts)))

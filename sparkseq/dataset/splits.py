@@ -24,10 +24,17 @@ class Cut:
     def instant(self) -> Instants:
         return Instants.of(arrays.widened(pa.array([self.at])))
 
-    def on(self, events: Instants, order_by: str) -> float:
-        """Where the cut lies on the axis of these events."""
-        self.instant.check_like(events, f"data.{self.split}.after", order_by)
-        return float(self.instant.values[0])
+
+@dataclass(frozen=True)
+class ShareCut:
+    """A single series has no keys to hold out, so a share is its last events, up to the next cut."""
+
+    split: str
+    share: float
+    until: "Cut | ShareCut | None" = None
+
+
+AnyCut = Cut | ShareCut
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Router:
     home: str
     validation: float = 0.0
     test: float = 0.0
-    cuts: tuple[Cut, ...] = ()
+    cuts: tuple[AnyCut, ...] = ()
 
     def __call__(self, examples: Examples) -> Ints:
         """For each example, an index into `SPLITS`.
@@ -47,7 +54,7 @@ class Router:
         by_period = [SPLITS.index(name) for name in (self.home, *(cut.split for cut in self.cuts))]
         splits = np.array(by_period)[examples.periods]
         if self.validation or self.test:
-            place = (examples.identities() >> np.uint64(11)) / 2.0**53
+            place = (examples.identities >> np.uint64(11)) / 2.0**53
             has_key = examples.skipped.get("null_key", np.zeros(len(examples))) == 0
             splits[has_key & (place < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
             splits[has_key & (place >= 1 - self.test)] = SPLITS.index("test")

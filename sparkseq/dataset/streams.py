@@ -10,28 +10,32 @@ from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.dataset.events import Groups, in_order, starts_group
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.rows import Rows
-from sparkseq.dataset.splits import Cut
+from sparkseq.dataset.splits import AnyCut, ShareCut
 
 
-def whole_groups(batches: Iterable[pa.RecordBatch], recipe: Recipe, cuts: Sequence[Cut]) -> Iterator[Groups]:
+def whole_groups(batches: Iterable[pa.RecordBatch], recipe: Recipe, cuts: Sequence[AnyCut]) -> Iterator[Groups]:
     """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
-    unfinished: list[pa.Table] = []
-    most_held = 2 * (recipe.max_length or 0) + 1_000 if recipe.shortens else recipe.length_limit
-    for batch in filter(len, batches):
-        table = pa.concat_tables([*unfinished, pa.table(batch)])
-        last_start = int(np.flatnonzero(starts_group(Rows(table, recipe)))[-1])
-        if last_start:
-            yield in_order(Rows(table[:last_start], recipe))
-        rest = Rows(table[last_start:], recipe)
-        if len(rest) > most_held:
-            rest, surplus = _shed(in_order(rest), cuts)
+    held: list[pa.Table] = []  # The last group's rows so far.
+    fewest_to_shed = 2 * (recipe.max_length or 0) + 1_000 if recipe.shortens else recipe.length_limit
+    held_rows, most_held = 0, fewest_to_shed
+    for table in map(pa.table, filter(len, batches)):
+        before = [held[-1][-1:]] if held else []
+        starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), recipe))[len(before) :])
+        if len(starts) and (held or starts[-1]):
+            yield in_order(Rows(pa.concat_tables([*held, table[: starts[-1]]]), recipe))
+            held, held_rows, most_held, table = [], 0, fewest_to_shed, table[starts[-1] :]
+        held.append(table)
+        held_rows += len(table)
+        if held_rows > most_held:
+            rest, surplus = _shed(in_order(Rows(pa.concat_tables(held), recipe)), cuts)
             yield surplus
-        unfinished = [rest.table]
-    if unfinished:
-        yield in_order(Rows(unfinished[0], recipe))
+            # Labels can keep most of a group. Waiting until it has doubled keeps the sorting linear in all.
+            held, held_rows, most_held = [rest.table], len(rest), max(fewest_to_shed, 2 * len(rest))
+    if held:
+        yield in_order(Rows(pa.concat_tables(held), recipe))
 
 
-def _shed(group: Groups, cuts: Sequence[Cut]) -> tuple[Rows, Groups]:
+def _shed(group: Groups, cuts: Sequence[AnyCut]) -> tuple[Rows, Groups]:
     """Part one long group's rows into those that can still matter, and those that cannot."""
     rows, recipe, length = group.rows, group.rows.recipe, int(group.lengths[0])
     if length > recipe.length_limit:
@@ -42,9 +46,12 @@ def _shed(group: Groups, cuts: Sequence[Cut]) -> tuple[Rows, Groups]:
         ends = np.unique(group.before_labels(np.flatnonzero(keep))[0])
     else:
         ends = np.concatenate([*map(group.before_cut, cuts), group.lengths])
-    for end, kept in zip(ends, recipe.kept(ends), strict=True):
-        first = end - kept if recipe.keeps_last else 0
-        keep[first : first + kept] = True
+    kept = recipe.kept(ends)
+    firsts = ends - kept if recipe.keeps_last else np.zeros_like(ends)
+    opened, closed = (np.bincount(places, minlength=len(rows) + 1) for places in (firsts, firsts + kept))
+    keep |= np.cumsum(opened - closed)[:-1] > 0
+    if any(isinstance(cut, ShareCut) for cut in cuts):  # Where it falls is known only at the end.
+        keep[:length] = True
     if not (recipe.label_table or recipe.is_aligned(recipe.target)) and recipe.target in rows:
         for end in ends:
             # An example's label is its last one, and one that differs must survive to be refused.

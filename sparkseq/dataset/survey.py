@@ -1,10 +1,5 @@
-"""The first pass over the data: count the rows and lengths, and learn the vocabularies and scales.
+"""The first pass over the data: count the rows and lengths, and learn the vocabularies and scales."""
 
-A survey travels as rows of (topic, key, count). Summing the counts by topic and key merges the surveys of
-all partitions, and is all that Spark has to do.
-"""
-
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -18,18 +13,19 @@ from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
-from sparkseq.columns.statistics import Moments, Statistics
+from sparkseq.columns.sample import MOST_ROWS
+from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import FEW_VALUES, FIRST_ID, Vocabulary
+from sparkseq.dataset import summaries
 from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import Histogram
 from sparkseq.dataset.encoding import Encoding, Lookup, TargetLengths
 from sparkseq.dataset.examples import Examples
+from sparkseq.dataset.losses import large_losses
 from sparkseq.dataset.manifest import Bucket, Manifest, Shard, Split
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import SPLITS
 from sparkseq.errors import InputError
-
-ROWS = pa.schema([("topic", pa.string()), ("key", pa.string()), ("count", pa.int64())])
 
 _MOST_PAIRS = 200_000
 _SEPARATOR = "\x1f"
@@ -45,6 +41,8 @@ class Survey:
             self._count(examples, splits == index, SPLITS[index])
         if examples.events:
             self._add_account("events", examples.events)
+        for name, rows in examples.blanks().items():
+            self._topics["blanks"].add(name, rows)
         training = (splits == SPLITS.index("train"))[examples.owners]
         if training.any():
             seen = {name: self._observe(examples, name, training, "column") for name in examples.columns}
@@ -69,8 +67,9 @@ class Survey:
         def observe(values: pa.Array, counts: Ints) -> pa.Array:
             positions = np.flatnonzero(np.repeat(chosen, counts))
             values = values.take(positions)
+            column, statistics = examples.columns[name], self._topics[f"{topic}/{name}"]
             try:
-                examples.columns[name].observe(values, self._topics[f"{topic}/{name}"])
+                column.observe_with_ids(values, lambda: examples.value_ids(counts)[positions], statistics)
             except arrays.BadValue as bad:
                 bad.position = int(positions[bad.position])
                 raise
@@ -103,31 +102,22 @@ class Survey:
         """For the topics that could be huge, how many of the commonest keys are needed."""
         columns = self.recipe.columns(labelled=True)
         most = {f"column/{name}": column.most_counts() for name, column in columns.items()}
+        most |= {f"{summaries.SAMPLES}column/{name}": MOST_ROWS for name in columns}
         return most | {f"held_out/{name}": 2 * FEW_VALUES for name in columns} | {"pairs": _MOST_PAIRS}
 
     def to_rows(self) -> Iterator[pa.RecordBatch]:
-        for topic, statistics in self._topics.items():
-            counts = statistics.count_table()
-            table = pa.table([pa.repeat(topic, len(counts)), *counts.columns], names=ROWS.names)
-            yield from table.cast(ROWS).to_batches(max_chunksize=100_000)
-            for shape, m in statistics.moments.items():
-                key = json.dumps([shape, m.rows, m.count.tolist(), m.mean.tolist(), m.squares.tolist()])
-                yield pa.record_batch([[f"moments/{topic}"], [key], [1]], schema=ROWS)
+        return summaries.to_rows(self._topics)
 
     @classmethod
     def from_rows(cls, recipe: Recipe, rows: pa.Table) -> Self:
         survey = cls(recipe)
-        for topic in rows["topic"].unique().to_pylist():
-            own = rows.filter(pc.equal(rows["topic"], topic))
-            if not topic.startswith("moments/"):
-                survey._topics[topic].add_counts(own["key"], own["count"])
-                continue
-            for key, count in zip(own["key"].to_pylist(), own["count"].to_pylist(), strict=True):
-                shape, size, *vectors = json.loads(key)
-                moments = Moments(size, *map(np.array, vectors))
-                for _ in range(count):
-                    survey._topics[topic.removeprefix("moments/")].add_moments(tuple(shape), moments)
+        survey._topics = summaries.from_rows(rows)
         return survey
+
+    def forget_samples(self) -> None:
+        """Every number is then scaled by its mean and its deviation."""
+        for statistics in self._topics.values():
+            statistics.samples.clear()
 
     def account(self, split: str) -> Account:
         skipped = {reason: rows for reason, rows in self._topics[f"skipped/{split}"].counts().items() if rows}
@@ -159,15 +149,33 @@ class Survey:
         """How many known targets the training split holds."""
         return self._topics["targets"].counts().get("train", 0)
 
-    def manifest(self, splits: dict[str, Split], origin: dict[str, Any], source_files: str | None = None) -> Manifest:
-        events = self.account("events") if self.recipe.label_table else None
-        return Manifest(splits=splits, targets=self.targets(), events=events, origin=origin, source_files=source_files)
+    def losses(self) -> list[str]:
+        """A warning for each reason that costs a large share of some split's rows."""
+        accounts = {name: self.account(name) for name in (*SPLITS, "events")}
+        return large_losses(accounts, self._topics["blanks"].counts(), self.recipe)
+
+    def manifest(
+        self,
+        splits: dict[str, Split],
+        origin: dict[str, Any],
+        source_files: str | None = None,
+        source_warnings: Iterable[str] = (),
+    ) -> Manifest:
+        return Manifest(
+            splits=splits,
+            targets=self.targets(),
+            events=self.account("events") if self.recipe.label_table else None,
+            origin=origin,
+            source_files=source_files,
+            warnings=[*self.losses(), *source_warnings],
+        )
 
     def fit(self, inherit: Callable[[dict[str, Codec]], dict[str, Codec]] = dict) -> Encoding:
         """`inherit` may replace the codecs that were learned here with another model's."""
         columns = self.recipe.columns(labelled=True)
         self._check_vocabularies()
-        codecs = inherit({name: column.fit(self._topics[f"column/{name}"]) for name, column in columns.items()})
+        fits = {name: own.fit_target if name == self.recipe.target else own.fit for name, own in columns.items()}
+        codecs = inherit({name: fit(self._topics[f"column/{name}"]) for name, fit in fits.items()})
         labels = codecs[self.recipe.target]
         if isinstance(labels, Vocabulary):
             self._check_labels(len(labels.values))

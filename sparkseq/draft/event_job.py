@@ -16,12 +16,19 @@ def for_events(
     draft: Draft, events: Events, others: list[Profile], target: Profile, wanted: str | None, is_whole: bool
 ) -> None:
     length = len(target.values) / events.count
-    draft.set("data.group_by", [key.name for key in events.keys], f"each row is an event: {events.count:,} sequences")
-    doubt = "; this only follows the file's order, so check that the earliest come first" * events.order[0].counts_rows
-    draft.set("data.order_by", [own.name for own in events.order], f"about {length:,.0f} events in each{doubt}")
+    first, *rest = events.order
+    if events.keys:
+        sequences = f"each row is an event: {events.count:,} sequences"
+        draft.set("data.group_by", [key.name for key in events.keys], sequences)
+    each = f"about {length:,.0f} events in each" if events.keys else f"one series, of {length:,.0f} events"
+    draft.set("data.order_by", [own.name for own in events.order], each)
     for column in others:
         if column not in events.keys:
             draft.consider(column, why_unusable(column, events))
+    if rest and rest[0].is_clock and first.holds_days and first in draft.usable(others):
+        dated = first.as_input if isinstance(first.as_input, dict) else {"type": "time"}
+        draft.set_input(first.name, dated | {"clock": rest[0].name}, first.in_brief())
+        draft.consider(rest[0], f"it is read with {first.name}")
     measures = [own for own in draft.usable(others) if own not in events.order and not why_leaking(own, target)]
 
     kind = "classify" if target.holds_classes else "regress"
@@ -38,7 +45,9 @@ def for_events(
         set_task(draft, others, target, task, why, per="token")
 
     per_token = task == "next" or not (is_constant or task == "seq2seq")
-    if events.count < FEW_SEQUENCES and per_token and is_whole and events.order[0].distinct >= 10:
+    if not events.keys:
+        draft.set("data.validation", 0.2, "the last fifth of the series")
+    elif events.count < FEW_SEQUENCES and per_token and is_whole and events.order[0].distinct >= 10:
         _hold_out_the_end(draft, events.order[0])
     else:
         hold_out_a_share(draft, events.count)

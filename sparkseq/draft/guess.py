@@ -1,19 +1,20 @@
 """The first guess, from which the rest follows: whether a row is an event or a sequence."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from sparkseq.columns import arrays
-from sparkseq.dataset.recipe import locate
+from sparkseq.dataset.names import Names, field_values, fields_of
+from sparkseq.draft import evidence
 from sparkseq.draft.event_job import for_events
 from sparkseq.draft.events import Events, likeliest_keys, likeliest_order
 from sparkseq.draft.profile import Profile
-from sparkseq.draft.sequence_job import for_sequences
+from sparkseq.draft.sequence_job import for_sequences, may_hold_sequences
 from sparkseq.draft.writing import Draft
 from sparkseq.errors import InputError
 
-_WORDS_OF_A_DOCUMENT = 8
+_WORDS_OF_A_DOCUMENT, _KEYS_TO_TRY = 8, 6
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,47 @@ class Wishes:
     order_by: list[str] = field(default_factory=list)
 
 
+def flattened(table: pa.Table) -> pa.Table:
+    """With each struct's fields in its place, under the names that a config gives them."""
+    columns: list[tuple[str, pa.Array | pa.ChunkedArray]] = []
+    for own, values in zip(table.schema, table.columns, strict=True):
+        fields = fields_of(own)
+        leaves = [name for name in fields if not any(other.startswith(f"{name}.") for other in fields)]
+        columns += [(name, field_values(values.combine_chunks(), fields[name])) for name in leaves] or [
+            (own.name, values)
+        ]
+    return pa.table([values for _, values in columns], names=[name for name, _ in columns])
+
+
 def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
     def named(names: list[str], option: str) -> list[Profile]:
         return [
-            columns[sample.column_names.index(locate(name, sample.column_names, "the table", option))] for name in names
+            columns[sample.column_names.index(Names(sample.column_names).locate(name, "the table", option))]
+            for name in names
         ]
 
     names = zip(sample.column_names, sample.columns, strict=True)
     columns = [Profile(name, arrays.widened(values).combine_chunks()) for name, values in names]
-    (target,) = named([wishes.target], "--target")
+    (found,) = named([wishes.target], "--target")
+    target = columns[columns.index(found)] = replace(found, is_target=True)
     keys, order = named(wishes.group_by, "--group-by"), named(wishes.order_by, "--order-by")
     _check(target, keys + order, is_whole_table)
     others, draft = [column for column in columns if column is not target], Draft()
 
-    events = _as_events(others, keys, order, is_whole_table)
+    events = _as_events(others, target, keys, order, is_whole_table)
     has_arrays = any(own.is_list and own.type and len(set(own.lengths)) > 1 for own in columns)
     has_documents = any(own.type == "text" and own.lengths.mean() >= _WORDS_OF_A_DOCUMENT for own in others)
     if events and (keys or order or not (has_arrays or (has_documents and not events.is_constant(target)))):
         for_events(draft, events, others, target, wishes.task, is_whole_table)
+        draft.doubts += evidence.doubts(events, target, is_key_guessed=not keys)
     else:
         for_sequences(draft, others, target, wishes.task)
+    for column in columns:
+        if column.seems_coded and (column in draft.usable(columns) or (column is target and wishes.task != "regress")):
+            draft.doubts.append(
+                f'"{column.name}" is taken for labels, since its numbers repeat and are unlike their neighbours. '
+                f"If they are amounts, {'use --task regress, or ' * (column is target)}make it a number."
+            )
     return draft
 
 
@@ -67,12 +89,20 @@ def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None
             )
 
 
-def _as_events(others: list[Profile], keys: list[Profile], order: list[Profile], is_whole: bool) -> Events | None:
-    free = [column for column in others if column not in order]
-    for tried in [keys] if keys else [[key] for key in likeliest_keys(free, is_whole)[:3]]:
-        if found := order or likeliest_order(others, tried):
-            return Events(tried, found)
-    if keys or order:
-        lacking = "order" if keys else "group"
-        raise InputError(f"no column seems to {lacking} the events.\nName one with --{lacking}-by.")
+def _as_events(
+    others: list[Profile], target: Profile, keys: list[Profile], order: list[Profile], is_whole: bool
+) -> Events | None:
+    if keys:
+        if found := order or likeliest_order(others, keys):
+            return Events(keys, found)
+        raise InputError("no column seems to order the events.\nName one with --order-by.")
+    lone = order or likeliest_order(others, [])
+    whole = Events([], lone) if lone else None
+    candidates = likeliest_keys([column for column in others if column not in order], is_whole)[:_KEYS_TO_TRY]
+    for key in candidates:
+        found = order or likeliest_order(others, [key])
+        if found and evidence.holds_up(Events([key], found), whole, target):
+            return evidence.with_more_keys(Events([key], found), candidates)
+    if order or (whole and evidence.is_one_series(whole) and not may_hold_sequences([*others, target])):
+        return whole
     return None

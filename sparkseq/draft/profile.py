@@ -11,30 +11,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sparkseq.columns import arrays
+from sparkseq.columns import arrays, clock, epoch
 from sparkseq.columns.arrays import Ints
 from sparkseq.columns.category import Category
 from sparkseq.columns.number import Number
-from sparkseq.columns.time import ISO_TIME, microseconds
+from sparkseq.columns.time import ISO_MONTH, ISO_TIME, Time
 from sparkseq.dataset.order import NUMBER
+from sparkseq.draft.codes import are_codes
 
 Type = Literal["category", "number", "text", "time"]
 
 ID_WORDS = frozenset({"id", "ids", "key", "uuid", "guid", "code", "codes", "no", "nr", "num", "number"})
 _CATEGORY_WORDS = (ID_WORDS - {"num", "number"}) | {"type", "class", "category", "label", "labels", "zip", "tags"}
+_CATEGORY_WORDS |= {"article", "isbn", "item", "nbr", "product", "sku", "upc"}
+_AMOUNT_WORDS = """age amount bytes cents cost count demand distance duration length price qty quantity revenue sales
+score size sold total units value volume weight""".split()  # noqa: SIM905
 _TIME_WORDS = {"cycle", "date", "day", "frame", "hour", "minute", "month", "period", "season", "second", "step"}
 _TIME_WORDS |= {"tick", "time", "timestamp", "ts", "week", "year"}
-_FEW_VALUES, _WORDS_OF_A_TEXT = 20, 3
+_EPOCH_WORDS = {"at", "datetime", "dt", "epoch", "millis", "ms", "unix", "when"}
+_FEW_VALUES, _WORDS_OF_A_TEXT, _FEW_MARKS = 20, 3, 3
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
     name: str
     values: pa.Array
+    is_target: bool = False
 
     @cached_property
     def words(self) -> list[str]:
-        """Of its name: `CaseID` and `case_id` are alike."""
+        """Of its name: `CaseID` and `case_id` are alike. `NO2` is a gas, and no number of anything."""
+        if re.fullmatch(r"NO[2x]?(\W.*)?|no2", self.name):
+            return [self.name]
         return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", self.name)] or [""]
 
     @cached_property
@@ -48,6 +56,30 @@ class Profile:
         """As pandas' index does. That says how the file was sorted, which need not be by time."""
         rises = self.is_whole and self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
         return rises and not self.time_word
+
+    @cached_property
+    def empty_share(self) -> float:
+        return float(arrays.missing(self.values).mean())
+
+    @cached_property
+    def is_clock(self) -> bool:
+        return self.is_single and self.is_string and self.share_like(clock.CLOCK) == 1
+
+    @cached_property
+    def unit(self) -> str | None:
+        """Of numbers that are times: they are of the right size, and either named like times or rising."""
+        if self.is_target or not (len(self.tokens) and arrays.is_numeric(self.tokens.type)):
+            return None
+        numbers = arrays.to_numpy(self.tokens.cast(pa.float64(), safe=False))
+        if self.time_word or self.words[-1] in _EPOCH_WORDS:
+            return epoch.unit_of(numbers)
+        rises = len(numbers) > 1 and (np.diff(numbers) >= 0).mean() > 0.8 and self.words[-1] not in ID_WORDS
+        unit = epoch.unit_of(numbers) if rises and self.is_whole and not self.is_named_like_an_amount else None
+        return None if unit == "date" else unit
+
+    @property
+    def as_input(self) -> str | dict[str, str]:
+        return {"type": "time", "unit": self.unit} if self.unit and self.unit != "date" else self.type or "category"
 
     @property
     def is_list(self) -> bool:
@@ -80,7 +112,7 @@ class Profile:
     def type(self) -> Type | None:
         """As an input. None where no type takes it."""
         dtype = self.tokens.type
-        if arrays.is_time(dtype) or (self.is_string and self.share_like(ISO_TIME) == 1):
+        if arrays.is_time(dtype) or self.unit or (self.is_string and self.share_like(f"{ISO_TIME}|{ISO_MONTH}") == 1):
             return "time"
         if self.is_string:
             has_words = not self.is_list and self.lengths.sum() >= _WORDS_OF_A_TEXT * len(self.tokens)
@@ -110,8 +142,19 @@ class Profile:
         """Of single numbers or times, with NaN for a missing one."""
         if self.is_list or not (self.type == "time" or arrays.is_numeric(self.values.type)):
             return None
-        values = microseconds(self.values) if self.type == "time" else self.values
+        values = Time().comparable(self.values) if self.type == "time" else self.values
         return arrays.to_numpy(values.cast(pa.float64(), safe=False))
+
+    @cached_property
+    def ranks(self) -> NDArray[np.float64]:
+        """Of single values: numbers that sort as they do."""
+        if self.is_clock:
+            return arrays.to_numpy(clock.since_midnight(self.values).cast(pa.float64()))
+        return self.codes.astype(np.float64) if self.numbers is None else self.numbers
+
+    @property
+    def holds_days(self) -> bool:
+        return self.type == "time" and not np.nan_to_num(self.ranks % 86_400e6).any()
 
     def share_like(self, pattern: str) -> float:
         return pc.mean(pc.match_substring_regex(self.tokens, pattern)).as_py() or 0
@@ -120,7 +163,13 @@ class Profile:
         """A value that keeps a column of many numbers from being read as numbers."""
         if not self.is_string or self.distinct <= _FEW_VALUES or not 0.9 < self.share_like(NUMBER) < 1:
             return None
-        return self.tokens.filter(pc.invert(pc.match_substring_regex(self.tokens, NUMBER)))[0].as_py()
+        odd = self.tokens.filter(pc.invert(pc.match_substring_regex(self.tokens, NUMBER))).unique()
+        # Codes such as 85123 and 85123A have no fractions, and marks of a missing number are few and have no digits.
+        has_odd_codes = (
+            len(odd) > _FEW_MARKS or pc.any(pc.match_substring_regex(odd, r"^\d+[A-Z]$|^[A-Z]+\d+$")).as_py()
+        )
+        has_fractions = self.share_like(r"^[+-]?\d*[.,]\d+$") > 0
+        return None if not has_fractions and (has_odd_codes or self._is_named_like_a_code) else odd[0].as_py()
 
     def in_brief(self) -> str:
         if self.is_list or self.type == "text":
@@ -129,12 +178,30 @@ class Profile:
             return f"{self.distinct:,} values, such as {str(self.tokens[0].as_py())[:24]}"
         if self.numbers is None:
             return "a vector"
-        ends = [self.values[int(pick(self.numbers))].as_py() for pick in (np.nanargmin, np.nanargmax)]
-        return "from {} to {}".format(*(str(end)[:10] if self.type == "time" else f"{end:.6g}" for end in ends))
+        ends = np.nanmin(self.numbers), np.nanmax(self.numbers)
+        shown = (np.datetime64(int(end), "us").astype("M8[D]") if self.type == "time" else f"{end:.6g}" for end in ends)
+        return "from {} to {}".format(*shown)
+
+    @property
+    def _is_named_like_a_code(self) -> bool:
+        return self.words[-1] in _CATEGORY_WORDS and not self.time_word
+
+    @property
+    def is_named_like_an_amount(self) -> bool:
+        return bool(self.time_word) or any(word in _AMOUNT_WORDS for word in self.words)
+
+    @cached_property
+    def seems_coded(self) -> bool:
+        """Whether its whole numbers are taken for labels by their values alone, which can mislead."""
+        if self._is_named_like_a_code or self.is_named_like_an_amount or self.unit:
+            return False
+        return (
+            self.is_single and self.is_whole and are_codes(arrays.to_numpy(self.tokens.cast(pa.float64(), safe=False)))
+        )
 
     def _are_names(self) -> bool:
         """Whole numbers that stand for things. In a list, a quantity is like the one before it, and a name is not."""
-        if self.words[-1] in _CATEGORY_WORDS and not self.time_word:
+        if self._is_named_like_a_code or self.seems_coded:
             return True
         if not (self.is_list and pa.types.is_integer(self.tokens.type)):
             return False

@@ -7,6 +7,10 @@ from sparkseq.draft.writing import Draft
 from sparkseq.errors import InputError
 
 
+def may_hold_sequences(columns: list[Profile]) -> bool:
+    return any(own.type == "text" or (own.is_list and own.type) for own in columns)
+
+
 def for_sequences(draft: Draft, others: list[Profile], target: Profile, wanted: str | None) -> None:
     for column in others:
         draft.consider(column, why_unusable(column, None))
@@ -27,8 +31,8 @@ def for_sequences(draft: Draft, others: list[Profile], target: Profile, wanted: 
     else:
         raise InputError(
             "no sequence was found: no array, no text, and no key whose rows have an order.\n"
-            "If each row is an event, name those columns with --group-by and --order-by. A table that is a single "
-            "series needs a key too: add a column with one value."
+            "If each row is an event, name those columns with --group-by and --order-by, or for a single series "
+            "with --order-by alone."
         )
     for column in draft.usable(others):
         if column is not main and (column.is_list or column.type == "text") and not _in_line(column, main):

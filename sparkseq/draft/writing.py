@@ -21,6 +21,8 @@ class _Line:
 @dataclass
 class Draft:
     _lines: dict[str, dict[str, _Line]] = field(default_factory=lambda: {section: {} for section in _SECTIONS})
+    doubts: list[str] = field(default_factory=list)
+    """Guesses that the sample does not bear out, or cannot."""
 
     def set(self, path: str, value: Any, remark: str = "") -> None:
         section, _, key = path.partition(".")
@@ -32,14 +34,16 @@ class Draft:
     def consider(self, column: Profile, why_not: str | None) -> None:
         """Make it an input or, with a reason, a comment that the user can make one."""
         remark = f"left out: {why_not}" if why_not else column.in_brief()
-        self._lines["inputs"][column.name] = _Line(column.type or "category", remark, bool(why_not))
+        self._lines["inputs"][column.name] = _Line(column.as_input, remark, bool(why_not))
 
     def usable(self, columns: list[Profile]) -> list[Profile]:
         inputs = self._lines["inputs"]
         return [column for column in columns if column.name in inputs and not inputs[column.name].is_left_out]
 
     def text(self, heading: list[str], source: Any, output: str) -> str:
-        rows = [(f"# {_printable(sentence)}", "") for sentence in heading]
+        rows = [
+            (f"# {_printable(sentence)}", "") for sentence in [*heading, *(f"Unsure: {own}" for own in self.doubts)]
+        ]
         for section, lines in self._lines.items():
             lines = {"train": _Line(source, "")} | lines if section == "data" else lines
             rows += [(f"{section}:", "")] * bool(lines)

@@ -4,7 +4,6 @@ The table has the keys, the `order_by` values of each key's last event, and `sta
 """
 
 import hashlib
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.order import precedes
 from sparkseq.dataset.rows import ROW_NUMBER, Rows
 from sparkseq.errors import InputError
+from sparkseq.model import state_keys
 from sparkseq.model.network import Network
 from sparkseq.nn.state import leaves, map_state
 from sparkseq.nn.store import snapshot
@@ -142,7 +142,9 @@ class Histories:
         untouched = np.setdiff1d(np.arange(len(self._saved)), [s for _, source, _ in self._made for s in source])
         old = pa.table({name: self._saved[name] for name in [*self._names, STATE]}).take(untouched)
         try:
-            return old if new is None or not len(new) else pa.concat_tables([old.cast(new.schema), new])
+            if new is None or not len(new):
+                return old
+            return pa.table({name: state_keys.joined(old[name], new[name]) for name in new.column_names})
         except pa.ArrowException as error:
             raise InputError(f"state: its keys or times are not of the input's types: {error}") from None
 
@@ -156,22 +158,11 @@ class Histories:
             if len(saved) != len(table):
                 raise InputError(f"state: it has {len(saved):,} rows and the input {len(table):,}.\nGive one for each.")
             return np.where(arrays.missing(saved[STATE]), -1, np.arange(len(table)))
-        rows = Rows(table, self._recipe)
-        for name in self._recipe.group_by if len(saved) else ():
-            own, theirs = rows[name], saved[name]
-            if arrays.is_text(own.type) != arrays.is_text(theirs.type) and own.null_count < len(own):
-                raise InputError(
-                    f'state: "{name}" is text in only one of the state and the input, so 007 would not find 7.\n'
-                    "Read it as one type in both."
-                )
-        known = _keys(saved)
-        if len(known.unique()) < len(known):
-            raise InputError("state: it has several rows for one key.\nKeep only the latest.")
-        return arrays.to_numpy(pc.index_in(_keys(rows), value_set=known).fill_null(-1))
+        return state_keys.find(Rows(table, self._recipe), saved)
 
     def _check_later(self, saved: Rows, first_rows: Rows) -> None:
         if order_by := self._recipe.order_by:
-            later = precedes([saved[name] for name in order_by], [first_rows[name] for name in order_by])
+            later = precedes(list(map(saved.order, order_by)), list(map(first_rows.order, order_by)))
             for row in np.flatnonzero(~later)[:1]:
                 problem = f"an event is not later than the last in the state ({saved[order_by[0]][row]})"
                 mend = "Pass only new events, or start this key again from its whole history, with no state."
@@ -186,9 +177,3 @@ class Histories:
                     f"advance: a history is longer than the model's data.max_length of {most:,}, and a state "
                     "cannot forget.\nUse predict, or train with train.truncate in place of data.max_length."
                 )
-
-
-def _keys(rows: Rows) -> pa.Array:
-    """As text, so that 7 is one key as an integer of any width, and as a float."""
-    texts = [rows[name].cast(pa.large_string()) for name in rows.recipe.group_by]
-    return reduce(lambda a, b: pc.binary_join_element_wise(a, b, pa.scalar("\x1f", pa.large_string())), texts)

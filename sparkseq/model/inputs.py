@@ -78,13 +78,21 @@ def _draws(tokens: Tensor | Bags) -> Tensor:
 class Standardised(nn.Module):
     """A missing number is shown as the mean, with a mark beside it if training saw any to learn from."""
 
+    bounds: Tensor | None
+    """Of an input that is the target too, and so has a linear scale: its outliers are shown as these."""
+
     def __init__(self, scale: Scale) -> None:
         super().__init__()
+        self.register_buffer(
+            "bounds", torch.tensor(scale.standard_bounds()) if scale.bounds else None, persistent=False
+        )
         self.marks = scale.has_missing
         self.width = scale.width * (2 if self.marks else 1)
 
     def forward(self, values: Tensor) -> Tensor:
         known = values.nan_to_num()
+        if self.bounds is not None:
+            known = known.clamp(*self.bounds)
         return torch.cat([known, values.isnan().to(known.dtype)], dim=-1) if self.marks else known
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sparkseq.columns.column import Per
 from sparkseq.dataset.binding import Schema
+from sparkseq.dataset.recipe import matching
 from sparkseq.dataset.rows import ROW_NUMBER
 from sparkseq.model import store, tables
 from sparkseq.model.histories import STATE, Histories, Records
@@ -98,6 +99,8 @@ def _answered(
     """`frame`, or the rows of it that stand for the groups, with the predictions beside it."""
     is_pandas = isinstance(frame, pd.DataFrame)
     names = [str(name) for name in frame.columns] if is_pandas else frame.schema.names
+    if scorer.by_group and labels is None:
+        frame, names = _with_fields(frame, names, table, scorer.recipe.group_by)
     schema = scorer.added(names)
     numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
     for rows, columns in scorer.predict(tables.stream(table, labels, scorer.recipe), histories):
@@ -107,6 +110,9 @@ def _answered(
 
     if scorer.by_group and labels is None:
         keys = scorer.kept(names)
+        if not (is_pandas or keys):  # An Arrow table cannot have rows and no columns.
+            whole = [column.combine_chunks() for column in added.columns]
+            return type(frame).from_arrays(whole, schema=schema)
         frame = frame.iloc[positions, keys].reset_index(drop=True) if is_pandas else frame.select(keys).take(positions)
     else:
         added = added.take(np.argsort(positions))
@@ -115,3 +121,14 @@ def _answered(
     for field, column in zip(schema, added.columns, strict=True):
         frame = frame.append_column(field, column if isinstance(frame, pa.Table) else column.combine_chunks())
     return frame
+
+
+def _with_fields(frame: Any, names: list[str], table: pa.Table, keys: list[str]) -> tuple[Any, list[str]]:
+    """A key may be a field of a struct, which only `table` has as a column."""
+    fields = [matching(key, table.column_names)[0] for key in keys if not matching(key, names)]
+    for name in fields:
+        if isinstance(frame, pd.DataFrame):
+            frame = frame.assign(**{name: table[name].to_pandas(integer_object_nulls=True).to_numpy()})
+        else:
+            frame = frame.append_column(name, table[name].combine_chunks())
+    return frame, names + fields

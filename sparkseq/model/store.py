@@ -47,9 +47,9 @@ class Description(Settings):
         task.check(recipe.inputs, self.model.bidirectional)
 
 
-def model_folder(path: str | Path) -> Folder:
+def model_folder(path: str | Path | Folder) -> Folder:
     """A model may be named by its own folder or by its run's."""
-    folder = Folder.at(path)
+    folder = path if isinstance(path, Folder) else Folder.at(path)
     if folder.has("stages") and not folder.has("model"):
         ours = [f"{folder}/stages/{name}" for name in (folder / "stages").names() if folder.has(f"stages/{name}/model")]
         raise InputError(

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
-from sparkseq.dataset.recipe import Recipe, matching
-from sparkseq.dataset.rows import IS_LABEL, LABEL_PREFIX, ROW_NUMBER, Rows
+from sparkseq.columns.plain import plain
+from sparkseq.dataset.names import Names, field_values, named_fields, starts
+from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.rows import IS_LABEL, KEY_PREFIX, LABEL_PREFIX, ROW_NUMBER, Rows
 from sparkseq.errors import InputError
 
 _CHUNK_ROWS = 10_000
@@ -19,20 +21,32 @@ _CHUNK_BYTES = 64 << 20
 
 
 def to_arrow(frame: Any, needed: list[str], argument: str) -> pa.Table:
-    """Columns that are not `needed` may hold anything. Those that convert help to order ties."""
+    """With a column for each field of a struct that is `needed`.
+
+    The other columns may hold anything. Those that convert help to order ties.
+    """
     if isinstance(frame, pa.Table | pa.RecordBatch):
-        return pa.table(frame)
-    if not isinstance(frame, pd.DataFrame):
+        given = list(zip(frame.schema.names, frame.columns, strict=True))
+    elif isinstance(frame, pd.DataFrame):
+        given = [(str(name), series) for name, series in frame.items()]
+    else:
         raise TypeError(f"{argument}: expected a pandas DataFrame or an Arrow table, got {type(frame).__name__}")
-    names, columns = [], []
-    for name, series in frame.items():
+    wanted = Names([start for name in needed for start in starts(name)])
+    fields, columns = [], []
+    for name, values in given:
         try:
-            columns.append(_from_series(series))
-            names.append(str(name))
-        except (pa.ArrowException, OverflowError) as error:
-            if matching(str(name), needed):
+            converted = _from_series(values) if isinstance(values, pd.Series) else values
+            chunks = converted.chunks if isinstance(converted, pa.ChunkedArray) else [converted]
+            column = pa.chunked_array(list(map(plain, chunks or [pa.nulls(0, converted.type)])))
+            fields.append(pa.field(name, column.type))
+            columns.append(column)
+        except (pa.ArrowException, OverflowError, ValueError, TypeError) as error:
+            if wanted.matching(name):
                 raise InputError(f'the values of the column "{name}" are not all of one type: {error}') from None
-    return pa.table(columns, names=names)
+    table = pa.table(columns, schema=pa.schema(fields))
+    for name, (holder, *steps) in named_fields(needed, table.schema).items():
+        table = table.append_column(name, field_values(table[holder].combine_chunks(), steps))
+    return table
 
 
 def numbered(table: pa.Table) -> pa.Table:
@@ -43,23 +57,29 @@ def stream(table: pa.Table, labels: pa.Table | None, recipe: Recipe) -> Iterator
     """In bounded batches, with each key's rows adjacent and its label rows first."""
     if recipe.events:
         table = _widened(table) if labels is None else _union(_widened(table), _widened(labels), recipe)
-        keys = [(Rows(table, recipe).own_name(name), "ascending") for name in recipe.group_by]
-        table = table.take(pc.sort_indices(table, keys)) if len(table) else table
+        if len(table) and (keys := Rows(table, recipe).keys):
+            names = list(map(str, range(len(keys))))
+            table = table.take(pc.sort_indices(pa.table(keys, names=names), [(name, "ascending") for name in names]))
     fit = _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
     yield from table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
 
 
 def _union(events: pa.Table, labels: pa.Table, recipe: Recipe) -> pa.Table:
-    """Keys of different types are compared as text."""
-    among = labels.rename_columns([LABEL_PREFIX + name for name in labels.column_names])
-    among = among.append_column(IS_LABEL, pa.repeat(True, len(labels)))
+    """Label rows, then event rows. Each has nulls in the other's columns."""
+    of_events, of_labels = Rows(events, recipe), Rows(labels, recipe)
+    keys = {}
     for name in recipe.group_by:
-        own, keys = Rows(events, recipe).own_name(name), Rows(labels, recipe)[name]
-        if keys.type != events[own].type:
-            events = events.set_column(events.column_names.index(own), own, events[own].cast(pa.large_string()))
-            keys = keys.cast(pa.large_string())
-        among = among.append_column(own, keys)
-    return pa.concat_tables([among, events], promote_options="default")
+        own, theirs = of_events[name], of_labels[name]
+        if own.type == theirs.type:
+            keys[of_events.own_name(name)] = theirs
+        else:
+            events = events.append_column(KEY_PREFIX + name, of_events.spelled_key(name, theirs.type))
+            keys[KEY_PREFIX + name] = of_labels.spelled_key(name, own.type)
+    names = [*events.column_names, *(LABEL_PREFIX + name for name in labels.column_names), IS_LABEL]
+    own_columns = [*labels.columns, pa.repeat(True, len(labels))]
+    label_rows = [keys.get(field.name, pa.nulls(len(labels), field.type)) for field in events.schema] + own_columns
+    event_rows = events.columns + [pa.nulls(len(events), column.type) for column in own_columns]
+    return pa.concat_tables([pa.table(label_rows, names=names), pa.table(event_rows, names=names)])
 
 
 def _widened(table: pa.Table) -> pa.Table:

@@ -176,7 +176,7 @@ def _covers(theirs: Codec, learned: Codec) -> bool:
 def _recounted(theirs: Codec, learned: Codec, is_input: bool) -> Codec:
     if isinstance(theirs, Scale):
         assert isinstance(learned, Scale)
-        return theirs if is_input else theirs.model_copy(update={"mean": learned.mean, "bounds": learned.bounds})
+        return theirs.model_copy(update={"bounds": learned.bounds} | ({} if is_input else {"mean": learned.mean}))
     assert isinstance(learned, Vocabulary)
     counts = np.zeros(FIRST_ID + len(theirs.values), np.int64)
     np.add.at(counts, arrays.to_numpy(theirs.encode(learned.array)), np.array(learned.counts, np.int64))
@@ -186,7 +186,9 @@ def _recounted(theirs: Codec, learned: Codec, is_input: bool) -> Codec:
 def _reads_alike(own: Codec, theirs: Codec | None) -> bool:
     if isinstance(own, Vocabulary) and isinstance(theirs, Vocabulary):
         return own.values == theirs.values
-    return own == theirs
+    if isinstance(own, Scale) and isinstance(theirs, Scale):
+        return own.model_copy(update={"bounds": theirs.bounds}) == theirs
+    return False
 
 
 def _answers_alike(own: Codec, theirs: Codec) -> bool:

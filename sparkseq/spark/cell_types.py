@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
-from sparkseq.columns.time import ISO_HELP, ISO_TIME
+from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME
 from sparkseq.config.data import Source
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
@@ -28,15 +28,19 @@ _PLAIN = {
     "long": r"^(0|-?[1-9]\d{0,17})$",
     "boolean": "(?i)^(true|false)$",
     "double": rf"^-?(0|[1-9]\d{{0,14}})(\.\d+)?{EXPONENT}$",
-    "string": ISO_TIME,
+    "string": rf"{ISO_TIME}|{ISO_MONTH}|^\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?$",
+    "bigint": r"^-?([1-8]\d{18}|\d{1,18})$",  # Nanoseconds since 1970 have 19 digits.
 }
+_WHOLE, _FRACTION = r"^(0|-?[1-9]\d{0,17})(\.0+)?$", r"^-?\d*\.\d*[1-9]"
+"""One empty cell makes pandas write all of a column's whole numbers as 7.0."""
 _ANY_NUMBER = rf"(?i)^[+-]?((\d+\.?\d*|\.\d+){EXPONENT}|inf|infinity)$"
-_NUMPY_ARRAY = re.compile(r"\[\s*('[^']*'|[\d.]+)\s+['\d].*\]", re.DOTALL)
+_NUMPY_ARRAY = re.compile(r"\[\s*('[^']*'\s+'.*|.*[\d.\]]\s+\.\.\.\s+[-\d\[].*)\]", re.DOTALL)
+"""Of words, or cut short by the dots that NumPy prints."""
 _MENDS = {
     "numbers": "Write numbers as 1234.5 or 1234,5, arrays as [1, 2], and a missing one as NA or nothing.\n"
     'For another mark of a missing one, set it in the source\'s options, as in {nullValue: "?"}.',
     "times": ISO_HELP,
-    "arrays": 'Write arrays with commas, as [1, 2] or ["a", "b"].',
+    "arrays": 'Write arrays with commas, as [1, 2] or ["a", "b"], and in full. In pandas, call tolist() on each.',
 }
 
 
@@ -53,21 +57,23 @@ class Role:
     """Of an array."""
     must_be: str | None = None
     """What it is refused for not holding. With none, it may stay text."""
+    names: bool = False
+    """Whether a number in it only names something, so that 7.0 is 7."""
     key: str = ""
     """The config key that names it."""
 
 
 UNUSED = Role(("long", "boolean", "double"))
 UNKNOWN = Role((*UNUSED.plain, "string"), numbers=True, times=True, elements=("long", "double", "string"))
-_KEY = Role(("long", "boolean"), "keys")
-_LABEL = Role(("long", "boolean"), "empty", elements=("long", "string"))
+_KEY = Role(("long", "boolean"), "keys", names=True)
+_LABEL = Role(("long", "boolean"), "empty", elements=("long", "string"), names=True)
 _NUMBER = Role(UNUSED.plain, numbers=True, elements=("double",), must_be="numbers")
-_TIME = Role(("string",), times=True, elements=("string",))
+_TIME = Role(("bigint", "double", "string"), times=True, elements=("string",))
 _ORDER = replace(UNKNOWN, elements=())
 
 
 def role_of(name: str, recipe: Recipe) -> Role:
-    declared = recipe.columns(labelled=True).get(name)
+    declared = recipe.column(name)
     if name in recipe.group_by:
         role = _KEY
     elif declared is None:
@@ -103,6 +109,10 @@ class _Cells:
         value, patterns = column(self.name), _PLAIN | ({"double": _ANY_NUMBER} if self.role.must_be else {})
         misfits = [F.min(F.when(~value.rlike(patterns[dtype]), value)).alias(dtype) for dtype in self.role.plain]
         garbled = F.min(F.when(value.contains(GARBLED), value)).alias("garbled")
+        if self.role.names:
+            misfits.append(F.min(F.when(~value.rlike(_WHOLE), value)).alias("whole"))
+            misfits.append(F.bool_or(value.rlike(_FRACTION)).alias("has_fractions"))
+            misfits.append(F.bool_or(value.rlike(_PLAIN["long"])).alias("has_integers"))
         return F.struct(F.count(value).alias("values"), garbled, *misfits)
 
     def plain(self, found: Row) -> Column | None:
@@ -112,7 +122,19 @@ class _Cells:
             return self.value.cast("double") if self.role.must_be else self.value
         doubted = "double" if self.doubts_points and self.role.numbers else None
         fitting = next((dtype for dtype in self.role.plain if found[dtype] is None and dtype != doubted), None)
+        if fitting is None and self.role.names and found["whole"] is None:
+            return self._without_point.cast("long")
         return self.value.cast(fitting) if fitting else None
+
+    def as_text(self, found: Row) -> Column:
+        """Where it gets no type."""
+        if self.role.names and found["has_integers"] and not found["has_fractions"]:
+            return self._without_point
+        return column(self.name) if self.role == UNUSED else self.value
+
+    @property
+    def _without_point(self) -> Column:
+        return F.regexp_replace(self.value, _WHOLE, "$1")
 
     def odd_cell(self, found: Row) -> str:
         misfits = [found[dtype] for dtype in reversed(self.role.plain) if dtype != "boolean"]
@@ -183,7 +205,7 @@ def _respelled(frame: DataFrame, firsts: dict[_Cells, Row]) -> dict[str, Column]
             typed[cells.name] = own[0].parsed
         else:
             _check_may_stay_text(cells, firsts[cells], misfits[cells])
-            typed[cells.name] = column(cells.name) if cells.role == UNUSED else cells.value
+            typed[cells.name] = cells.as_text(firsts[cells])
     return typed
 
 
@@ -191,7 +213,7 @@ def _check_may_stay_text(cells: _Cells, found: Row, misfits: list[Row]) -> None:
     """A column that mostly has a type is refused for the cell that has not."""
     role, odd = cells.role, cells.odd_cell(found)
     fewest, cell = min(misfits, default=(found["values"], odd))
-    if role.must_be:
+    if role.must_be and not _NUMPY_ARRAY.fullmatch(cell):
         raise cells.misfit(role.must_be, cell)
     if role.elements and (_NUMPY_ARRAY.fullmatch(odd) or (odd.startswith("[") and fewest < found["values"] / 2)):
         raise cells.misfit("arrays", cell)

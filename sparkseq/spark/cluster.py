@@ -17,7 +17,11 @@ def local_threads(spark: SparkSession) -> int | None:
 
 def is_this_machine(spark: SparkSession) -> bool:
     """Whether the tasks are known to have this program's files. A Connect server may be local, and yet elsewhere."""
-    return bool(local_threads(spark)) and not type(spark).__module__.startswith("pyspark.sql.connect")
+    return bool(local_threads(spark)) and not is_connect(spark)
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 def check_settings(spark: SparkSession, workers: int) -> None:

@@ -1,20 +1,19 @@
 """The rows of CSV files, as text, from below the header that has the columns asked for."""
 
-import csv
-import io
 import re
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import reduce
 from operator import and_
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkseq.config.data import Options, Source
-from sparkseq.dataset.recipe import matching
+from sparkseq.dataset.names import Names
 from sparkseq.errors import InputError
+from sparkseq.files.headers import HEAD_LINES, LONGEST_LINE, Header, find_header, lines_of
+from sparkseq.files.parts import Part, separator_of
 from sparkseq.spark.failures import refusal
 from sparkseq.spark.frames import column, is_any_of
 
@@ -22,14 +21,21 @@ GARBLED = "\N{REPLACEMENT CHARACTER}"
 NAMELESS = re.compile(r"_c\d+")
 """What Spark calls a column that the header does not name."""
 
-_HEAD_LINES, _LONGEST_LINE = 50, 100_000
+OPTIONS: Options = {
+    "header": True,
+    "ignoreLeadingWhiteSpace": True,
+    "ignoreTrailingWhiteSpace": True,
+    # Quotes as RFC 4180 has them. Spark's defaults end a row inside quotes, and turn a bad row into nulls.
+    "mode": "FAILFAST",
+    "escape": '"',
+    "multiLine": True,
+    "unescapedQuoteHandling": "RAISE_ERROR",
+    # A parser that skips the unused columns does not notice a row with too many.
+    "columnPruning": False,
+}
 
-
-@dataclass(frozen=True)
-class Header:
-    fields: list[str]
-    separator: str
-    has_title: bool
+Load = Callable[[DataFrameReader, StructType], DataFrame]
+"""Reads all of a part's files by this schema, and adds the columns of their partitions."""
 
 
 def not_utf8(source: Source, sample: str) -> InputError:
@@ -39,60 +45,41 @@ def not_utf8(source: Source, sample: str) -> InputError:
     )
 
 
-def first_lines(spark: SparkSession, source: Source) -> list[str]:
+def first_lines(spark: SparkSession, source: Source, path: str) -> list[str]:
     """With their ends. Through Spark, which reaches the store, unpacks the file and decodes it."""
     whole: Options = {"sep": "\x1f", "quote": "", "header": False, "multiLine": True, "mode": "PERMISSIVE"}
     reader = spark.read.format("csv").options(**({"lineSep": "\n"} | source.options | whole)).schema("line string")
-    found = reader.load(source.path).select(F.substring("line", 1, _LONGEST_LINE)).limit(_HEAD_LINES).collect()
-    text = "".join(line.lstrip("\ufeff") + "\n" for (line,) in found if line)
-    return [line for line in io.StringIO(text, newline="") if line.strip("\r\n")][:_HEAD_LINES]
+    found = reader.load(path).select(F.substring("line", 1, LONGEST_LINE)).limit(HEAD_LINES).collect()
+    return lines_of("".join(line.lstrip("\ufeff") + "\n" for (line,) in found if line))
 
 
 def read_rows(
-    spark: SparkSession, source: Source, usual: Options, names: list[str], parts: int
+    spark: SparkSession, part: Part, source: Source, names: list[str], first: str, load: Load
 ) -> tuple[DataFrame, str]:
-    """With the separator. `usual` has the format's options, which the source's own override."""
-    given = source.options.get("sep", source.options.get("delimiter"))
-    lines = first_lines(spark, source)
-    header = find_header(lines, names, str(given or usual["sep"]), may_sniff=given is None)
-    if not (lines and all(matching(name, header.fields) for name in names)):
+    """With the separator. `first` is the path of the part's first file."""
+    lines = first_lines(spark, source, first)
+    header = find_header(lines, names, *separator_of(part.kind, source))
+    if not (lines and all(map(Names(header.fields).matching, names))):
         _check_is_table(source, lines, header, names)
     # Spark takes the first line's end for all. After a CR LF, it would run on through a line that ends in LF.
     has_crlf = lines[0].endswith("\r\n")
-    options = usual | ({"lineSep": "\n"} if has_crlf else {}) | source.options | {"sep": header.separator}
-    # A parser that skips the unused columns does not notice a row with too many.
-    spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
+    options = OPTIONS | ({"lineSep": "\n"} if has_crlf else {}) | source.options | {"sep": header.separator}
     reader = spark.read.format("csv").options(**options)
-    if header.has_title:
-        rows = _below_title(spark, source, options, header)
-    elif parts == 1:
-        rows = reader.load(source.path)
-    else:  # Spark would read every file by the first one's header.
-        first = reader.load(source.path)
-        named = [StructField("" if f.name == f"_c{i}" else f.name, f.dataType) for i, f in enumerate(first.schema)]
-        rows = reader.option("enforceSchema", False).schema(StructType(named)).load(source.path).toDF(*first.columns)
+    if header.line:
+        rows = _below_title(reader, header, load)
+    else:
+        own = reader.option("recursiveFileLookup", True).load(first).schema
+        if len(part.files) == 1:
+            rows = load(reader, own)
+        else:  # Spark would read every file by the first one's header.
+            named = [StructField("" if f.name == f"_c{i}" else f.name, f.dataType) for i, f in enumerate(own)]
+            is_checkable = [field.name for field in named] == list(header.fields) == list(dict.fromkeys(header.fields))
+            rows = load(reader.option("enforceSchema", not is_checkable), StructType(named) if is_checkable else own)
+            rows = rows.toDF(*own.names, *rows.columns[len(own) :])
     if has_crlf:
         cells = rows.columns[: len(header.fields)]
         rows = rows.withColumns({cell: F.regexp_replace(column(cell), r"\r(?=\n|\z)", "") for cell in cells})
     return _without_filler(rows, source, header), header.separator
-
-
-def find_header(lines: list[str], names: list[str], separator: str, may_sniff: bool) -> Header:
-    """The first line that has all the `names`, or else the one with most. A title may be one of them alone."""
-    best, most = Header([], separator, False), (-1, False)
-    for number, line in enumerate(lines):
-        separators = [separator]
-        with suppress(csv.Error):
-            separators += [csv.Sniffer().sniff(line, ",;\t|").delimiter] if may_sniff else []
-        for tried in separators:
-            fields = _fields(lines[number:], tried)
-            found = sum(bool(matching(name, fields)) for name in names)
-            merit = found, sum(map(bool, fields)) > 1 and (number == 0 or found > 0)
-            if merit > most:
-                best, most = Header(fields, tried, number > 0), merit
-        if most == (len(names), True):
-            break
-    return best
 
 
 def _check_is_table(source: Source, lines: list[str], header: Header, names: list[str]) -> None:
@@ -108,19 +95,12 @@ def _check_is_table(source: Source, lines: list[str], header: Header, names: lis
         )
 
 
-def _fields(lines: list[str], separator: str) -> list[str]:
-    with suppress(csv.Error, TypeError):  # Python, unlike Spark, takes no separator of several characters.
-        record = next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        return [field.strip() for field in record]
-    return lines[0].rstrip().split(separator)
-
-
-def _below_title(spark: SparkSession, source: Source, options: Options, header: Header) -> DataFrame:
+def _below_title(reader: DataFrameReader, header: Header, load: Load) -> DataFrame:
     """Spark cannot skip lines. So every line is read as a row, and each file's are kept from its header on."""
     cells = [f"c{i}" for i in range(len(header.fields))]
     schema = StructType([StructField(name, StringType()) for name in [*cells, "malformed"]])
     lenient: Options = {"header": False, "mode": "PERMISSIVE", "columnNameOfCorruptRecord": "malformed"}
-    lines = spark.read.format("csv").options(**(options | lenient)).schema(schema).load(source.path)
+    lines = load(reader.options(**lenient), schema)
     partitions = lines.columns[len(schema) :]
     place = F.struct(F.col("_metadata.file_block_start").alias("block"), F.monotonically_increasing_id().alias("row"))
     lines = lines.select("*", F.col("_metadata.file_path").alias("_file"), place.alias("_place"))

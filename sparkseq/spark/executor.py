@@ -17,6 +17,7 @@ from sparkseq.dataset import shards
 from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.reading import read_examples
 from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.rows import KEY_PREFIX, Rows
 from sparkseq.dataset.splits import Router
 from sparkseq.dataset.survey import Survey
 from sparkseq.errors import InputError
@@ -41,6 +42,15 @@ class Task:
             for result in self.work(batch.rename_columns(self.names) for batch in batches):
                 columns = [arrays.as_type(values, arrays.narrow(values.type)) for values in result.columns]
                 yield pa.record_batch(columns, names=[f"c{i}" for i in range(len(columns))])
+
+
+def spell_keys(recipe: Recipe, others: dict[str, pa.DataType], batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Adds each of these keys, as it compares with a column of that other type."""
+    for batch in batches:
+        rows = Rows(pa.table(batch), recipe)
+        for name, other in others.items():
+            batch = batch.append_column(KEY_PREFIX + name, rows.spelled_key(name, other))
+        yield batch
 
 
 def survey(recipe: Recipe, router: Router, batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -6,12 +6,11 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructField, StructType
 
 from sparkseq.columns import arrays
 from sparkseq.dataset.binding import Schema
-from sparkseq.dataset.recipe import Recipe
-from sparkseq.dataset.rows import IS_LABEL, LABEL_PREFIX
+from sparkseq.dataset.names import named_fields
 from sparkseq.spark import executor
 from sparkseq.spark.failures import translated
 
@@ -34,16 +33,16 @@ def arrow_schema(frame: DataFrame) -> pa.Schema:
     if frame.isStreaming:
         frame = frame.sparkSession.createDataFrame([], frame.schema)
     with translated("the data"):
-        schema = numbered_columns(frame).limit(0).toArrow().schema
+        schema = _carried(frame).limit(0).toArrow().schema
     return pa.schema([field.with_name(name) for field, name in zip(schema, frame.columns, strict=True)])
 
 
 def first_rows(frame: DataFrame, key: str) -> tuple[pa.Table, bool]:
     """As many as the driver can easily hold, and whether they are all."""
     with translated(key):
-        wanted, rows = _FIRST_ROWS, numbered_columns(frame).limit(_FIRST_ROWS).toArrow()
+        wanted, rows = _FIRST_ROWS, _carried(frame).limit(_FIRST_ROWS).toArrow()
         if len(rows) == wanted and (fit := min(_SAMPLE_BYTES * len(rows) // rows.nbytes, _SAMPLE_ROWS)) > wanted:
-            wanted, rows = fit, numbered_columns(frame).limit(fit).toArrow()
+            wanted, rows = fit, _carried(frame).limit(fit).toArrow()
     return rows.rename_columns(frame.columns), len(rows) < wanted
 
 
@@ -55,29 +54,24 @@ def spark_schema(schema: pa.Schema) -> StructType:
     return StructType([StructField(field.name, from_arrow_type(arrays.narrow(field.type))) for field in schema])
 
 
-def grouped(frame: DataFrame, labels: DataFrame | None, recipe: Recipe) -> DataFrame:
-    """Event rows with each key's rows adjacent in one partition, label rows first. Sequence rows need no shuffle."""
-    if not recipe.events:
+def with_fields(frame: DataFrame, names: list[str]) -> DataFrame:
+    """With a column, at the end, for each of `names` that is a field of a struct."""
+    if not any("." in name for name in names) or not (fields := named_fields(names, arrow_schema(frame))):
         return frame
-    keys = [column(own) for own in recipe.locate(recipe.group_by, frame.columns).values()]
-    if labels is None:
-        return frame.repartition(*keys).sortWithinPartitions(*keys)
-    return _union(frame, labels, recipe).repartition(*keys).sortWithinPartitions(*keys, F.desc(IS_LABEL))
+    added = []
+    for holder, *steps in fields.values():
+        position = frame.columns.index(holder)
+        added.append(_field(F.col(f"c{position}"), frame.schema[position].dataType, steps))
+    return numbered_columns(frame).select("*", *added).toDF(*frame.columns, *fields)
 
 
-def _union(events: DataFrame, labels: DataFrame, recipe: Recipe) -> DataFrame:
-    """A key that is text in either table is compared as text."""
-    of_events, of_labels = ([F.col(f"c{i}") for i in range(len(f.columns))] for f in (events, labels))
-    keys = [F.lit(None)] * len(of_events)
-    for name in recipe.group_by:
-        here, there = (f.columns.index(recipe.locate([name], f.columns)[name]) for f in (events, labels))
-        keys[here] = of_labels[there]
-        if StringType() in (events.schema[here].dataType, labels.schema[there].dataType):
-            of_events[here], keys[here] = of_events[here].cast("string"), keys[here].cast("string")
-    event_rows = numbered_columns(events).select(*of_events, *[F.lit(None)] * (len(of_labels) + 1))
-    label_rows = numbered_columns(labels).select(*keys, *of_labels, F.lit(True))
-    names = [*events.columns, *(LABEL_PREFIX + name for name in labels.columns), IS_LABEL]
-    return numbered_columns(event_rows).union(numbered_columns(label_rows)).toDF(*names)
+def _field(values: Column, dtype: DataType, steps: list[str]) -> Column:
+    if not steps:
+        return values
+    if isinstance(dtype, ArrayType):
+        return F.transform(values, lambda element: _field(element, dtype.elementType, steps))
+    assert isinstance(dtype, StructType)
+    return _field(values[steps[0]], dtype[steps[0]].dataType, steps[1:])
 
 
 def map_batches(
@@ -87,9 +81,36 @@ def map_batches(
     barrier: bool = False,
 ) -> DataFrame:
     """`mapInArrow`, with a task's errors reported to the driver."""
-    numbered = StructType([StructField(f"c{i}", field.dataType) for i, field in enumerate(schema)])
-    task = executor.Task(work, frame.columns)
-    return numbered_columns(frame).mapInArrow(task, numbered, barrier=barrier).toDF(*schema.names)
+    numbered = StructType([StructField(f"c{i}", _carrier(field.dataType)) for i, field in enumerate(schema)])
+    result = _carried(frame).mapInArrow(executor.Task(work, frame.columns), numbered, barrier=barrier)
+    return _cast(result, [field.dataType for field in schema]).toDF(*schema.names)
+
+
+def _carried(frame: DataFrame) -> DataFrame:
+    """With numbered columns, in types that Spark can pass as Arrow."""
+    return _cast(numbered_columns(frame), [_carrier(field.dataType) for field in frame.schema])
+
+
+def _cast(numbered: DataFrame, dtypes: list[DataType]) -> DataFrame:
+    pairs = list(zip(numbered.schema, dtypes, strict=True))
+    if all(field.dataType == dtype for field, dtype in pairs):
+        return numbered
+    return numbered.select(*(F.col(a.name) if a.dataType == b else F.col(a.name).cast(b) for a, b in pairs))
+
+
+def _carrier(dtype: DataType) -> DataType:
+    """A calendar's intervals travel as text, and a struct that repeats a name with numbered fields."""
+    if isinstance(dtype, ArrayType):
+        return ArrayType(_carrier(dtype.elementType), dtype.containsNull)
+    if isinstance(dtype, MapType):
+        return MapType(_carrier(dtype.keyType), _carrier(dtype.valueType), dtype.valueContainsNull)
+    if isinstance(dtype, StructType):
+        names = dtype.names if len(set(dtype.names)) == len(dtype) else list(map(str, range(len(dtype))))
+        pairs = zip(names, dtype, strict=True)
+        return StructType(
+            [StructField(name, _carrier(own.dataType), own.nullable, own.metadata) for name, own in pairs]
+        )
+    return StringType() if dtype.typeName() in ("interval", "yearmonthinterval") else dtype
 
 
 def numbered_columns(frame: DataFrame) -> DataFrame:

@@ -8,9 +8,11 @@ from typing import Any, Protocol
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkseq.config.defaults import check_fits, resolve
+from sparkseq.config.idle import idle_keys
 from sparkseq.config.schema import Config
+from sparkseq.credentials import scrubbed
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.manifest import Manifest, load_encoding
+from sparkseq.dataset.manifest import Manifest, load_encoding, remove_prepared
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import make_encoder
 from sparkseq.model.modules import import_modules
@@ -21,6 +23,7 @@ from sparkseq.report.page import write_report
 from sparkseq.report.tensorboard_events import Follower, export
 from sparkseq.spark import cluster, sources
 from sparkseq.spark.failures import translated
+from sparkseq.spark.listing import check_exists
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.prepare import open_tables, origin_of, prepare
 from sparkseq.spark.probe import Probe
@@ -70,9 +73,16 @@ class Job:
                 if not self._is_finished():
                     self._train(lease, trust_prepared)
         if not self.run.report.has() and self._prepared():  # Also where the driver was lost just before this.
-            export(self.run)
-            write_report(self.run)
+            self._report()
         return self.run.root.read_json(METRICS)
+
+    def _report(self) -> None:
+        for what, write in (("the TensorBoard events", export), ("the report", write_report)):
+            try:
+                write(self.run)
+            except Exception as error:  # Whatever it was, the model is whole, and must not be lost over a view of it.
+                cause = scrubbed(f"{type(error).__name__}: {error}")
+                self._observer.say(f"warning: {what} could not be written, but the model is kept. {cause}")
 
     def _take_stock(self) -> None:
         config, run = self._given, self.run
@@ -80,7 +90,9 @@ class Job:
         self._has_weights = bool(self._resumed and (run.finished or run.newest_checkpoint()))
         # Once a run has weights and data of its own, the model that it started from may go.
         start = None if self._has_weights and (run.finished or self._prepared()) else config.train.warm_start
-        self._warm_start = WarmStart(start) if start else None
+        self._fits_anew = not self._has_weights or run.has_robust_fit
+        """Otherwise, prepared data that has gone must be made again as the first release made it."""
+        self._warm_start = WarmStart(start, recounts=self._fits_anew) if start else None
         self._config = self._warm_start.adopted_by(config) if self._warm_start else config
 
     @contextmanager
@@ -138,7 +150,7 @@ class Job:
             self._check_is_own(manifest, was_here=True)
         elif manifest and self._can_reuse(manifest, trust_prepared):
             encoding = load_encoding(run.data)
-            self._begin(lease, encoding, encoding.doubts())
+            self._begin(lease, encoding, [*manifest.warnings, *encoding.doubts()])
             self._observer.say(f"Reusing the prepared data in {run.data}.")
         else:
             self._check_sources()
@@ -153,13 +165,14 @@ class Job:
         tables = open_tables(self._spark(), self._config, self._in_hand)
         self.run.claim()
         self._observer.say("Preparing the data.")
-        return prepare(tables, self._config, self._warm_start, self.run.data, partial(self._begin, lease))
+        begin = partial(self._begin, lease)
+        return prepare(tables, self._config, self._warm_start, self.run.data, begin, self._fits_anew)
 
     def _check_is_own(self, manifest: Manifest, was_here: bool) -> None:
         attempts, digest = self.run.attempts(), manifest.digest(load_encoding(self.run.data))
         if self._has_weights and not (attempts[-1]["data"] == digest if attempts else was_here):
             if not was_here:
-                self.run.data.remove("")
+                remove_prepared(self.run.data)
             raise InputError(
                 f"output: the prepared data of the run in {self.run.root} is gone, and the sources now give other "
                 "data, so it cannot resume.\nPut the sources back as they were, or pass --overwrite to start anew."
@@ -171,12 +184,12 @@ class Job:
         if self._has_weights:
             return
         check_fits(self._config, encoding)
-        Network(encoding, self._config.model, self._config.task)
+        Network(encoding, self._config.model, self._config.task).check_truncate(self._config.train.truncate)
         self.run.begin(self._given)
         self._resumed = None
-        self._warn_of_leak()
-        for warning in doubts:
+        for warning in [*doubts, *idle_keys(self._config, encoding)]:
             self._observer.say(f"warning: {warning}")
+        self._warn_of_leak()
 
     def _warn_of_leak(self) -> None:
         """Only a run knows how its data was split. A model's folder alone does not."""
@@ -201,9 +214,9 @@ class Job:
             return False
         if trust_prepared:
             return True
-        now = sources.digest(self._spark(), self._config.data.tables().values())
+        now = sources.digest(self._spark(), self._config.data.tables().values(), self.run.root)
         return now is not None and now == manifest.source_files
 
     def _check_sources(self) -> None:
         for key, source in self._config.data.tables().items():
-            sources.check_exists(source, f"data.{key}")
+            check_exists(source, f"data.{key}")

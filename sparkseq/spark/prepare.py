@@ -1,11 +1,14 @@
 """Prepare: from tables to a prepared data set, in two passes over one snapshot. No rows reach the driver."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
@@ -14,15 +17,19 @@ from sparkseq.config.schema import Config
 from sparkseq.dataset import shards
 from sparkseq.dataset.binding import bind
 from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.manifest import FORMAT, Manifest, Shard
+from sparkseq.dataset.manifest import Manifest, Shard, remove_prepared
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import Router
-from sparkseq.dataset.survey import ROWS, Survey
+from sparkseq.dataset.summaries import ROWS
+from sparkseq.dataset.survey import Survey
 from sparkseq.errors import InputError
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.spark import executor, sources
+from sparkseq.spark.cluster import is_connect
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import arrow_schema, column, described, grouped, map_batches, spark_schema
+from sparkseq.spark.frames import arrow_schema, described, map_batches, numbered_columns, spark_schema, with_fields
+from sparkseq.spark.grouping import grouped
+from sparkseq.spark.reading import Needs
 from sparkseq.storage import Folder
 
 _WRITTEN = pa.schema([("split", pa.string()), ("shard", pa.string())])
@@ -36,18 +43,23 @@ class Tables:
     frames: dict[Router, DataFrame]
     """Grouped, and with any label rows among them."""
     source_files: str | None
+    warnings: list[str]
 
 
 def open_tables(spark: SparkSession, config: Config, in_hand: Mapping[str, DataFrame]) -> Tables:
     """`in_hand` has the tables that the caller holds as DataFrames, by their key in `data`."""
     recipe, data, frames = config.recipe(), config.data, {}
-    source_files = sources.digest(spark, data.tables().values())  # First: a later change must show.
+    output, warnings = Folder(config.output), []
+    source_files = sources.digest(spark, data.tables().values(), output)  # First: a later change must show.
 
     def opened(key: str, names: list[str]) -> DataFrame:
         source = data.tables()[key]
         frame = in_hand.get(key)
         if frame is None:
-            frame = sources.read(spark, source, recipe, names, f"data.{key}", only_named=True)
+            table = sources.read(spark, source, recipe, Needs(f"data.{key}", names, only_named=True), output=output)
+            frame = table.frame
+            warnings.extend(table.warnings)
+        frame = with_fields(frame, names)
         return _narrowed(frame, recipe, recipe.locate(names, frame.columns, str(source)).values())
 
     labels = opened("labels", recipe.label_names(labelled=True)) if data.labels else None
@@ -58,7 +70,7 @@ def open_tables(spark: SparkSession, config: Config, in_hand: Mapping[str, DataF
         bound = bind(own, described(frame, source), True, label_schema, router.cuts)
         recipe = bound if split == "train" else recipe
         frames[router] = grouped(frame, labels, recipe)
-    return Tables(recipe, frames, source_files)
+    return Tables(recipe, frames, source_files, warnings)
 
 
 def origin_of(config: Config, warm_start: WarmStart | None) -> dict[str, Any]:
@@ -72,32 +84,47 @@ def prepare(
     warm_start: WarmStart | None,
     folder: Folder,
     begin: Callable[[Encoding, Iterable[str]], None],
+    robust_scales: bool = True,
 ) -> Manifest:
     """`begin` is called with any doubts, between the passes: the data is usable, and `folder` still intact."""
     recipe = tables.recipe
-    with translated("data"):
-        # Both passes must see the same rows, though the source may be live or random. A cache would be
-        # silently recomputed if an executor were lost; a checkpoint fails instead.
-        snapshots = {
-            router: frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
-            for router, frame in tables.frames.items()
-        }
+    with translated("data"), _snapshots(tables.frames) as snapshots:
         survey = _survey(snapshots, recipe)
-        _check_usable(survey, config)
+        _check_usable(survey, config, tables.warnings)
+        if not robust_scales:
+            survey.forget_samples()
         encoding = survey.fit(partial(warm_start.codecs, recipe)) if warm_start else survey.fit()
         layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in config.data.splits()}
 
-        begin(encoding, encoding.doubts(survey.held_out))
-        folder.remove(FORMAT.file)
-        folder.remove("")
+        begin(encoding, [*survey.losses(), *tables.warnings, *encoding.doubts(survey.held_out)])
+        remove_prepared(folder)
         written = [
             row for router, frame in snapshots.items() for row in _write(frame, router, encoding, layouts, folder)
         ]
 
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = survey.manifest(splits, origin_of(config, warm_start), tables.source_files)
+    manifest = survey.manifest(splits, origin_of(config, warm_start), tables.source_files, tables.warnings)
     manifest.save(folder, encoding)
     return manifest
+
+
+@contextmanager
+def _snapshots(frames: dict[Router, DataFrame]) -> Iterator[dict[Router, DataFrame]]:
+    """Both passes must see the same rows, though the source may be live or random.
+
+    A cache would be silently recomputed if an executor were lost; a checkpoint fails instead.
+    """
+    snapshots: dict[Router, DataFrame] = {}
+    try:
+        for router, frame in frames.items():
+            snapshots[router] = frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
+        yield snapshots
+    finally:
+        while snapshots:
+            _, frame = snapshots.popitem()
+            if not is_connect(frame.sparkSession):  # A Connect client releases it with the last reference.
+                with suppress(Py4JError, ConnectionError):
+                    frame._jdf.logicalPlan().rdd().unpersist(False)
 
 
 def _for_split(recipe: Recipe, split: str) -> Recipe:
@@ -107,9 +134,11 @@ def _for_split(recipe: Recipe, split: str) -> Recipe:
 
 def _narrowed(frame: DataFrame, recipe: Recipe, needed: Collection[str]) -> DataFrame:
     """The needed columns and, where a row has no keys to name it in an error, two that may."""
-    plain = [name for name, dtype in frame.dtypes if dtype in ("int", "bigint", "string") and name not in needed]
-    naming = [] if recipe.events else [name for name in plain if frame.columns.count(name) == 1][:2]
-    return frame.select(*map(column, dict.fromkeys([*naming, *needed])))
+    others = Counter(frame.columns) - Counter(needed)
+    plain = [name for name, dtype in frame.dtypes if dtype in ("int", "bigint", "string") and others[name] == 1]
+    naming = [] if recipe.events else plain[:2]
+    kept, positions = list(dict.fromkeys([*naming, *needed])), {name: i for i, name in enumerate(frame.columns)}
+    return numbered_columns(frame).select(*(f"c{positions[name]}" for name in kept)).toDF(*kept)
 
 
 def _survey(snapshots: dict[Router, DataFrame], recipe: Recipe) -> Survey:
@@ -125,7 +154,7 @@ def _survey(snapshots: dict[Router, DataFrame], recipe: Recipe) -> Survey:
     return Survey.from_rows(recipe, kept.where("kept").drop("kept").toArrow())
 
 
-def _check_usable(survey: Survey, config: Config) -> None:
+def _check_usable(survey: Survey, config: Config, warnings: list[str]) -> None:
     account = survey.account("train")
     if not account.used:
         skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in account.skipped.items())
@@ -134,6 +163,7 @@ def _check_usable(survey: Survey, config: Config) -> None:
         mend = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
         if "no_events" in account.skipped:
             mend += "\nCheck that both tables spell their keys alike, and that events come before data.labels.as_of."
+        mend += "".join(f"\n{sentence}" for sentence in [*survey.losses(), *warnings])
         raise InputError(
             f"data.train: no row is left to train on: {account.read:,} read, {skipped or 'none used'}.{mend}"
         )

@@ -6,21 +6,19 @@ stage, which says that it cannot start only after ten minutes.
 """
 
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from pyspark.sql import SparkSession
 
-from sparkseq import __version__
+from sparkseq import __version__, ownership
 from sparkseq.errors import InputError
 from sparkseq.spark import cluster, executor
 from sparkseq.spark.background import collecting, is_done
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import map_batches, spark_schema
 from sparkseq.storage import Folder
-from sparkseq.training.run_folder import PROBE
 
 _QUIET_SECONDS = 15
 """Executors that start together answer within this time of each other."""
@@ -47,11 +45,10 @@ class Probe:
             if problem := needs.unmet():
                 raise InputError(problem)
             return wanted
-        scratch = self.folder / f"{PROBE}{uuid.uuid4().hex}"
         # One task for each worker, and one for each core so that every executor is asked.
         tasks = self.spark.range(wanted, numPartitions=wanted).union(self.spark.range(1 << 10))
-        answer = partial(executor.answer_probe, scratch, self.key, needs)
-        try:
+        with ownership.scratch(self.folder) as scratch:
+            answer = partial(executor.answer_probe, scratch, self.key, needs)
             scratch.write(executor.CALL, b"", durable=False)
             with translated(self.key), collecting(map_batches(tasks, answer, spark_schema(executor.PROBLEM))) as rows:
                 expect_more = expect_more or cluster.promises_executors(self.spark)
@@ -62,8 +59,6 @@ class Probe:
                 if 0 < present < wanted and (cluster.registered_slots(self.spark) or 0) >= wanted:
                     return wanted  # Other jobs hold the rest, and a barrier stage waits for those.
                 return present
-        finally:
-            scratch.remove("")
 
     def _count(
         self, scratch: Folder, ended: Callable[[], bool], wanted: int, patience: float, expect_more: bool

@@ -1,7 +1,7 @@
 """Evaluate and predict, with the model loaded in each task and each partition batched by length."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,20 +11,29 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.data import Source
-from sparkseq.dataset.recipe import Recipe
+from sparkseq.credentials import scrubbed
+from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.recipe import matching
 from sparkseq.errors import InputError, suggest
+from sparkseq.files.predictions import Columns
 from sparkseq.model.modules import import_modules, is_file
 from sparkseq.model.scorer import Request, Scorer
 from sparkseq.model.store import load_network, model_folder
-from sparkseq.spark import sinks, sources
+from sparkseq.spark import hadoop, sources
 from sparkseq.spark.cluster import is_this_machine
 from sparkseq.spark.doubts import doubts
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import described, grouped, map_batches, spark_schema
+from sparkseq.spark.frames import column, described, map_batches, spark_schema, with_fields
+from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
+from sparkseq.spark.listing import check_exists
 from sparkseq.spark.own_code import pack_layers, ship
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.ranks import assigned_gpu
+from sparkseq.spark.reading import Needs
+from sparkseq.spark.sinks import Sink
+from sparkseq.spark.sources import Table
 from sparkseq.storage import Folder, Held, absolute
 from sparkseq.tasks import tally
 from sparkseq.training.devices import choose_for_task
@@ -44,25 +53,46 @@ class Inputs:
     device: str = "auto"
 
     def check(self) -> None:
-        sources.check_exists(self.source, "INPUT")
+        check_exists(self.source, "INPUT")
         if self.labels:
-            sources.check_exists(self.labels, "--labels")
+            check_exists(self.labels, "--labels")
 
-    def read(self, spark: SparkSession, recipe: Recipe, labelled: bool) -> tuple[DataFrame, DataFrame | None]:
-        frame = sources.read(spark, self.source, recipe, recipe.names(labelled), "INPUT", only_named=labelled)
-        if self.labels is None:
-            return frame, None
-        return frame, sources.read(spark, self.labels, recipe, recipe.label_names(labelled), "--labels")
+    def read(self, spark: SparkSession, encoding: Encoding, labelled: bool, types_others: bool) -> list[Table]:
+        """The input, then any label table."""
+        recipe = encoding.recipe
+        wanted = [(self.source, Needs("INPUT", recipe.names(labelled), only_named=labelled))]
+        if self.labels:
+            wanted.append((self.labels, Needs("--labels", recipe.label_names(labelled), only_named=labelled)))
+        tables = [sources.read(spark, source, recipe, needs, types_others) for source, needs in wanted]
+        return [_with_known_spellings(table, encoding) for table in tables]
+
+    def places(self) -> list[Folder]:
+        paths = [scrubbed(source.path) for source in (self.source, self.labels) if source and source.path]
+        return [hadoop.local(path) or Folder(path) for path in paths]
+
+
+def _with_known_spellings(table: Table, encoding: Encoding) -> Table:
+    """A model that learned the partition `shop=001` as 1, as those of the first release did, still finds it."""
+    frame = table.frame
+    for name, values in table.partitions.items():
+        codec = next((encoding.codecs[own] for own in matching(name, list(encoding.codecs))), None)
+        if isinstance(codec, Vocabulary) and all(value.isdecimal() for value in values):
+            known = set(codec.values)
+            padded = {value for value in values if value != str(int(value))}
+            if not padded & known and any(str(int(value)) in known for value in padded):
+                frame = frame.withColumn(name, column(name).cast("long"))
+    return replace(table, frame=frame)
 
 
 @translated("evaluate")
-def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tally.Metrics:
-    """A model's metrics on a source. `spark` is first called when the checks that need none have passed."""
+def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tuple[tally.Metrics, list[str]]:
+    """A model's metrics on a source, and any warnings. `spark` is first called when the checks that need none pass."""
     request = Request(label_table=bool(inputs.labels))
     scorer = SparkScorer(model_folder(inputs.model), inputs.modules, request, inputs.device)
     scorer.local.check_evaluable()
     inputs.check()
-    return scorer.evaluate(*inputs.read(spark(), scorer.local.recipe, labelled=True))
+    tables = inputs.read(spark(), scorer.local.encoding, labelled=True, types_others=False)
+    return scorer.evaluate(*(table.frame for table in tables)), [line for own in tables for line in own.warnings]
 
 
 @translated("predict")
@@ -70,15 +100,24 @@ def predict(
     spark: Callable[[], SparkSession], inputs: Inputs, request: Request, output: str, overwrite: bool
 ) -> list[str]:
     """Write a source's rows to `output`, with a model's predictions added. Returns any warnings."""
-    folder, output = model_folder(inputs.model), absolute(output)
+    folder = model_folder(inputs.model)
     scorer = SparkScorer(folder, inputs.modules, request, inputs.device)
     inputs.check()
-    sinks.check_free(output, overwrite, in_use=[str(used) for used in (folder, inputs.source, inputs.labels) if used])
-    if "://" not in output:
-        Probe(spark(), Folder(output).parent, "OUTPUT").slots()
-    frame, labels = inputs.read(spark(), scorer.local.recipe, labelled=False)
-    sinks.write(scorer.predict(frame, labels), output, overwrite)
-    return doubts(frame, scorer.local.encoding)
+    sink = Sink.at(spark, absolute(output))
+    sink.output.check_is_not_read([folder, *inputs.places()])
+    if not overwrite:
+        sink.output.check_is_vacant()
+    if sink.output.place.is_local:
+        Probe(spark(), sink.output.place.parent, "OUTPUT").slots()
+
+    tables = inputs.read(spark(), scorer.local.encoding, labelled=False, types_others=sink.kind not in ("csv", "tsv"))
+    frames = [table.frame for table in tables]
+    files = [file for table in tables for file in table.files]
+    sink.output.check_is_not_read([], [*files, *(Folder(uri) for own in frames for uri in own.inputFiles())])
+    answered = with_fields(frames[-1], scorer.local.recipe.group_by).columns
+    sink.write(scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names))
+    warnings = [line for table in tables for line in table.warnings]
+    return warnings + doubts(with_fields(frames[0], scorer.local.recipe.names(labelled=False)), scorer.local.encoding)
 
 
 class SparkScorer:
@@ -99,26 +138,36 @@ class SparkScorer:
             folder = Held.copy_of(folder)
         return partial(_load, folder, self._modules, self._request, self._device, self._own_layers)
 
-    def predict(self, frame: DataFrame, labels: DataFrame | None) -> DataFrame:
+    def predict(self, frame: DataFrame, labels: DataFrame | None = None) -> DataFrame:
         """Lazy: the model runs when the result is used."""
-        rows, answered = self._rows(frame, labels, labelled=False), frame if labels is None else labels
+        answered = frame if labels is None else labels
+        frame, labels = self._checked(frame, labels, labelled=False)
+        if self.local.by_group and labels is None:
+            answered, frame = frame, with_one_row_for_no_key(frame, self.local.recipe)
         kept, added = self.local.kept(answered.columns), spark_schema(self.local.added(answered.columns))
         schema = StructType([answered.schema[index] for index in kept] + added.fields)
+        rows = grouped(frame, labels, self.local.recipe)
         return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), kept), schema)
 
-    def evaluate(self, frame: DataFrame, labels: DataFrame | None) -> tally.Metrics:
-        rows, total = self._rows(frame, labels, labelled=True), self.local.tally([])
+    def evaluate(self, frame: DataFrame, labels: DataFrame | None = None) -> tally.Metrics:
+        rows, total = grouped(*self._checked(frame, labels, labelled=True), self.local.recipe), self.local.tally([])
         with translated("the input"):
             work = partial(_tally, self._loader(rows.sparkSession))
             for (part,) in map_batches(rows, work, spark_schema(_TALLY)).collect():
                 total = tally.add(total, tally.unflatten(torch.tensor(np.frombuffer(part)), total))
         return self.local.metrics(total)
 
-    def _rows(self, frame: DataFrame, labels: DataFrame | None, labelled: bool) -> DataFrame:
+    def _checked(
+        self, frame: DataFrame, labels: DataFrame | None, labelled: bool
+    ) -> tuple[DataFrame, DataFrame | None]:
+        """Both, with a column at the end for each field of a struct that the model reads."""
+        recipe = self.local.recipe
+        frame = with_fields(frame, recipe.names(labelled))
+        labels = None if labels is None else with_fields(labels, recipe.label_names(labelled))
         label_schema = None if labels is None else described(labels, "the label table")
         self.local.check(described(frame, "the input"), label_schema, labelled)
         ship(frame.sparkSession, self._modules)
-        return grouped(frame, labels, self.local.recipe)
+        return frame, labels
 
 
 def _load(folder: Folder, modules: list[str], request: Request, wanted: str, own_layers: bytes) -> Scorer:

@@ -2,175 +2,165 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkseq.config.data import Options, Source
-from sparkseq.dataset.recipe import Recipe, locate
+from sparkseq.config.data import Source
+from sparkseq.dataset.names import Names
+from sparkseq.dataset.recipe import Recipe
 from sparkseq.errors import InputError
-from sparkseq.spark import csv_rows
+from sparkseq.files.parts import sort_into_parts
 from sparkseq.spark.cell_types import UNKNOWN, UNUSED, Role, role_of, with_types
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column
-from sparkseq.spark.logins import without_login
+from sparkseq.spark.listing import Listing, list_files
+from sparkseq.spark.merging import lacking, merge
+from sparkseq.spark.queries import run_query
+from sparkseq.spark.reading import Needs, Read, read_part
 from sparkseq.storage import Folder
 
-# Quotes as RFC 4180 has them. Spark's defaults end a row inside quotes, and turn a bad row into nulls.
-_STRICT: Options = {"mode": "FAILFAST"}
-_QUOTES: Options = {"escape": '"', "multiLine": True, "unescapedQuoteHandling": "RAISE_ERROR"}
-_CSV = _STRICT | _QUOTES | {"header": True, "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
 
-FORMATS: dict[str, tuple[str, Options]] = {
-    "parquet": ("parquet", {}),
-    "orc": ("orc", {}),
-    "csv": ("csv", _CSV | {"sep": ","}),
-    "tsv": ("csv", _CSV | {"sep": "\t"}),
-    "json": ("json", _STRICT),
-    "jsonl": ("json", _STRICT),
-    "ndjson": ("json", _STRICT),
-}
-"""By extension: Spark's format, and its options."""
+@dataclass(frozen=True)
+class Table:
+    frame: DataFrame
+    files: list[Folder] = field(default_factory=list)
+    """Those that were listed for it."""
+    warnings: list[str] = field(default_factory=list)
+    partitions: dict[str, set[str]] = field(default_factory=dict)
+    """Of a typed format, those that stay text, with their values."""
 
 
 @dataclass(frozen=True)
 class _Opened:
-    frame: DataFrame
+    table: Table
     kind: str | None = None
     separator: str | None = None
+    mixed: set[str] = field(default_factory=set)
 
-    def typed(self, roles: dict[str, Role], source: Source) -> DataFrame:
-        """JSON has its own types, so there only a string that must be a number or a time is read further."""
-        if self.kind == "csv":
-            return with_types(self.frame, roles, source, self.separator)
-        if self.kind == "json":
-            further = {name: role for name, role in roles.items() if role.numbers or role.times}
-            return with_types(self.frame, further, source)
-        return self.frame
-
-
-def format_of(path: str) -> str | None:
-    """The format that a file's extensions name, as in `events.csv.gz`."""
-    extensions = [suffix[1:].lower() for suffix in PurePosixPath(path).suffixes[-2:]]
-    return next((extension for extension in reversed(extensions) if extension in FORMATS), None)
-
-
-def check_exists(source: Source, key: str) -> None:
-    """Catch a mistyped local path without waiting for Spark to start."""
-    path = source.path
-    if path and "://" not in path and not set(path) & set("*?[{") and not Folder(path).has():
-        raise InputError(f"{key}: there is nothing at {path}.\nA relative path starts in the working directory.")
+    def typed(self, roles: dict[str, Role], source: Source) -> Table:
+        """Where a format has types of its own, only a string that must be a number or a time is read further."""
+        if self.kind not in ("csv", "tsv", "excel"):
+            loose = roles.keys() if self.kind == "jsonl" else self.table.partitions.keys()
+            further = {name for name in loose & roles.keys() if roles[name].numbers or roles[name].times}
+            if self.kind != "jsonl":  # `month=01` orders as it is, and may be a code.
+                further = {name for name in further if roles[name].must_be or not roles[name].numbers}
+            roles = {name: role for name, role in roles.items() if name in further | self.mixed and role != UNUSED}
+        return replace(self.table, frame=with_types(self.table.frame, roles, source, self.separator))
 
 
 def read(
-    spark: SparkSession, source: Source, recipe: Recipe, names: list[str], key: str, only_named: bool = False
-) -> DataFrame:
-    """The source's rows, once it is known to have the columns `names`. `key` names it in errors.
+    spark: SparkSession,
+    source: Source,
+    recipe: Recipe,
+    needs: Needs,
+    types_others: bool = False,
+    output: Folder | None = None,
+) -> Table:
+    """The source's rows, once it is known to have the columns that are needed.
 
-    With `only_named`, a text file's other columns stay text, which spares checking all their cells.
+    Unless `types_others`, a text file's other columns stay text, which spares checking all their cells.
     """
-    with translated(key):
-        opened = _open(spark, source, names, key)
-        located = recipe.locate(names, opened.frame.columns, str(source))
-        others = {} if only_named else dict.fromkeys(opened.frame.columns, UNUSED)
+    with translated(needs.key):
+        opened = _open(spark, source, needs, output)
+        columns = opened.table.frame.columns
+        known = Names(columns)
+        own_names = [name for name in needs.names if known.holder(name) == name]
+        located = recipe.locate(own_names, columns, str(source))
+        others = dict.fromkeys(columns, UNUSED) if types_others else {}
         return opened.typed(others | {own: role_of(name, recipe) for name, own in located.items()}, source)
 
 
-def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> DataFrame:
+def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> Table:
     """The source's rows with no config to go by. `names` has some of its columns, each with what asked for it."""
     with translated(key):
-        opened = _open(spark, source, list(names), key)
+        opened = _open(spark, source, Needs(key, list(names)), None)
+        known = Names(opened.table.frame.columns)
         for name, option in names.items():  # Before the typing, which reads every row.
-            locate(name, opened.frame.columns, "the table", option)
-        return opened.typed(dict.fromkeys(opened.frame.columns, replace(UNKNOWN, key=key)), source)
+            known.locate(known.holder(name), "the table", option)
+        return _with_any_types(opened, source, key)
 
 
-def _open(spark: SparkSession, source: Source, names: list[str], key: str) -> _Opened:
-    if source.path is None:
-        return _Opened(spark.sql(source.sql) if source.sql else spark.table(str(source.table)))
-    source = _for_spark(source, key)
-    files = _files(spark, source, key)
-    kind, options = FORMATS[_format(source, files[0], key)]
-    if kind == "csv":
-        rows, separator = csv_rows.read_rows(spark, source, options, names, len(files))
-        return _Opened(rows, kind, separator)
-    if kind == "json" and _is_one_array(csv_rows.first_lines(spark, source)):
-        options = options | {"multiLine": True}
-    nanoseconds = _nanosecond_fields(files[0]) if kind == "parquet" else []
-    if nanoseconds:
-        spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
-    frame = spark.read.format(kind).options(**(options | source.options)).load(source.path)
-    if not frame.columns:
-        raise InputError(f"{key}: {source} is empty.")
-    for field in nanoseconds:
-        frame = frame.withColumn(field.name, _from_nanoseconds(column(field.name), field.type))
-    return _Opened(frame, kind)
+def _with_any_types(opened: _Opened, source: Source, key: str) -> Table:
+    return opened.typed(dict.fromkeys(opened.table.frame.columns, replace(UNKNOWN, key=key)), source)
 
 
-def _format(source: Source, file: str, key: str) -> str:
-    name, suffix = source.format or format_of(file) or format_of(str(source.path)), PurePosixPath(file).suffix.lower()
-    if suffix in (".zip", ".xz", ".7z", ".tar", ".tgz"):
-        raise InputError(f"{key}: Spark cannot unpack {file}.\nUnpack it first, or pack it with gzip.")
-    if name is None and suffix not in ("", ".parq", ".pq"):
-        raise InputError(
-            f"{key}: the extension of {file} names no format that sparkseq reads.\n"
-            "Write the source as {path: ..., format: ...}, with parquet, orc, csv, tsv or jsonl."
-        )
-    return name or "parquet"
+def _open(spark: SparkSession, source: Source, needs: Needs, output: Folder | None) -> _Opened:
+    if source.sql:
+        return _Opened(_query(spark, source.sql, needs, output))
+    if source.table:
+        return _Opened(Table(spark.table(source.table)))
+    listing = list_files(spark, source, needs.key, output)
+    places = [file.place for file in listing.files]
+    if listing.table_format:
+        return _Opened(Table(_by_connector(spark, listing, needs.key), places))
+    parts, unread = sort_into_parts(listing.files, listing.source, needs.names, needs.key)
+    reads = [read_part(spark, part, listing.source, needs) for part in parts]
+    kind = parts[0].kind
+    merged = merge(reads, needs, types_partitions=kind not in ("csv", "tsv", "excel"))
+    warnings = [*listing.warnings, *unread, *(line for own in reads for line in own.warnings), *merged.warnings]
+    if kind == "jsonl" and len(listing.files) > 1:
+        warnings += _lacking_in_json(reads, needs)
+    table = Table(merged.frame, places, list(dict.fromkeys(warnings)), merged.partitions)
+    return _Opened(table, kind, _separator(reads, needs.key), merged.mixed)
 
 
-def _is_one_array(lines: list[str]) -> bool:
-    """Of JSON that is one array over many lines. Read that way, JSON Lines would lose all lines but the first."""
-    return bool(lines) and lines[0].strip().startswith("[") and lines[0].strip().endswith(("[", "{", ","))
+def _query(spark: SparkSession, query: str, needs: Needs, output: Folder | None) -> Table:
+    tables: list[Table] = []
+
+    def read_files(source: Source) -> DataFrame:
+        opened = _open(spark, source, replace(needs, only_named=False), output)
+        tables.append(opened.table if opened.kind == "jsonl" else _with_any_types(opened, source, needs.key))
+        return tables[-1].frame
+
+    frame = run_query(spark, query, needs.names, read_files)
+    return Table(frame, [file for own in tables for file in own.files], [w for own in tables for w in own.warnings])
 
 
-def _for_spark(source: Source, key: str) -> Source:
-    path, login = without_login(str(source.path), key)
-    return source.model_copy(update={"path": path, "options": login | source.options})
-
-
-def _files(spark: SparkSession, source: Source, key: str) -> list[str]:
+def _by_connector(spark: SparkSession, listing: Listing, key: str) -> DataFrame:
+    kind, source = str(listing.table_format), listing.source
     try:
-        files = spark.read.format("binaryFile").options(**source.options).load(source.path).inputFiles()
-    except AnalysisException as error:
-        if error.getCondition() != "PATH_NOT_FOUND":
+        frame = spark.read.format(kind).options(**source.options).load(source.path)
+        frame.schema  # noqa: B018 - Spark Connect looks for the connector only now.
+    except (PySparkException, Py4JError) as error:
+        if "DATA_SOURCE_NOT_FOUND" not in str(error):
             raise
-        files = []
-    if not files:
-        raise InputError(f"{key}: there are no files at {source.path}.")
-    return sorted(files)
+        raise InputError(
+            f"{key}: {source} is a {kind.title()} table, and this Spark has no connector for those. Its Parquet files "
+            f"still hold the rows that were deleted.\nAdd the connector with --packages, or export the table."
+        ) from None
+    return frame
 
 
-def _nanosecond_fields(file: str) -> list[pa.Field]:
-    """pandas writes its timestamps in nanoseconds, which Spark reads only as integers."""
-    try:
-        with Folder(file).open() as content:
-            metadata = pq.read_metadata(content)
-    except (InputError, OSError, pa.ArrowException):
-        return []  # Spark may reach what Arrow cannot, and will say so if the file is no Parquet.
-    in_nanoseconds = {c.path for c in metadata.schema if "timeUnit=nanoseconds" in str(c.logical_type)}
-    return [
-        field
-        for field in metadata.schema.to_arrow_schema()
-        if "timestamp" in str(field.type) and {field.name, f"{field.name}.list.element"} & in_nanoseconds
-    ]
+def _separator(reads: list[Read], key: str) -> str | None:
+    """Whether `1,234` is one or a thousand depends on it."""
+    for other in reads:
+        if other.separator != reads[0].separator:
+            raise InputError(
+                f"{key}: the cells of {reads[0].part.files[0]} are parted by {reads[0].separator!r}, and those of "
+                f"{other.part.files[0]} by {other.separator!r}.\nSave them alike."
+            )
+    return reads[0].separator
 
 
-def _from_nanoseconds(values: Column, dtype: pa.DataType) -> Column:
-    if not pa.types.is_timestamp(dtype):
-        return F.transform(values, lambda value: _from_nanoseconds(value, dtype.value_type))
-    instant = F.timestamp_micros(F.call_function("div", values, F.lit(1000)))
-    if dtype.tz:
-        return instant
-    return F.convert_timezone(F.current_timezone(), F.lit("UTC"), instant.cast("timestamp_ntz"))
+def _lacking_in_json(reads: list[Read], needs: Needs) -> list[str]:
+    """JSON has no header, so this takes a pass over the rows."""
+    files: dict[str, list[str]] = {}
+    for own in reads:
+        known = Names(own.frame.columns)
+        names = list({name for wanted in needs.names for name in known.matching(known.holder(wanted))})
+        counts = own.frame.groupBy(F.input_file_name()).agg(F.count("*"), *(F.count(column(name)) for name in names))
+        for file, _, *found in sorted(counts.collect()):
+            for name in [name for name, count in zip(names, found, strict=True) if not count]:
+                files.setdefault(name, []).append(unquote(file).removeprefix("file://"))
+    return [lacking(needs.key, name, own) for name, own in sorted(files.items())]
 
 
-def digest(spark: SparkSession, sources: Iterable[Source]) -> str | None:
+def digest(spark: SparkSession, sources: Iterable[Source], output: Folder | None = None) -> str | None:
     """Changes when any of the sources' files does. None if that cannot be known."""
     facts = []
     for source in sources:
@@ -178,10 +168,11 @@ def digest(spark: SparkSession, sources: Iterable[Source]) -> str | None:
             return None
         try:
             with translated("data"):
-                found = [Folder(file).info() for file in _files(spark, _for_spark(source, "data"), "data")]
+                listing = list_files(spark, source, "data", output)
+                found = {file.path: file.place.info() for file in listing.files}
         except (InputError, OSError):
             return None
-        if not all(info.is_file for info in found):
+        if listing.table_format or not all(info.is_file for info in found.values()):
             return None
-        facts.append([(info.path, info.size, info.mtime_ns) for info in found])
+        facts.append([(path, info.size, info.mtime_ns) for path, info in found.items()])
     return hashlib.sha256(repr(facts).encode()).hexdigest()

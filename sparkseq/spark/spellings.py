@@ -16,8 +16,9 @@ EXPONENT = r"([eE][+-]?\d+)?"
 _SPACES = " \u00a0\u202f'"
 _CLOCK = "[[,] h:mm[:ss] a][[,][ ]['T']H:mm[:ss[.SSSSSSSSS]]][ 'UTC'][ ][XXX][X]"
 _NAMED_MONTHS = ["d MMM yyyy", "d MMMM yyyy", "d-MMM-yyyy", "MMM d[,] yyyy", "MMMM d[,] yyyy"]
+_MONTHS = ["yyyy-M", "yyyy/M", "M/yyyy", "M-yyyy", "yyyy'M'M", "MMM yyyy", "MMMM yyyy", "MMM-yyyy", "yyyy MMM"]
 _DATES = {
-    None: [*(f"yyyy{mark}M{mark}d" for mark in "-/."), *_NAMED_MONTHS],
+    None: [*(f"yyyy{mark}M{mark}d" for mark in "-/."), *_NAMED_MONTHS, *_MONTHS],
     True: [f"d{mark}M{mark}yyyy" for mark in "-/."],
     False: [f"M{mark}d{mark}yyyy" for mark in "-/."],
 }
@@ -73,15 +74,23 @@ def _instant(value: Column, pattern: Column) -> Column:
 
 
 def of_arrays(value: Column, cell: str, elements: list[str]) -> list[Spelling]:
-    """As JSON or Python writes them, with the first of these types of element that fits."""
+    """As JSON, Python or NumPy writes them, with the first of these types of element that fits."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return []
     depth = cell.removesuffix(cell.lstrip("[ \n")).count("[")
     only = {"long": r"^[\[\]\s,\d\-nul]*+$", "double": r"^[\[\]\s,\d\-nul.eE+]*+$", "string": ""}
     spellings = []
     for element in elements:
-        listed = value if element == "string" else F.regexp_replace(value, "None|nan|NaN|NA", "null")
+        listed = value if element == "string" else _as_json(value)
         fits = listed.rlike(only[element]) & F.json_array_length(listed).isNotNull() & value.endswith("]")
         dtype = "array<" * depth + element + ">" * depth
         spellings.append(Spelling(fits, F.from_json(listed, dtype, {"mode": "FAILFAST"})))
     return spellings
+
+
+def _as_json(numbers: Column) -> Column:
+    """NumPy writes `[ 1.  -0.5  nan]`, and a list of its floats `[np.float64(1.0)]`."""
+    numbers = F.regexp_replace(numbers, r"np\.\w+\(([^()]*)\)", "$1")
+    numbers = F.regexp_replace(numbers, "None|nan|NaN|NA", "null")
+    numbers = F.regexp_replace(numbers, r"(?<=\d)\.(?![\d.])", ".0")
+    return F.regexp_replace(numbers, r"(?<=[\dl\]])\s+(?=[-\dn\[])", ",")

@@ -38,4 +38,4 @@ class NextNumber(NextHead):
         return self.output.predictions(estimates), (estimates - transitions.following).double().square().nanmean(dim=1)
 
     def _estimate(self, transitions: Transitions) -> Tensor:
-        return self.output(transitions.vectors) + self.persistence * transitions.current.nan_to_num()
+        return self.output(transitions.vectors) + self.persistence * self.output.usual(transitions.current).nan_to_num()

@@ -12,9 +12,13 @@ from sparkseq.tasks.tally import Metrics, Tally, ratio, root
 
 
 class Quantities(nn.Linear):
-    """An estimate for each feature of the target, trained by squared error. A NaN target is missing."""
+    """An estimate for each feature of the target, trained by squared error. A NaN target is missing.
+
+    An outlier counts in the metrics, and not in the loss.
+    """
 
     deviation: Tensor
+    bounds: Tensor
 
     def __init__(self, width: int, encoding: Encoding, grid: tuple[int, ...] = ()) -> None:
         scale = encoding.codecs[encoding.recipe.target]
@@ -22,6 +26,7 @@ class Quantities(nn.Linear):
         super().__init__(width, scale.width // math.prod(grid))
         self.scale = scale
         self.register_buffer("deviation", torch.tensor(scale.deviation, dtype=torch.float64), persistent=False)
+        self.register_buffer("bounds", torch.tensor(scale.standard_bounds()), persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
         """(targets, width, *grid) to (targets, features). On a grid, one map serves every position."""
@@ -29,24 +34,35 @@ class Quantities(nn.Linear):
 
     def loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
         """A vector weighs as much as a number."""
-        return _errors(estimates, targets).square().sum() / self.scale.width
+        return _errors(estimates, self.usual(targets)).square().sum() / self.scale.width
+
+    def usual(self, values: Tensor) -> Tensor:
+        """With the outliers missing."""
+        if not self.scale.bounds:
+            return values
+        return values.masked_fill((values < self.bounds[0]) | (values > self.bounds[1]), torch.nan)
 
     def tally(self, estimates: Tensor, targets: Tensor, baseline: Tensor) -> Tally:
-        tally = {
-            "numbers": (~targets.isnan()).sum(),
-            "loss": _errors(estimates, targets).double().square().sum(),
-        }
+        tally = {"numbers": (~targets.isnan()).sum()}
         for prefix, guesses in (("", estimates), ("baseline_", baseline)):
-            errors = _errors(guesses, targets) * self.deviation
+            tally[f"{prefix}loss"] = _errors(guesses, self.usual(targets)).double().square().sum()
+            errors = self._in_own_units(guesses, targets)
             tally |= {f"{prefix}squares": errors.square().sum(), f"{prefix}distances": errors.abs().sum()}
         return tally
+
+    def _in_own_units(self, guesses: Tensor, targets: Tensor) -> Tensor:
+        """The errors. A scale by quantiles comes with a warm start, from a model that only read this column."""
+        if not self.scale.quantiles:
+            return _errors(guesses, targets) * self.deviation
+        own = (torch.tensor(self.scale.in_own_units(side.cpu().numpy())) for side in (guesses, targets))
+        return _errors(*own).to(guesses.device)
 
     def metrics(self, tally: Tally) -> Metrics:
         metrics: Metrics = {}
         for prefix in ("", "baseline_"):
             metrics[f"{prefix}rmse"] = root(ratio(tally[f"{prefix}squares"], tally["numbers"]))
             metrics[f"{prefix}mae"] = ratio(tally[f"{prefix}distances"], tally["numbers"])
-        return metrics | {"loss": ratio(tally["loss"], tally["numbers"])}
+        return metrics | {name: ratio(tally[name], tally["numbers"]) for name in ("loss", "baseline_loss")}
 
     def predictions(self, estimates: Tensor) -> pa.RecordBatch:
         return pa.record_batch({"prediction": self.scale.decode(estimates.cpu().numpy())})

@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from sparkseq.columns.column import Column, Per
-from sparkseq.columns.number import Number
+from sparkseq.columns.number import Number, Scaling
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.encoding import Encoding
+from sparkseq.settings import added_key
 from sparkseq.tasks.encoded import Encoded
 from sparkseq.tasks.quantities import Quantities
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
@@ -16,8 +17,13 @@ from sparkseq.tasks.task import Features, Head
 
 
 class Regress(Supervised):
+    prediction_keys = ("scale",)
+
+    scale: Scaling = added_key("robust")
+    """`robust` does not learn from outliers that would flatten all other targets. `standard` learns from all."""
+
     def target_column(self) -> Column:
-        return Number(per=self.per)
+        return Number(per=self.per, scale=self.scale)
 
     def metric_names(self, encoding: Encoding) -> list[str]:
         return ["rmse", "mae"]

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from sparkseq.config.schema import TrainConfig
 from sparkseq.formats import Format, checksum
-from sparkseq.storage import DRAFT, Folder
+from sparkseq.ownership import sweep_drafts
+from sparkseq.storage import Folder
 from sparkseq.training.run_folder import CHECKPOINT_NAME
 from sparkseq.training.state import State
 
@@ -51,10 +52,10 @@ class Checkpoints:
         content = safetensors.torch.save(flat)
         name = f"step-{state.steps:012}-epoch-{state.epochs:06}-{checksum(content)[:16]}.safetensors"
         self._folder.write(name, content)
-        names = self._folder.names()
-        good = [other for other in names if CHECKPOINT_NAME.fullmatch(other) and other not in self.damaged]
-        for stale in {*good[:-_KEPT], *self.damaged, *filter(DRAFT.fullmatch, names)} - {name}:
+        good = [other for other in filter(CHECKPOINT_NAME.fullmatch, self._folder.names()) if other not in self.damaged]
+        for stale in {*good[:-_KEPT], *self.damaged} - {name}:
             self._folder.remove(stale)
+        sweep_drafts(self._folder, CHECKPOINT_NAME)
         self._last_saved, self.damaged = time.monotonic(), []
 
     def latest(self) -> tuple[State, Tensors] | None:

@@ -13,7 +13,6 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 from sparkseq.errors import InputError, SparkseqError
@@ -47,8 +46,8 @@ class Lease:
         with suppress(OSError, SparkseqError):  # Left behind, it costs the next run a few seconds.
             check_held(self._folder, self.token)
             self._folder.remove(FILE)
-            if self._made_folder and self._folder.is_local:
-                Path(self._folder.info().path).rmdir()  # Only if it is empty.
+            if self._made_folder:
+                self._folder.remove("")  # Only if it is empty.
 
     def check(self) -> None:
         if self._lost:
@@ -89,6 +88,17 @@ def check_held(folder: Folder, token: str) -> None:
         return
     if found and found.get("token") != token:
         raise SparkseqError(f"another run ({found.get('holder')}) has taken over {folder}, so this one has stopped.")
+
+
+def is_foreign(folder: Folder) -> bool:
+    """Whether the folder has a file of the lease's name that is no lease."""
+    try:
+        content = folder.read(FILE)
+    except FileNotFoundError:
+        return False
+    if found := _read(folder):
+        return not {"token", "beat"} <= found.keys()
+    return not b'{"token":'.startswith(b"".join(content.split())[:9])  # A crash may have cut it short.
 
 
 def _read(folder: Folder) -> dict[str, Any] | None:

@@ -57,7 +57,7 @@ class Trainer:
             self._end_epoch()
             self._save()
         if self.best_weights:
-            self.network.load_state_dict(self.best_weights)
+            self.network.take(self.best_weights)
 
     def evaluate(self, loader: Loader) -> tally.Metrics:
         self.network.eval()
@@ -143,7 +143,7 @@ class Trainer:
         if latest:
             self.state, tensors = latest
             self.state.restarts += 1
-            self.network.load_state_dict(tensors["weights"])
+            self.network.take(tensors["weights"])
             self.best_weights = tensors.get("best", {})
             self.optimizer.restore(tensors.get("optimizer", {}))
             self.journal.notes.append(f"Resuming after step {self.state.steps:,}.")

@@ -77,7 +77,7 @@ def train(order: Order, place: Place, on_sum: Callable[[int], None] = lambda beg
 
     import_modules(config.model.modules, order.own_layers)
     torch.manual_seed(settings.seed)
-    network = Network(encoding, config.model, config.task).to(device)
+    network = Network(encoding, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(device)
     spread_memory(network.encoder, config.model.memory or 1)
     share_batch_statistics(network, collective.differentiable_sum)
     trainer = Trainer(
@@ -128,4 +128,4 @@ def _summary(trainer: Trainer, manifest: Manifest, ranks: list[Any]) -> dict[str
     }
     if manifest.events:
         data["events"] = manifest.events.model_dump()
-    return {"training": training, "data": data}
+    return {"training": training, "data": data, "warnings": manifest.warnings}

@@ -7,21 +7,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sparkseq import ownership
 from sparkseq.config.files import from_yaml, to_yaml
 from sparkseq.config.schema import Config
+from sparkseq.dataset import encoding, manifest
 from sparkseq.errors import InputError
 from sparkseq.formats import Format
+from sparkseq.model import store
 from sparkseq.storage import DRAFT, Folder
 from sparkseq.training import lease
 
 FORMAT = Format("run", "run.json", version=1)
 
 CONFIG, METRICS, HISTORY, PROGRESS = "config.yaml", "metrics.json", "history.jsonl", "progress.json"
-ATTEMPTS, REPORT, TENSORBOARD, PROBE = "attempts.json", "report.html", "tensorboard", ".sparkseq-probe-"
+ATTEMPTS, REPORT, TENSORBOARD = "attempts.json", "report.html", "tensorboard"
 CHECKPOINT_NAME = re.compile(r"step-\d+-epoch-\d+(-(?P<checksum>[0-9a-f]+))?\.safetensors")
+MODEL_FILES = ownership.named(store.FORMAT.file, store.WEIGHTS, encoding.FILE)
 
-_TRAINING = (METRICS, REPORT, TENSORBOARD, "model", "checkpoints", HISTORY, PROGRESS, ATTEMPTS, CONFIG)
-_OWN = ("data", *_TRAINING)
+_FILES = (METRICS, REPORT, HISTORY, PROGRESS, ATTEMPTS, CONFIG)
+"""Of the training, at the top of the folder. The first marks the run finished."""
+_FOLDERS = {
+    TENSORBOARD: re.compile(r"events\.out\.tfevents\.\d{10}\.sparkseq"),
+    "model": MODEL_FILES,
+    "checkpoints": CHECKPOINT_NAME,
+}
+"""Of the training, each with the names of its files. Any other file in them is the user's."""
+_OWN = ("data", *_FILES, *_FOLDERS)
 _PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
 """The keys of `train` that say where and how safely it runs, and not what it learns."""
 
@@ -74,9 +85,11 @@ class RunFolder:
                 raise InputError(
                     f"data.{split}: {source} lies where the run keeps its own files.\nChoose another output."
                 )
-        if not self.root.has(FORMAT.file):
+        if not is_run(self.root):
             self._check_vacant(overwrite)
             return None
+        for kind, folder in ((FORMAT, self.root), (manifest.FORMAT, self.data), (store.FORMAT, self.model)):
+            kind.check_not_newer(folder)
         if overwrite:
             return None
         given = FORMAT.read(self.root)["given"]
@@ -87,7 +100,7 @@ class RunFolder:
             placement = config.train.model_dump(include=_PLACEMENT)
             update = {"train": resolved.train.model_copy(update=placement), "output": config.output}
             return resolved.model_copy(update=update)
-        if self.finished or self.model.has() or self.newest_checkpoint():
+        if self.finished or self.model.has(store.WEIGHTS) or self.newest_checkpoint():
             raise InputError(
                 f"output: {self.root} holds {'the results of ' if self.finished else ''}another run "
                 f"({'; '.join(changes[:3])}).\nChoose another output, or pass --overwrite to replace that run."
@@ -95,18 +108,19 @@ class RunFolder:
         return None
 
     def _check_vacant(self, overwrite: bool) -> None:
-        """A folder that is not a run's may be written into with leave, but nothing in it is ever deleted."""
-        passing = (lease.FILE, PROBE, f"{FORMAT.file}.")  # All that a run can leave before it has claimed the folder.
-        names = [name for name in self.root.names() if not name.startswith(passing)]
-        if names and not overwrite:
+        """A folder that is not a run's may be written into with leave, but nothing in it is ever replaced."""
+        taken = [name for name in (FORMAT.file, *_OWN) if self.root.has(name)]
+        if lease.is_foreign(self.root):
+            taken.append(lease.FILE)
+        if (taken or not all(map(_comes_before_the_claim, self.root.names()))) and not overwrite:
             raise InputError(
                 f"output: {self.root} is not empty, and is not a run's folder.\n"
                 "Choose another output, or pass --overwrite to write the run beside what is there."
             )
-        for name in sorted(set(names) & set(_OWN)):
+        if taken:
             raise InputError(
-                f"output: {self.root} is not a run's folder, and has a {name} of its own that a run would replace.\n"
-                "Choose another output, or move that away."
+                f"output: {self.root} is not a run's folder, and has a {taken[0]} of its own that a run would "
+                "replace.\nChoose another output, or move that away."
             )
 
     def claim(self) -> None:
@@ -116,17 +130,38 @@ class RunFolder:
 
     def tidy(self) -> None:
         """Remove what an attempt that was killed left half done."""
-        if self.root.has(FORMAT.file):
-            for folder in (self.root, self.model, self.root / TENSORBOARD):
-                for name in folder.names():
-                    if name.startswith(PROBE) or (DRAFT.fullmatch(name) and not name.startswith(lease.FILE)):
-                        folder.remove(name)
+        if is_run(self.root):
+            ownership.sweep_scratch(self.root)
+            ownership.sweep_drafts(self.root, ownership.named(FORMAT.file, *_FILES))
+            for name, files in _FOLDERS.items():
+                ownership.sweep_drafts(self.root / name, files)
 
     def begin(self, config: Config) -> None:
         """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
-        for name in _TRAINING:
+        self.root.remove(METRICS)
+        for name, files in _FOLDERS.items():
+            ownership.sweep(self.root / name, files)
+        for name in _FILES:
             self.root.remove(name)
-        FORMAT.write(self.root, {"given": config.stored(exclude_unset=True)})
+        FORMAT.write(self.root, {"given": config.stored(exclude_unset=True), "robust_fit": True})
+
+    @property
+    def has_robust_fit(self) -> bool:
+        """False for a run that began with plain scales, and with the counts of any model that it started from."""
+        return bool(FORMAT.read(self.root).get("robust_fit"))
+
+
+def is_run(folder: Folder) -> bool:
+    """Other programs write a run.json too."""
+    if not folder.info(FORMAT.file).is_file:
+        return False
+    return b"".join(folder.read(FORMAT.file).split()).startswith(b'{"format":"run","version":')
+
+
+def _comes_before_the_claim(name: str) -> bool:
+    draft = DRAFT.fullmatch(name)
+    is_own_draft = draft is not None and draft["name"] in (lease.FILE, FORMAT.file)
+    return name == lease.FILE or is_own_draft or bool(ownership.SCRATCH.fullmatch(name))
 
 
 def _changes(config: Config, given_then: dict[str, Any], resolved: Config) -> list[str]:

@@ -75,7 +75,9 @@ def test_events_are_ordered_by_what_their_values_mean(at):
     assert support.survey_of(table, job).account("train").ties == 0
 
 
-@pytest.mark.parametrize("text", ["1/2/2024", "31.01.2024 10:00", "3 Feb 2024", "Feb 3, 2024", "2024-1-5", "9:30"])
+@pytest.mark.parametrize(
+    "text", ["1/2/2024", "31.01.2024 10:00", "3 Feb 2024", "Feb 3, 2024", "2024-1-5", "2024-1", "3/2024"]
+)
 def test_times_that_would_be_ordered_as_text_are_refused(text):
     with pytest.raises(InputError, match=f'data.order_by: "{text}" looks like a time'):
         sequences(one_user(at=[text]), support.config(**NEXT_PAGE, data=support.EVENTS), "page")
@@ -182,7 +184,7 @@ def test_bad_data_is_refused_by_column_and_row(columns, inputs, task, message):
     [
         ({"Word": "category"}, None, r'inputs.Word: the table has no column "Word".\nDid you mean "words"\?'),
         ({"words": "number"}, None, r'"words" is array<string> in the table, but a number column takes numbers'),
-        ({"sizes": "time"}, None, "but a time column takes dates"),
+        ({"tags": {"type": "time", "per": "sequence"}}, None, "but a time column takes dates"),
         ({"words": "text"}, None, "but a text column takes one string"),
         ({"total": "number"}, None, "none of them holds a sequence"),
         (None, {"type": "regress", "target": "label"}, r'task.target: "label" is string'),
@@ -231,5 +233,5 @@ def test_a_value_that_is_misspelt_only_in_held_out_rows_is_doubted_and_not_learn
 def test_a_curly_apostrophe_does_not_move_a_text_to_another_split():
     table = pa.table({"text": ["it's so", "it\u2019s so", "its so"], "label": [0, 1, 0]})
     (examples,) = support.examples_of(table, support.survey_of(table, support.config({"text": "text"})).recipe)
-    plain, curly, other = examples.identities()
+    plain, curly, other = examples.identities
     assert plain == curly != other

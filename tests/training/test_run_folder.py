@@ -44,7 +44,7 @@ def test_another_run_is_not_overwritten_unless_told(begun, changes, message):
 
 
 def test_a_run_with_nothing_to_lose_gives_way(begun):
-    begun.root.remove("checkpoints")
+    begun.checkpoints.remove("step-1-epoch-0.safetensors")
     assert begun.continued_by(support.config(output=begun.root), False) is None
 
 

@@ -27,6 +27,7 @@ from sparkseq.spark.ml.params import (
     restore_params,
     save_params,
 )
+from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.storage import Folder, Held
 from sparkseq.training.news import News
 
@@ -75,6 +76,8 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
             job = Job(config, lambda: spark, _Logged(), in_hand=in_hand)
             metrics = job.train()
             fitted = SequenceModel(Held.copy_of(job.run.model), metrics)
+        for warning in metrics["warnings"]:
+            _log.warning("warning: %s", warning)
         return self._copyValues(fitted)
 
     def _config(self, dataset: DataFrame, output: str) -> tuple[Config, dict[str, DataFrame]]:
@@ -107,12 +110,12 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
         return _Reader()
 
 
-class _Writer(MLWriter):
+class _Writer(StageWriter):
     def __init__(self, estimator: SequenceEstimator) -> None:
         super().__init__()
         self._estimator = estimator
 
-    def saveImpl(self, path: str) -> None:
+    def write_to(self, folder: Folder, path: str) -> None:
         save_params(self._estimator, path, self.sparkSession)
 
 

@@ -1,7 +1,7 @@
 """`SequenceModel`: a trained model as a Transformer."""
 
 import json
-from pathlib import Path
+import logging
 from typing import Any, Self
 
 from pyspark.ml import Model
@@ -17,11 +17,13 @@ from sparkseq.dataset.recipe import matching
 from sparkseq.errors import InputError
 from sparkseq.model import store
 from sparkseq.model.scorer import Request
-from sparkseq.spark import sources
+from sparkseq.spark import hadoop, sources
 from sparkseq.spark.frames import column
 from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check_savable, restore_params, save_params
+from sparkseq.spark.ml.saving import StageWriter
+from sparkseq.spark.reading import Needs
 from sparkseq.spark.scoring import SparkScorer
-from sparkseq.storage import Folder, Held
+from sparkseq.storage import Folder, Held, absolute
 from sparkseq.tasks.labels import labels_of
 from sparkseq.training.run_folder import METRICS
 
@@ -61,7 +63,11 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         scorer = SparkScorer(self._files, [], request, self._value("device"))
         if not (labels is None or isinstance(labels, DataFrame)):
             own, source = scorer.local.recipe, make_source(labels, "label_table")
-            labels = sources.read(dataset.sparkSession, source, own, own.label_names(labelled=False), "label_table")
+            needs = Needs("label_table", own.label_names(labelled=False))
+            table = sources.read(dataset.sparkSession, source, own, needs, types_others=True)
+            labels = table.frame
+            for warning in table.warnings:
+                logging.getLogger("sparkseq").warning("warning: %s", warning)
         answered = scorer.predict(dataset, labels)
         if self._task.type != "classify" or (self._task.per == "token" and not recipe.events):
             return answered
@@ -96,18 +102,18 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         return _Reader()
 
 
-class _Writer(MLWriter):
+class _Writer(StageWriter):
     """Spark ML's metadata beside a model's folder, so `sparkseq.load` opens the same path with no Spark."""
 
     def __init__(self, model: SequenceModel) -> None:
         super().__init__()
         self._model = model
 
-    def saveImpl(self, path: str) -> None:
-        folder, files = _folder(path), self._model._files
-        save_params(self._model, str(path), self.sparkSession)
+    def write_to(self, folder: Folder, path: str) -> None:
+        files = self._model._files
+        save_params(self._model, path, self.sparkSession)
         folder.write_json(METRICS, self._model.metrics)
-        for name in sorted(files.names(), key=store.FORMAT.file.__eq__):
+        for name in files.names():
             (folder / "model").write(name, files.read(name))
 
 
@@ -115,8 +121,8 @@ class _Reader(MLReader[SequenceModel]):
     """Also opens a run or a model that the commands made."""
 
     def load(self, path: str) -> SequenceModel:
-        folder = _folder(path)
-        files = store.model_folder(folder.uri)
+        folder = hadoop.reach(self.sparkSession, absolute(path), {})
+        files = store.model_folder(folder)
         if not files.has(store.FORMAT.file) and folder.has(FORMAT.file):
             raise InputError(f"{folder} holds another kind of Spark ML stage.\nLoad it with the class that saved it.")
         store.FORMAT.read(files)
@@ -124,8 +130,3 @@ class _Reader(MLReader[SequenceModel]):
         if folder.has(FORMAT.file):
             restore_params(model, str(path), self.sparkSession)
         return model
-
-
-def _folder(path: str | Path) -> Folder:
-    """Hadoop spells a local path `file:/a`."""
-    return Folder.at(path if "://" in str(path) else str(path).removeprefix("file:"))

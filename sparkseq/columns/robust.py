@@ -1,0 +1,103 @@
+"""Scales that heavy tails and outliers cannot flatten. A feature that has neither needs none of them."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from sparkseq.columns.arrays import Floats, Ints
+from sparkseq.settings import Settings
+
+_KNOTS = 32
+_NORMAL_BREADTH, _LEAST_BREADTH = 3.0, 1.0
+"""In deviations. Under the second, the deviation is the tails', and hides the rest."""
+_MIDDLE, _REACH = (0.02, 0.98), 20
+"""An outlier lies beyond the middle of the values by this many times its range."""
+_MOST_INFLATION = 10
+"""The factor by which outliers may raise a target's deviation."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Of one feature, from a sample."""
+
+    values: Floats
+    """Ascending, and each once."""
+    weights: Floats
+
+    @classmethod
+    def of(cls, sample: Floats, zeros: float) -> Self:
+        """`zeros` is how many of those the sample would have had besides."""
+        known = sample[~np.isnan(sample)] + 0.0  # The sum has no negative zero.
+        values, places = np.unique(np.append(known, 0.0), return_inverse=True)
+        weights = np.bincount(places, np.append(np.ones(len(known)), zeros)).astype(np.float64)
+        return cls(values[weights > 0], weights[weights > 0])
+
+    @property
+    def shares(self) -> Floats:
+        """The commonest value counts for half at most, so that a column of mostly zeros shows its other values."""
+        capped = np.minimum(self.weights, self.weights.sum() - self.weights)
+        return capped / capped.sum()
+
+    def places(self, levels: Floats) -> Ints:
+        """Where among `values` these quantiles are."""
+        return np.searchsorted(np.cumsum(self.shares), levels).clip(max=len(self.values) - 1)
+
+
+class Quantiles(Settings):
+    """A rising map from a feature to the score that its rank has in a normal distribution.
+
+    It is linear between the knots, and grows as a logarithm beyond them.
+    """
+
+    knots: list[float]
+    scores: list[float]
+    unit: float
+    """Of that logarithm."""
+
+    @classmethod
+    def fit(cls, found: Distribution, deviation: float) -> Self | None:
+        """None if the mean and the deviation will do."""
+        if len(found.values) < 3:
+            return None
+        places = np.unique(found.places((np.arange(_KNOTS) + 0.5) / _KNOTS))
+        gaps = np.diff(found.values[places])
+        # The range that the knots would span if every gap were a typical one.
+        breadth = len(gaps) * float(np.quantile(gaps, 0.5, method="lower"))
+        if breadth >= _LEAST_BREADTH * deviation:
+            return None
+        ranks = (np.cumsum(found.shares) - found.shares / 2)[places]
+        scores = [round(NormalDist().inv_cdf(rank), 6) for rank in ranks]
+        return cls(knots=found.values[places].tolist(), scores=scores, unit=breadth / _NORMAL_BREADTH)
+
+    def encode(self, values: Floats) -> Floats:
+        beyond = (values - values.clip(self.knots[0], self.knots[-1])) / self.unit
+        return np.interp(values, self.knots, self.scores) + np.sign(beyond) * np.log1p(np.abs(beyond))
+
+    def decode(self, scores: Floats) -> Floats:
+        beyond = scores - scores.clip(self.scores[0], self.scores[-1])
+        return np.interp(scores, self.scores, self.knots) + np.sign(beyond) * np.expm1(np.abs(beyond)) * self.unit
+
+
+@dataclass(frozen=True)
+class Trimmed:
+    """A target's scale without its outliers. It is linear, so that squared error still aims at the mean."""
+
+    mean: float
+    deviation: float
+    bounds: tuple[float, float]
+
+    @classmethod
+    def fit(cls, found: Distribution, deviation: float) -> Self | None:
+        """None if the mean and the deviation of all the values will do."""
+        if len(found.values) < 2:
+            return None
+        low, high = found.values[found.places(np.array(_MIDDLE))]
+        if len(found.values) > 3:  # In a small sample, the middle would reach a lone outlier.
+            low, high = np.clip([low, high], found.values[1], found.values[-2])
+        bounds = float(low - _REACH * (high - low)), float(high + _REACH * (high - low))
+        kept = (found.values >= bounds[0]) & (found.values <= bounds[1])
+        mean = float(np.average(found.values[kept], weights=found.weights[kept]))
+        own = float(np.sqrt(np.average((found.values[kept] - mean) ** 2, weights=found.weights[kept])))
+        return cls(mean, own, bounds) if low < high and deviation > _MOST_INFLATION * own else None
