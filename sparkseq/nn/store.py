@@ -1,14 +1,19 @@
 """A tree of layers on disk: `layers.json` and `weights.safetensors`."""
 
+import hashlib
 import json
+import os
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from sparkseq.errors import InputError
 from sparkseq.nn.registry import build, describe
+from sparkseq.nn.swap import Swap
 
 _STAMP = {"format": "layers", "version": 1}
 _TREE, _WEIGHTS = "layers.json", "weights.safetensors"
@@ -20,25 +25,86 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 
 
 def save(layer: nn.Module, folder: str | Path) -> None:
-    """Write a registered module, and all that is in it, to a folder."""
+    """Write a registered module, and all that is in it, to a folder. It replaces saved layers, and nothing else."""
     frozen = [name for name, weight in layer.named_parameters() if not weight.requires_grad]
-    stored = json.dumps(_STAMP | {"tree": describe(layer), "training": layer.training, "frozen": frozen}, indent=1)
+    stored = _STAMP | {"tree": describe(layer), "training": layer.training, "frozen": frozen}
     Path(folder).mkdir(parents=True, exist_ok=True)
-    safetensors.torch.save_file(snapshot(layer), Path(folder, _WEIGHTS))
-    Path(folder, _TREE).write_text(stored)
+    swap = Swap(Path(folder), _WEIGHTS, _TREE)
+    with swap.locked():
+        _check_replaceable(swap)
+        with swap.staging():
+            safetensors.torch.save_file(snapshot(layer), swap.new_data)
+            swap.new_index.write_text(json.dumps(stored | {"sha256": {_WEIGHTS: _checksum(swap.new_data)}}, indent=1))
 
 
 def load(folder: str | Path) -> nn.Module:
     """What `save` wrote, on the CPU. A name that is not registered is refused, and nothing is imported for it."""
-    stored = json.loads(Path(folder, _TREE).read_bytes())
+    swap = Swap(Path(folder), _WEIGHTS, _TREE)
+    with swap.locked():
+        return _load(swap.folder, json.loads(swap.index.read_bytes()), swap.current_data)
+
+
+def _load(folder: Path, stored: dict[str, Any], weights: Path) -> nn.Module:
     if (stamp := {key: stored.get(key) for key in _STAMP}) != _STAMP:
         raise ValueError(f"{folder}: this release reads {_STAMP}, got {stamp}")
     with torch.random.fork_rng(devices=[]):
         layer = build(stored["tree"])
     try:
-        layer.load_state_dict(safetensors.torch.load(Path(folder, _WEIGHTS).read_bytes()), assign=True)
+        layer.load_state_dict(safetensors.torch.load(weights.read_bytes()), assign=True)
     except (RuntimeError, safetensors.SafetensorError) as error:
         raise ValueError(f"{folder}: the weights are damaged, or are not those of its layers: {error}") from None
     for name, weight in layer.named_parameters():
         weight.requires_grad_(name not in stored["frozen"])
     return layer.train(stored["training"])
+
+
+def _check_replaceable(swap: Swap) -> None:
+    mend = "Save to another folder, or move that file away."
+    stored = _read_description(swap.index)
+    if stored is None and os.path.lexists(swap.index):
+        raise InputError(f"save would replace {swap.index}, which does not describe saved layers.\n{mend}")
+    if stored is not None and stored.get("version") != _STAMP["version"]:
+        raise InputError(
+            f"{swap.folder} holds saved layers of version {stored.get('version')}, and this release writes version "
+            f"{_STAMP['version']}.\nSave to another folder, or upgrade sparkseq."
+        )
+    owners = filter(None, (stored, _read_description(swap.new_index)))  # The second is left by a save that was killed.
+    if os.path.lexists(swap.data) and not any(_are_weights_of(owner, swap.data) for owner in owners):
+        reason = f"is not the file that was saved with {_TREE}" if stored else "is not part of saved layers"
+        raise InputError(f"save would replace {swap.data}, which {reason}.\n{mend}")
+
+
+def _read_description(path: Path) -> dict[str, Any] | None:
+    """None unless `save` wrote it, in some version."""
+    try:
+        stored = json.loads(path.read_bytes()) if path.is_file() else None
+    except ValueError:
+        return None
+    return stored if isinstance(stored, dict) and stored.get("format") == _STAMP["format"] else None
+
+
+def _are_weights_of(stored: dict[str, Any], path: Path) -> bool:
+    """By their checksum. A description need not have one, and then the tensors must fit its tree."""
+    if not path.is_file():
+        return False
+    if "sha256" in stored:
+        return stored["sha256"] == {_WEIGHTS: _checksum(path)}
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            names = file.keys()
+            found = {name: file.get_slice(name).get_shape() for name in names}
+    except safetensors.SafetensorError:
+        return False
+    if not isinstance(stored.get("tree"), dict):
+        return False
+    try:
+        with torch.random.fork_rng(devices=[]):
+            layer = build(stored["tree"])
+    except (ValueError, TypeError):  # This process does not know all its layers, so only a model's file can be told.
+        return not path.with_name("model.json").exists()
+    return found == {name: list(weight.shape) for name, weight in layer.state_dict().items()}
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
