@@ -38,23 +38,28 @@ class BatchNorm(nn.Module):
         self.running_mean.zero_()
         self.running_var.fill_(1)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, is_token: Tensor | None = None) -> Tensor:
+        """With `is_token`, only the rows that it marks count in the statistics."""
         x = x.movedim(1, -1)
-        mean, variance = self._statistics(x.flatten(0, -2)) if self.training else (self.running_mean, self.running_var)
+        mean, variance = self._statistics(x, is_token) if self.training else (self.running_mean, self.running_var)
         return ((x - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias).movedim(-1, 1)
 
-    def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _statistics(self, x: Tensor, is_token: Tensor | None) -> tuple[Tensor, Tensor]:
         """From one sum across the ranks. In float64, the mean of the squares keeps enough digits."""
-        wide = x.double()
-        own = torch.stack([wide.new_full(wide.shape[1:], len(wide)), wide.sum(0), wide.square().sum(0)])
-        count, total, squares = self.sum_across(own)
+        wide = x.flatten(0, -2).double()
+        if is_token is None:
+            count = wide.new_full(wide.shape[1:], len(wide))
+        else:
+            counts = is_token.view(-1, *[1] * (x.dim() - 1)).expand_as(x).flatten(0, -2)
+            wide, count = wide.where(counts, 0), counts.double().sum(0)
+        count, total, squares = self.sum_across(torch.stack([count, wide.sum(0), wide.square().sum(0)]))
         count = count.detach()
         mean = total / count.clamp(min=1)
         variance = (squares / count.clamp(min=1) - mean.square()).clamp(min=0)
         with torch.no_grad():
             rate = self.momentum * (count > 1).to(self.running_mean)  # Fewer than two tokens show no spread.
-            self.running_mean.lerp_(mean.to(rate), rate)
-            self.running_var.lerp_((variance * count / (count - 1).clamp(min=1)).to(rate), rate)
+            self.running_mean.lerp_(mean.detach().to(rate), rate)
+            self.running_var.lerp_((variance.detach() * count / (count - 1).clamp(min=1)).to(rate), rate)
         return mean.to(x), variance.to(x)
 
 

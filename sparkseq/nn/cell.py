@@ -6,11 +6,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.sizes import Sized
 from sparkseq.nn.state import State, map_state
+from sparkseq.nn.transforms import is_recorded
 
 
 class Cell(Sized):
@@ -32,7 +36,7 @@ class Cell(Sized):
 
     def initial_state(self, x: Tensor) -> State:
         """The state before the first token, given one time step `x` of the batch."""
-        return x.new_zeros(len(x), self.hidden_size, *x.shape[2:])
+        return x.new_zeros(x.shape[0], self.hidden_size, *x.shape[2:])
 
     def project(self, x: Tensor) -> Tensor:
         """The work that depends on the input alone. It runs once, on all the tokens together."""
@@ -55,12 +59,18 @@ class Cell(Sized):
 
     step = forward
 
+    def _derive_weights(self) -> None:
+        """torch's pruning and older norms compute a weight when its module is called, and a layer calls no cell."""
+        for hook in self._forward_pre_hooks.values():
+            if isinstance(hook, (BasePruningMethod, SpectralNorm, WeightNorm)):
+                hook(self, ())
+
     def _start(self, x: Tensor, state: State, layer: str, axes: tuple[str, ...]) -> State:
         """The state to start from, once `x`, whose leading axes are `axes`, and `state` are known to fit."""
         self._check_rank(tuple(x.shape), layer, axes)
         self._meet(x, x.shape[len(axes)])
         self._check_width(tuple(x.shape), layer, axes)
-        initial = self.initial_state(x.new_zeros(()).expand(len(x), *x.shape[len(axes) :]))
+        initial = self.initial_state(x.new_zeros(()).expand(x.shape[0], *x.shape[len(axes) :]))
         if state is None:
             return initial
         wanted, got = (map_state(lambda part: [*getattr(part, "shape", ())], s) for s in (initial, state))
@@ -136,4 +146,4 @@ class GatedCell(Cell):
         if x.is_cuda:  # cuDNN wants them end to end in one buffer, and warns if it has to make that itself.
             flat = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
             weights = [part.view_as(weight) for part, weight in zip(flat, weights, strict=True)]
-        return weights, True, 1, 0.0, torch.is_grad_enabled(), False, True
+        return weights, True, 1, 0.0, is_recorded() or torch.is_grad_enabled(), False, True

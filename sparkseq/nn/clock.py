@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sparkseq.nn.state import State, leaves, map_state
+from sparkseq.nn.transforms import is_transformed
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Clock:
 
 
 class Lap:
-    """Times one call.
+    """Times one call, unless torch is tracing or transforming it.
 
     Autograd runs a graph's nodes in the reverse of the order that made them. So a layer's backward pass begins
     at the first of its results to get a gradient, and ends at a node made before all its others: here, a zero
@@ -25,19 +26,23 @@ class Lap:
     """
 
     def __init__(self, clock: Clock) -> None:
-        self._clock, self._began = clock, time.perf_counter()
+        self._clock, self._began = clock, None if is_transformed() else time.perf_counter()
         self._backward_began: float | None = None
 
     def open(self, state: State, sources: Iterable[Tensor]) -> State:
         """`state`, marked. The mark hangs from the smallest of `sources` that takes a gradient."""
+        if self._began is None or not torch.is_grad_enabled():
+            return state
         anchor = min((source for source in sources if source.requires_grad), key=Tensor.numel, default=None)
-        if anchor is None or not torch.is_grad_enabled():
+        if anchor is None:
             return state
         zero = anchor.flatten()[:0].sum()
         zero.register_hook(self._end_backward)
         return map_state(lambda part: part + zero if part.is_floating_point() else part, state)
 
     def close(self, results: State) -> None:
+        if self._began is None:
+            return
         for result in leaves(results):
             if result.grad_fn:
                 result.register_hook(self._begin_backward)

@@ -1,4 +1,8 @@
-"""The ways to hold a batch of sequences, and the conversions between them."""
+"""The ways to hold a batch of sequences, and the conversions between them.
+
+A traced graph must serve other batches. So sizes come from `shape`, where `len` would give a constant, and checks and
+shortcuts that depend on the lengths apply only where those are readable.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,22 +13,28 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from sparkseq.nn.transfer import send
+from sparkseq.nn.transforms import as_size, is_readable
 
 
 def _as_lengths(lengths: Any, layout: str) -> Tensor:
-    found = torch.as_tensor(lengths, device="cpu")
-    if found.dim() != 1 or (len(found) and (found.is_floating_point() or found.min() < 0)):
+    found = lengths.cpu() if isinstance(lengths, Tensor) else torch.as_tensor(lengths, device="cpu")
+    if found.dim() != 1 or (is_readable(found) and len(found) and (found.is_floating_point() or found.min() < 0)):
         raise ValueError(f"{layout}: expected one whole, non-negative length per sequence, got {found}")
     return found.long()
 
 
 def _longest(lengths: Tensor) -> int:
-    return int(lengths.max()) if len(lengths) else 0
+    return as_size(lengths.max()) if len(lengths) else 0
+
+
+def _upto(count: int) -> Tensor:
+    """Beside the lengths, whatever torch's default device."""
+    return torch.arange(count, device="cpu")
 
 
 def _token_positions(lengths: Tensor, total_length: int) -> Tensor:
     """Where each token lies in a padded batch whose first two axes are flattened."""
-    return (torch.arange(total_length) < lengths[:, None]).flatten().nonzero().flatten()
+    return (_upto(total_length) < lengths[:, None]).flatten().nonzero().flatten()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +49,12 @@ class Padded:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lengths", _as_lengths(self.lengths, "Padded"))
-        if self.values.dim() < 2 or len(self.values) != len(self.lengths):
+        if self.values.dim() < 2 or self.values.shape[0] != self.lengths.shape[0]:
             raise ValueError(
                 f"Padded: expected values of shape ({len(self.lengths)}, total_length, ...), "
                 f"got {tuple(self.values.shape)}"
             )
-        if _longest(self.lengths) > self.total_length:
+        if is_readable(self.lengths) and _longest(self.lengths) > self.total_length:
             raise ValueError(
                 f"Padded: a length of {_longest(self.lengths)} is beyond the time axis of {self.total_length}"
             )
@@ -61,7 +71,7 @@ class Padded:
     @property
     def mask(self) -> Tensor:
         """(batch, total_length): true at the tokens, false at the padding."""
-        return send(torch.arange(self.total_length) < self.lengths[:, None], self.values.device)
+        return send(_upto(self.total_length) < self.lengths[:, None], self.values.device)
 
     def filled(self, padding_value: float) -> Tensor:
         """`values` with every padded position set to `padding_value`."""
@@ -70,19 +80,27 @@ class Padded:
 
     def last(self) -> Tensor:
         """Each sequence's last token. An empty sequence gives its first padded position."""
-        rows = torch.arange(len(self.lengths)) * self.total_length
+        rows = _upto(self.lengths.shape[0]) * self.total_length
         return self._take(rows + (self.lengths - 1).clamp(min=0))
 
     def reversed(self) -> "Padded":
         """Each sequence reversed within its own length."""
-        time, lengths = torch.arange(self.total_length), self.lengths[:, None]
+        time, lengths = _upto(self.total_length), self.lengths[:, None]
         source = torch.where(time < lengths, lengths - 1 - time, time)
-        source += torch.arange(len(lengths))[:, None] * self.total_length
+        source = source + _upto(lengths.shape[0])[:, None] * self.total_length
         return Padded(self._take(source.flatten()).view(self.values.shape), self.lengths)
 
     def map_tokens(self, function: Callable[[Tensor], Tensor]) -> "Padded":
         """Apply `function` to all the real tokens at once. It never sees the padding, which becomes zero."""
         return Ragged(function(self.to_ragged().values), self.lengths).to_padded(self.total_length)
+
+    def _map_each_token(self, function: Callable[[Tensor], Tensor]) -> "Padded":
+        """`map_tokens`, for a function that treats each token by itself, and so may be shown zeros at the padding."""
+        if is_readable(self.lengths):
+            return self.map_tokens(function)
+        mapped = function(self.filled(0).flatten(0, 1))
+        mapped = mapped.reshape(*self.values.shape[:2], *mapped.shape[1:])
+        return Padded(Padded(mapped, self.lengths).filled(0), self.lengths)
 
     def to_list(self) -> list[Tensor]:
         return self.to_ragged().to_list()
@@ -96,13 +114,13 @@ class Padded:
                 f"PackedSequence: expected the longest sequence first, got the lengths {self.lengths.tolist()}. "
                 "Pass enforce_sorted=False."
             )
-        present = torch.arange(int(lengths[0]))[:, None] < lengths
+        present = _upto(as_size(lengths[0]))[:, None] < lengths
         time, row = present.nonzero(as_tuple=True)
         indices = None if enforce_sorted else send(order, self.values.device)
         return PackedSequence(self._take(order[row] * self.total_length + time), present.sum(dim=1), indices)
 
     def to_ragged(self) -> "Ragged":
-        if (self.lengths == self.total_length).all():
+        if is_readable(self.lengths) and (self.lengths == self.total_length).all():
             return Ragged(self.values.flatten(0, 1), self.lengths)
         return Ragged(self._take(_token_positions(self.lengths, self.total_length)), self.lengths)
 
@@ -123,7 +141,7 @@ class Ragged:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lengths", _as_lengths(self.lengths, "Ragged"))
-        if self.values.dim() < 1 or len(self.values) != self.lengths.sum():
+        if self.values.dim() < 1 or (is_readable(self.lengths) and len(self.values) != self.lengths.sum()):
             raise ValueError(
                 f"Ragged: expected values of shape ({int(self.lengths.sum())}, ...), the sum of the lengths, "
                 f"got {tuple(self.values.shape)}"
@@ -142,12 +160,13 @@ class Ragged:
         return self.to_padded().to_packed(enforce_sorted)
 
     def to_padded(self, total_length: int | None = None, padding_value: float = 0) -> Padded:
-        longest = self.longest
-        total_length = longest if total_length is None else total_length
-        if total_length < longest:
-            raise ValueError(f"total_length is {total_length}, below the longest sequence of {longest}")
-        rows, token_shape = len(self.lengths), self.values.shape[1:]
-        if len(self.values) == rows * total_length:
+        is_known = is_readable(self.lengths)
+        if total_length is None:
+            total_length = self.longest
+        elif is_known and total_length < self.longest:
+            raise ValueError(f"total_length is {total_length}, below the longest sequence of {self.longest}")
+        rows, token_shape = self.lengths.shape[0], self.values.shape[1:]
+        if is_known and len(self.values) == rows * total_length:
             return Padded(self.values.reshape(rows, total_length, *token_shape), self.lengths)
         positions = send(_token_positions(self.lengths, total_length), self.values.device)
         values = self.values.new_full((rows * total_length, *token_shape), padding_value)
@@ -155,7 +174,8 @@ class Ragged:
         return Padded(values.view(rows, total_length, *token_shape), self.lengths)
 
     def to_list(self) -> list[Tensor]:
-        return list(self.values.split(self.lengths.tolist()))
+        sizes = self.lengths.unbind() if torch._C._is_tracing() else self.lengths.tolist()
+        return list(self.values.split(sizes))
 
 
 Sequences = Padded | Ragged | PackedSequence | list[Tensor] | Tensor
@@ -173,7 +193,7 @@ def as_padded(x: Sequences, layer: str) -> tuple[Padded, Callable[[Padded], Any]
         case list() if x:
             return _join(x, layer).to_padded(), lambda y: y.to_ragged().to_list()
         case Tensor() if x.dim() >= 2:
-            return Padded(x, torch.full((len(x),), x.shape[1])), lambda y: y.values
+            return Padded(x, torch.full(x.shape[:1], x.shape[1], dtype=torch.long, device="cpu")), lambda y: y.values
     got = f"a tensor of shape {tuple(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
     raise TypeError(
         f"{layer}: expected a Padded, Ragged or PackedSequence batch, a non-empty list of tensors "
@@ -192,20 +212,22 @@ def as_ragged(x: Sequences, layer: str) -> tuple[Ragged, Callable[[Ragged], Any]
 
 
 def _join(rows: list[Tensor], layer: str) -> Ragged:
+    if torch._C._is_tracing():  # Sizes are tensors there.
+        return Ragged(torch.cat(rows), torch.stack([row.shape[0] for row in rows]))  # type: ignore[misc]
     kinds = {tuple(row.shape[1:]) if isinstance(row, Tensor) and row.dim() else type(row).__name__ for row in rows}
     if len(kinds) > 1 or isinstance(next(iter(kinds)), str):
         raise ValueError(f"{layer}: expected a list of tensors whose tokens have one shape, got {kinds}")
-    return Ragged(torch.cat(rows), torch.tensor([len(row) for row in rows]))
+    return Ragged(torch.cat(rows), torch.tensor([len(row) for row in rows], device="cpu"))
 
 
 def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequence]]:
     """By one indexed copy each way: the backward pass of torch's own unpacking is quadratic."""
-    rows, total_length = int(x.batch_sizes[0]), len(x.batch_sizes)
-    time, row = (torch.arange(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)
+    rows, total_length = as_size(x.batch_sizes[0]), x.batch_sizes.shape[0]
+    time, row = (_upto(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)
     if x.sorted_indices is not None:
         row = x.sorted_indices.cpu()[row]
     positions = row * total_length + time
     values = x.data.new_zeros((rows * total_length, *x.data.shape[1:]))
     values = values.index_copy(0, send(positions, values.device), x.data)
-    padded = Padded(values.unflatten(0, (rows, total_length)), row.bincount(minlength=rows))
+    padded = Padded(values.view(rows, total_length, *x.data.shape[1:]), row.bincount())
     return padded, lambda y: PackedSequence(y._take(positions), *x[1:])

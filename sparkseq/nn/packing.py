@@ -27,7 +27,10 @@ def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Unlike torch's, refuses a length beyond the time axis."""
-    return Padded(input if batch_first else input.transpose(0, 1), torch.as_tensor(lengths)).to_packed(enforce_sorted)
+    values = input if batch_first else input.transpose(0, 1)
+    return Padded(values, lengths if isinstance(lengths, Tensor) else torch.as_tensor(lengths)).to_packed(
+        enforce_sorted
+    )
 
 
 def pad_packed_sequence(

@@ -12,14 +12,16 @@ from sparkseq.nn.cell import Cell
 from sparkseq.nn.clock import Clock, Lap
 from sparkseq.nn.kernel.scan import Scan, library_for
 from sparkseq.nn.layer import Layer, Times
-from sparkseq.nn.layouts import Padded, Ragged, Sequences, as_padded
+from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.penalties import Penalties, check_penalties, penalty_of
 from sparkseq.nn.registry import register
+from sparkseq.nn.replay import replay
 from sparkseq.nn.sizes import Shape
 from sparkseq.nn.stacked import StackedCell
-from sparkseq.nn.state import State, choose, leaves, map_state
+from sparkseq.nn.state import State, leaves, map_state
 from sparkseq.nn.table import LookedUp
-from sparkseq.nn.transfer import send
+from sparkseq.nn.torch_path import TorchPath
+from sparkseq.nn.transforms import as_first_computed
 
 _AXES = ("batch", "time")
 
@@ -89,13 +91,21 @@ class Recurrent(Layer):
         return self.cell.hidden_size
 
     def forward(self, x: Sequences, state: State = None, *, _reverse: bool = False) -> tuple[Any, State]:
-        lap = Lap(self._clock)
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            # As for torch's own recurrent modules: a compiled graph would hold every time step, for each length anew.
+            return torch.compiler.disable(self._forward)(x, state, _reverse)
+        return self._forward(x, state, _reverse)
+
+    def _forward(self, x: Sequences, state: State, reverse: bool) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)
         start = self.cell._start(batch.values, state, self.name, _AXES)
         self._build_norm()
-        start = lap.open(start, [batch.values, *self.parameters()])
-        outputs, final = self._scan(batch, start, _reverse)
-        lap.close((outputs.values, final))
+        sources = [batch.values, *self.parameters()]
+        with as_first_computed([*sources, batch.lengths, *leaves(start)]):
+            lap = Lap(self._clock)
+            self.cell._derive_weights()
+            outputs, final = self._scan(batch, lap.open(start, sources), reverse)
+            lap.close((outputs.values, final))
         return restore(outputs), final
 
     def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
@@ -103,6 +113,7 @@ class Recurrent(Layer):
             return super().step(x, state)
         lap = Lap(self._clock)
         start = lap.open(self.cell._start(x, state, self.name, _AXES[:1]), [x, *self.parameters()])
+        self.cell._derive_weights()
         results = self.cell.advance(self.cell.project(x), start)
         lap.close(results)
         return results
@@ -112,78 +123,20 @@ class Recurrent(Layer):
         values, parts = batch.values, leaves(start)
         kept = batch.mask & values.detach().flatten(2).bool().any(dim=2) if self.mask_zero else None
         if self.training and self.input_dropout:
-            values = values * functional.dropout(values.new_ones(len(values), 1, *values.shape[2:]), self.input_dropout)
+            ones = values.new_ones(values.shape[0], 1, *values.shape[2:])
+            values = values * functional.dropout(ones, self.input_dropout)
             batch = Padded(values, batch.lengths)
         drops_state = self.training and self.recurrent_dropout
         mask = functional.dropout(torch.ones_like(parts[0]), self.recurrent_dropout) if drops_state else None
 
         compiled = None if self.norm else self.cell._compiled
         if not (compiled and (library := library_for(values, parts, compiled[1]))):
-            return self._in_torch(batch, start, kept, mask, reverse)
-        stacked = torch.stack(parts, dim=1)
-
-        def as_state(parts: Tensor) -> State:
-            return parts[:, 0] if isinstance(start, Tensor) else (parts[:, 0], parts[:, 1])
-
-        def in_torch() -> tuple[Tensor, Tensor]:
-            outputs, final = self._in_torch(batch, as_state(stacked), kept, mask, reverse)
-            return outputs.values, torch.stack(leaves(final), dim=1)
-
+            return TorchPath(self.cell, self.norm, mask, reverse)(batch, start, kept)
         x, lookup = (batch.table, batch.lookup) if isinstance(batch, LookedUp) else (values, None)
-        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, lookup, reverse, mask, in_torch)
-        outputs, final = scan(x, stacked, compiled[1])
-        return Padded(outputs, batch.lengths), map_state(Tensor.clone, as_state(final))
-
-    def _in_torch(
-        self, batch: Padded, start: State, kept: Tensor | None, mask: Tensor | None, reverse: bool
-    ) -> tuple[Padded, State]:
-        """Tokens that are not `kept` are taken out first, so the fused kernels and batch_norm need not know."""
-        x = batch if kept is None else Ragged(batch.values[kept], kept.sum(dim=1)).to_padded()
-        outputs, final = self._run(x.reversed() if reverse else x, start, mask)
-        outputs = outputs.reversed() if reverse else outputs
-        if kept is None:
-            return outputs, final
-        spread = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
-        return Padded(spread.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
-
-    def _run(self, batch: Padded, start: State, mask: Tensor | None) -> tuple[Padded, State]:
-        lengths = batch.lengths
-        if self.cell._is_fused and lengths.any() and mask is None and not self.norm:
-            # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
-            outputs, final = self._fused(Padded(batch.filled(0), lengths), start)
-            if not lengths.all():
-                final = choose(send(lengths > 0, batch.values.device), final, start)
-            return Padded(Padded(outputs, lengths).filled(0), lengths), final
-        tokens, final = self._loop(batch.to_ragged(), start, mask)
-        return tokens.to_padded(batch.total_length), final
-
-    def _fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
-        """Left to autocast, the dense kernels would pick a type of their own, or one that the processor lacks."""
-        kind = x.values.device.type
-        if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
-            return self.cell._fused(x, start)
-        low, usual = torch.get_autocast_dtype(kind), leaves(start)[0].dtype
-        with torch.autocast(kind, enabled=False):
-            outputs, final = self.cell._fused(
-                Padded(x.values.to(low), x.lengths), map_state(lambda s: s.to(low), start)
-            )
-        return outputs.to(usual), map_state(lambda part: part.to(usual), final)
-
-    def _loop(self, x: Ragged, state: State, mask: Tensor | None) -> tuple[Ragged, State]:
-        """Takes one time step even with no tokens, so that an idle rank's graph has the same sums as the others'."""
-        projected = self.cell.project(x.values)
-        steps = Ragged(self.norm(projected) if self.norm else projected, x.lengths).to_padded(max(x.longest, 1))
-        everyone = int(x.lengths.min()) if len(x.lengths) else 0
-        outputs = []
-        # `unbind` keeps the backward pass linear in the length, which indexing each time step would not.
-        for time, (token, real) in enumerate(zip(steps.values.unbind(1), steps.mask.unbind(1), strict=True)):
-            if mask is None:
-                output, advanced = self.cell.advance(token, state)
-            else:
-                output, advanced = self.cell.advance_with_dropout(token, state, mask)
-            state = advanced if time < everyone else choose(real, advanced, state)
-            outputs.append(output)
-        return Padded(torch.stack(outputs, dim=1), x.lengths).to_ragged(), state
+        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, lookup, reverse, mask, replay)
+        outputs, stacked = scan(x, torch.stack(parts, dim=1), compiled[1])
+        final = stacked[:, 0] if isinstance(start, Tensor) else (stacked[:, 0], stacked[:, 1])
+        return Padded(outputs, batch.lengths), map_state(Tensor.clone, final)
 
     def _build_norm(self) -> None:
         if self.batch_norm and self.norm is None and self.cell.is_built:

@@ -53,7 +53,7 @@ class Seq2seq(Conditioned):
         """
         memory, start = self._encode(source)
         inputs, restore = as_padded(target, "Seq2seq")
-        if len(inputs.lengths) != len(memory.lengths):
+        if inputs.lengths.shape != memory.lengths.shape:
             raise ValueError(
                 f"Seq2seq: expected a target for each of {len(memory.lengths)} sources, got {len(inputs.lengths)}"
             )

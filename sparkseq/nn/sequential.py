@@ -9,12 +9,13 @@ from torch.nn.utils.rnn import PackedSequence
 from sparkseq.nn.cell import Cell
 from sparkseq.nn.from_torch import from_torch
 from sparkseq.nn.layer import Layer
-from sparkseq.nn.layouts import Ragged, as_ragged
+from sparkseq.nn.layouts import Padded, Ragged, as_ragged
 from sparkseq.nn.plain import as_module
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape, expect_output, plain_shape
 from sparkseq.nn.stacked import StackedCell
 from sparkseq.nn.state import State, one_for_each
+from sparkseq.nn.transforms import is_readable
 
 
 @register("sequential.v1")
@@ -61,7 +62,8 @@ class RecurrentSequential(Layer):
         if output not in (None, "split", "concat"):
             raise ValueError(f'{self.name}: expected output="split" or "concat", got {output!r}')
         values, lengths, restore = self._tokens(x)
-        recurrent = self._recurrent
+        # A recorded graph cannot pad to the longest sequence, which it does not know, so it keeps the input's padding.
+        recurrent, total_length = self._recurrent, None if is_readable(lengths) else _total_length(_spread(x)[0])
         starts, finals = iter(one_for_each(state, len(recurrent), self.name, "recurrent layer")), []
         for child in self.layers:
             if not isinstance(child, Layer):
@@ -70,8 +72,9 @@ class RecurrentSequential(Layer):
             if len(values) > 1 and not isinstance(child, RecurrentSequential):
                 raise TypeError(f"{child.name}: expected one input, got a tuple of {len(values)}. Join them first.")
             batches = tuple(Ragged(part, lengths) for part in values)
-            result, final = child(_single(batches), next(starts) if child in recurrent else None)
-            values = tuple(part.values for part in _spread(result))
+            inputs = batches if total_length is None else tuple(batch.to_padded(total_length) for batch in batches)
+            result, final = child(_single(inputs), next(starts) if child in recurrent else None)
+            values = tuple((part if total_length is None else part.to_ragged()).values for part in _spread(result))
             finals += [final] * (child in recurrent)
 
         if output == "concat":
@@ -94,7 +97,7 @@ class RecurrentSequential(Layer):
             x = tuple(map(list, zip(*x, strict=True)))
         (first, restore), *others = (as_ragged(part, self.name) for part in _spread(x))
         for other, _ in others:
-            if not other.lengths.equal(first.lengths):
+            if is_readable(other.lengths) and not other.lengths.equal(first.lengths):
                 got = f"{first.lengths.tolist()} and {other.lengths.tolist()}"
                 raise ValueError(f"{self.name}: expected a tuple's parts to have the same lengths, got {got}")
         return (first.values, *(other.values for other, _ in others)), first.lengths, restore
@@ -151,6 +154,12 @@ def with_reshape(layer: nn.Module | Callable[..., Any]) -> WithReshape:
 
 def _spread(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) and not isinstance(value, PackedSequence) else (value,)
+
+
+def _total_length(x: Any) -> int | None:
+    if isinstance(x, Padded):
+        return x.total_length
+    return x.shape[1] if isinstance(x, Tensor) else None
 
 
 def _single(values: tuple[Any, ...]) -> Any:

@@ -101,11 +101,11 @@ class Stack(Layer):
     def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)
         if self.embedding is not None:
-            batch = batch.map_tokens(self.embedding)
+            batch = batch._map_each_token(self.embedding)
         finals: list[State] = []
         for layer, start in self._with_states(state):
             if finals and self.training and self.dropout.p:
-                batch = batch.map_tokens(self.dropout)
+                batch = batch._map_each_token(self.dropout)
             batch, final = layer(batch, start)
             finals.append(final)
         return restore(batch), tuple(finals)

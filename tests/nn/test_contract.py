@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -192,6 +193,31 @@ def test_saving_and_loading_changes_nothing(name, layout, tmp_path):
     loaded = nn.load(tmp_path)
     assert (nn.describe(loaded), loaded.penalty()) == (nn.describe(trial.layer), trial.layer.penalty())
     trial.agrees(trial.whole(loaded), loaded)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore:There is a perf")
+@pytest.mark.parametrize("name", CASES)
+def test_torchs_transforms_and_a_trace_change_nothing(name):
+    trial = Trial(name)
+    layer, batch = trial.layer.requires_grad_(), nn.Padded.of([row.detach() for row in trial.rows])
+    x, lengths, weights = batch.values, batch.lengths, dict(layer.named_parameters())
+
+    def run(weights, x=x, lengths=lengths):
+        return torch.func.functional_call(layer, weights, nn.Padded(x, lengths))[0].values
+
+    output = run(weights)
+    given = torch.randn_like(output)
+    gradients = partial(torch.autograd.grad, output, [*weights.values()], retain_graph=True)
+    expected, near = gradients(given), partial(assert_close, atol=1e-4, rtol=1e-4)
+    near(gradients(given, create_graph=True), expected)
+    near([each[0] for each in gradients(given[None], is_grads_batched=True)], expected)
+    near([*torch.func.vjp(run, weights)[1](given)[0].values()], expected)
+    along_weights = sum((gradient * weight).sum() for gradient, weight in zip(expected, weights.values(), strict=True))
+    near((torch.func.jvp(run, (weights,), (weights,))[1] * given).sum(), along_weights)
+    near(torch.func.vmap(partial(run, weights))(x[None])[0], output)
+    layer.requires_grad_(False)
+    example = torch.ones_like(x[:2]), torch.full((2,), batch.total_length)
+    near(torch.jit.trace(lambda *batch: layer(nn.Padded(*batch))[0].values, example)(x, lengths), output)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -15,15 +15,7 @@ from sparkseq import nn
 from sparkseq.nn.kernel import build, library, scan
 from sparkseq.nn.state import leaves, map_state
 from sparkseq.nn.table import LookedUp
-
-CELLS = {
-    "rnn": nn.RNNCell,
-    "lstm": nn.LSTMCell,
-    "peephole": nn.PeepholeLSTMCell,
-    "gru": nn.GRUCell,
-    "gru, reset before": lambda *sizes: nn.GRUCell(*sizes, reset_after=False),
-}
-every_cell = pytest.mark.parametrize("cell", CELLS.values(), ids=CELLS)
+from tests.nn.reference import every_cell
 
 
 def uses_kernel(layer, x):
@@ -169,12 +161,6 @@ def test_results_may_be_changed_in_place(hidden):
     h.detach_()
     (outputs.relu_().sum() + c.mul_(2).sum()).backward()
     assert layer.cell.weight_hh.grad.any()
-
-
-def test_torchs_transforms_get_the_plain_path():
-    layer, x = nn.Recurrent(nn.PeepholeLSTMCell(3, 16)), torch.randn(2, 5, 3, requires_grad=True)
-    expected = torch.autograd.grad(layer(x)[0].sum(), x)[0]
-    assert_close(torch.func.grad(lambda x: layer(x)[0].sum())(x), expected)
 
 
 def test_changed_equations_and_weights_that_do_not_fit_never_reach_it():

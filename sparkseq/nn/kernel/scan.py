@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.nn import functional
 
 from sparkseq.nn.kernel.library import WEIGHTS, Equations, Library, library
+from sparkseq.nn.transforms import is_plain, is_transformed
 
 _LINE = 16
-"""The kernel's widths are multiples of this. Units added to fill one have no weights, and stay zero."""
+"""The kernel's widths are multiples of this. Units added to fill one have no weights, and reach no other."""
 _WORK_PER_THREAD = 1 << 22
 """The multiplications for which it pays to wake a thread."""
 _GATES_AND_PARTS = dict(zip(Equations, [(1, 1), (4, 2), (4, 2), (3, 1), (3, 1)], strict=True))
@@ -21,12 +21,9 @@ _GATES_AND_PARTS = dict(zip(Equations, [(1, 1), (4, 2), (4, 2), (3, 1), (3, 1)],
 def library_for(x: Tensor, others: Sequence[Tensor], weights: Sequence[Tensor]) -> Library | None:
     """The kernel, if these are plain float32 tensors on the CPU and nothing is tracing or transforming the call."""
     if (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        is_transformed()
         or not all(type(weight) is nn.Parameter for weight in weights)
-        or not all(type(tensor) in (Tensor, nn.Parameter) for tensor in (x, *others))
+        or not all(map(is_plain, (x, *others)))
         or not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (x, *others, *weights))
         or not x.numel()
     ):
@@ -48,8 +45,8 @@ class Scan:
     reverse: bool
     mask: Tensor | None
     """Dropout on the state."""
-    in_torch: Callable[[], tuple[Tensor, Tensor]]
-    """The same run by torch's operations, whose gradient has a gradient."""
+    replay: Callable[["Scan", Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
+    """The same call by torch's operations, whose gradient can be differentiated, batched and traced."""
 
     def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The outputs and the final state. A state is (batch, parts, hidden), and the weights are as in `WEIGHTS`."""
@@ -81,7 +78,7 @@ class _Scan(torch.autograd.Function):
         threads = max(min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD), 1)
         ctx.scan, ctx.sizes = scan, {"equations": scan.equations, "reverse": scan.reverse, "threads": threads}
         ctx.sizes |= {"rows": rows, "total_length": total_length, "distinct": distinct}
-        ctx.sizes |= {"inputs": tensors["x"].shape[-1], "gates": gates, "hidden": width}
+        ctx.sizes |= {"inputs": tensors["x"].shape[-1], "gates": gates, "hidden": width, "units": hidden}
         tensors["projected"] = x.new_empty(distinct, gates)
         tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if is_taped else None
         outputs = x.new_empty(rows, total_length, width)
@@ -92,10 +89,8 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
         (tape, *inputs), scan, wanted = ctx.saved_tensors, ctx.scan, ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled():
-            sources = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-            found = iter(torch.autograd.grad(scan.in_torch(), sources, d_results, create_graph=True))
-            return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        if torch.is_grad_enabled() or is_transformed() or not all(map(is_plain, d_results)):
+            return None, None, *_gradients_by_replay(scan, inputs, wanted, d_results)
 
         (x, state, *weights), threads = inputs, ctx.sizes["threads"]
         hidden, names = state.shape[2], WEIGHTS[: len(weights)]
@@ -111,6 +106,25 @@ class _Scan(torch.autograd.Function):
             total = each.sum(dim=0) if threads > 1 else each[0]
             own.append(total[:, :hidden, : _by_gate(name, weight, hidden).shape[2]].reshape(weight.shape))
         return None, None, None if d_x is None else _narrowed(d_x, x.shape[-1]), _narrowed(d_state, hidden), *own
+
+
+def _gradients_by_replay(
+    scan: Scan, inputs: Sequence[Tensor], wanted: Sequence[bool], d_results: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """Each input's gradient through this run alone.
+
+    One input may have come from another, as a carried state has from the weights, or be another. So the gradients are
+    taken at fresh views. At the inputs themselves they would include those paths, which autograd goes on to add.
+    """
+    create_graph = torch.is_grad_enabled()
+    with torch.autocast("cpu", enabled=False):
+        # The replay stands for the forward pass, which was outside any transform that the backward pass is in.
+        with torch.enable_grad(), torch._C._DisableFuncTorch():
+            x, state, *weights = views = [tensor.view_as(tensor) for tensor in inputs]
+            results = scan.replay(scan, x, state, weights)
+        sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
+        found = iter(torch.autograd.grad(results, sources, d_results, create_graph=create_graph))
+    return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
 def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:

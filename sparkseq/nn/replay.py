@@ -1,0 +1,39 @@
+"""A run of the kernel done again by torch's operations, for the backward passes that the kernel cannot take."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sparkseq.nn.cell import GatedCell
+from sparkseq.nn.gru import GRUCell
+from sparkseq.nn.kernel.library import Equations
+from sparkseq.nn.kernel.scan import Scan
+from sparkseq.nn.loops import over_positions
+from sparkseq.nn.lstm import LSTMCell
+from sparkseq.nn.peephole import PeepholeLSTMCell
+from sparkseq.nn.rnn import RNNCell
+from sparkseq.nn.state import leaves
+
+_CELLS: dict[Equations, Callable[[], GatedCell]] = {
+    Equations.RNN: RNNCell,
+    Equations.LSTM: LSTMCell,
+    Equations.PEEPHOLE_LSTM: PeepholeLSTMCell,
+    Equations.GRU: GRUCell,
+    Equations.GRU_RESET_BEFORE: partial(GRUCell, reset_after=False),
+}
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_peephole")
+
+
+def replay(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """What `scan(x, state, weights)` gives. It reads nothing of the layer, whose weights may be others by now."""
+    cell = _CELLS[scan.equations]()  # Without sizes, it makes no weights of its own.
+    cell.input_size, cell.output_size = x.shape[-1], state.shape[2]
+    for name, weight in zip(_WEIGHTS, weights, strict=False):
+        setattr(cell, name, weight)
+    values = x if scan.lookup is None else functional.embedding(scan.lookup, x)
+    start = state[:, 0] if state.shape[1] == 1 else state.unbind(1)
+    outputs, final = over_positions(cell, None, values, scan.is_token, start, scan.mask, scan.reverse)
+    return outputs, torch.stack(leaves(final), dim=1)

@@ -1,0 +1,93 @@
+"""A cell run over a batch by torch's own operations: its fused kernels where they apply, and else a loop."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sparkseq.nn.batch_norm import BatchNorm
+from sparkseq.nn.cell import Cell
+from sparkseq.nn.layouts import Padded, Ragged
+from sparkseq.nn.loops import over_positions, over_tokens
+from sparkseq.nn.state import State, choose, leaves, map_state
+from sparkseq.nn.transfer import send
+from sparkseq.nn.transforms import is_readable, needs_simple_operations
+
+
+@dataclass(frozen=True)
+class TorchPath:
+    cell: Cell
+    norm: BatchNorm | None
+    mask: Tensor | None
+    """Dropout on the state."""
+    reverse: bool
+
+    def __call__(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
+        """`kept` marks the tokens to read, if that is not all of them."""
+        if not self._has_quick_way(batch, kept):
+            return self._over_positions(batch, start, kept)
+        outputs, final = self._over_kept(batch, start, kept)
+        if not self._is_spoiled_by_padding(batch, kept, final):
+            return outputs, final
+        again, last = self._over_positions(batch, start, kept)  # Under autocast, its types may be others.
+        return Padded(again.values.to(outputs.values), batch.lengths), map_state(Tensor.type_as, last, final)
+
+    def _over_positions(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
+        is_token = batch.mask if kept is None else kept
+        values, final = over_positions(self.cell, self.norm, batch.values, is_token, start, self.mask, self.reverse)
+        return Padded(values, batch.lengths), final
+
+    @property
+    def _can_fuse(self) -> bool:
+        return self.cell._is_fused and self.mask is None and not self.norm and not needs_simple_operations()
+
+    def _has_quick_way(self, batch: Padded, kept: Tensor | None) -> bool:
+        """Taking tokens out needs to know where they are. The fused kernels run over every position."""
+        if kept is None:
+            return is_readable(batch.lengths) or self._can_fuse
+        return is_readable(kept) and not needs_simple_operations()
+
+    def _is_spoiled_by_padding(self, batch: Padded, kept: Tensor | None, final: State) -> bool:
+        """The quick ways compute on past a row's end, which changes nothing only while its state is finite.
+
+        A GPU is not asked, as that would wait for it. Batch statistics must not be taken twice.
+        """
+        parts = leaves(final)
+        if (self.norm and self.norm.training) or not all(part.is_cpu and is_readable(part) for part in parts):
+            return False
+        if all(part.detach().sum().isfinite() for part in parts):
+            return False
+        return not (batch.mask if kept is None else kept).all()
+
+    def _over_kept(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
+        """Tokens that are not `kept` are taken out first, so the fused kernels and batch_norm need not know."""
+        x = batch if kept is None else Ragged(batch.values[kept], kept.sum(dim=1)).to_padded()
+        outputs, final = self._run(x.reversed() if self.reverse else x, start)
+        outputs = outputs.reversed() if self.reverse else outputs
+        if kept is None:
+            return outputs, final
+        spread = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
+        return Padded(spread.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
+
+    def _run(self, batch: Padded, start: State) -> tuple[Padded, State]:
+        lengths, is_known = batch.lengths, is_readable(batch.lengths)
+        if not self._can_fuse or (is_known and not lengths.any()):
+            tokens, final = over_tokens(self.cell, self.norm, batch.to_ragged(), start, self.mask)
+            return tokens.to_padded(batch.total_length), final
+        # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
+        outputs, final = self._fused(Padded(batch.filled(0), lengths), start)
+        if not (is_known and lengths.all()):
+            final = choose(send(lengths > 0, batch.values.device), final, start)
+        return Padded(Padded(outputs, lengths).filled(0), lengths), final
+
+    def _fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
+        """Left to autocast, the dense kernels would pick a type of their own, or one that the processor lacks."""
+        kind = x.values.device.type
+        if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
+            return self.cell._fused(x, start)
+        low, usual = torch.get_autocast_dtype(kind), leaves(start)[0].dtype
+        with torch.autocast(kind, enabled=False):
+            outputs, final = self.cell._fused(
+                Padded(x.values.to(low), x.lengths), map_state(lambda s: s.to(low), start)
+            )
+        return outputs.to(usual), map_state(lambda part: part.to(usual), final)

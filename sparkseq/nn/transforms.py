@@ -1,0 +1,69 @@
+"""What torch is doing to the current call, other than running it: recording, batching or differentiating it."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd import forward_ad
+
+_RECORDING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
+
+
+def is_recorded() -> bool:
+    """Whether the call is being traced or exported, into a graph that must be right for other data too."""
+    if torch.compiler.is_dynamo_compiling():  # torch.compile alone breaks its graph wherever a value is read.
+        return torch.compiler.is_exporting()
+    if torch._C._len_torch_dispatch_stack():
+        return any(torch._C._get_dispatch_mode(key) is not None for key in _RECORDING_MODES)
+    return torch.compiler.is_exporting() or torch._C._is_tracing()
+
+
+def needs_simple_operations() -> bool:
+    """Whether the call is under `torch.func`, forward-mode AD or a dispatch mode, which fused operations fail."""
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    return not torch.compiler.is_compiling() and not is_recorded() and torch._C._len_torch_dispatch_stack() > 0
+
+
+def is_transformed() -> bool:
+    """Whether torch must see every operation of the call."""
+    return torch.compiler.is_compiling() or is_recorded() or needs_simple_operations()
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether Python may branch on its values: not in a recorded graph, nor where `vmap` gives it several."""
+    if is_recorded() or tensor.is_meta:
+        return False
+    while torch._C._are_functorch_transforms_active() and _functorch.is_functorch_wrapped_tensor(tensor):
+        if _functorch.is_batchedtensor(tensor):
+            return False
+        tensor = _functorch.get_unwrapped(tensor)
+    return True
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its values. Autograd also makes gradients that are batched, sparse or just zero."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.layout == torch.strided
+        and torch._C._has_storage(tensor)
+        and not (tensor._is_zerotensor() or tensor.is_neg())
+    )
+
+
+def as_first_computed(inputs: Iterable[Tensor]) -> AbstractContextManager[object]:
+    """A checkpoint runs a call again in the backward pass, and needs the same path, even if that pass is in `vmap`."""
+    if not torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling():
+        return nullcontext()
+    is_backward = torch._C._current_graph_task_id() != -1
+    if is_backward and not any(map(_functorch.is_functorch_wrapped_tensor, inputs)):
+        return temporarily_clear_interpreter_stack()
+    return nullcontext()
+
+
+def as_size(count: Tensor) -> int:
+    """`int(count)`, which a trace would keep as a constant. There, sizes are tensors."""
+    return count if torch._C._is_tracing() else int(count)  # type: ignore[return-value]
