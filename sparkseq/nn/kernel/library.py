@@ -26,7 +26,11 @@ class Equations(IntEnum):
 
 
 class _Call(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_long) for name in _SIZES] + [(name, ctypes.c_void_p) for name in _TENSORS + _GRADIENTS]
+    _fields_ = (
+        *((name, ctypes.c_long) for name in _SIZES),
+        *((name, ctypes.c_void_p) for name in _TENSORS + _GRADIENTS),
+        ("units", ctypes.c_long),
+    )
 
 
 class Library:

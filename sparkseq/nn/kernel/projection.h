@@ -85,11 +85,20 @@ class ProjectionGradient {
   void of_table() {
     const Matrix table{call.x, call.inputs}, d_table{call.d_x, call.inputs}, d_projected{call.projected, call.gates};
     const Scratch total(kChunkTokens, call.gates);
+    std::vector<char> is_read(call.distinct);
+    for (long position = 0; position < call.rows * call.total_length; position++)
+      if (call.is_token[position]) is_read[call.lookup[position]] = true;
     each_chunk_of_table(call, thread, [&](long first, long count) {
-      for (long i = 0; i < count; i++)
+      for (long i = 0; i < count; i++) {
         for (long from = 0; from < call.threads; from++)
           (from ? add : copy)(d_projected[from * call.distinct + first + i], call.gates, total[i]);
-      retreat(total, count, table.from(first), d_table.from(first));
+        // A row that no token reads has a gradient of zero, whose product with a NaN in the row would not be zero.
+        if (is_read[first + i]) copy(table[first + i], call.inputs, x[i]);
+        else std::fill_n(x[i], call.inputs, 0.f);
+      }
+      retreat(total, count, x, d_table.from(first));
+      for (long row = first; call.d_x && row < first + count; row++)
+        if (!is_read[row]) std::fill_n(d_table[row], call.inputs, 0.f);
     });
   }
 };

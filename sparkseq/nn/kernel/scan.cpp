@@ -17,6 +17,28 @@ void clear_padding(const Call& call, float* values, long width) {
     if (!call.is_token[position]) std::fill_n(values + position * width, width, 0.f);
 }
 
+// The units that fill a line have weights of zero, which make a NaN of an infinity. A product would spread that to
+// the cell's own units, so they are cleared in whatever a product sums over.
+class Filling {
+  const long hidden;
+  const bool exists;
+  Bits own[kLine / kLanes];
+
+ public:
+  explicit Filling(const Call& call) : hidden(call.hidden), exists(call.units < hidden) {
+    for (long i = 0; i < kLine; i++) own[i / kLanes][i % kLanes] = hidden - kLine + i < call.units ? ~0u : 0;
+  }
+
+  void clear(Matrix values, long rows, long parts) const {
+    for (long row = 0; exists && row < rows; row++)
+      for (long part = 1; part <= parts; part++)
+        for (long i = 0; i < kLine / kLanes; i++) {
+          Vec& units = at(values[row] + part * hidden - kLine + i * kLanes);
+          units = (Vec)((Bits)units & own[i]);
+        }
+  }
+};
+
 // What both passes know.
 template <class C>
 struct Pass {
@@ -25,6 +47,7 @@ struct Pass {
   const long states = C::kStates * hidden, last_part = (C::kTape - 1) * hidden;
   const Matrix weight_hh{call.weight_hh, hidden}, projected{call.projected, gates};
   const Matrix whole_tape{call.tape, C::kTape * hidden + kLine};
+  const Filling filling{call};
   Scratch state{kChunkTokens, states};
 
   Parts parts(float* row, long unit) const { return {row ? row + unit : nullptr, hidden}; }
@@ -63,9 +86,11 @@ void forward(const Call& call, const std::vector<Team>& teams, long thread) {
     p.each_unit(rows, [&](long i, long unit) {
       at(tape[i] + p.gates + unit) = p.masked(at(p.state[i] + unit), team.rows[i], unit);
     });
+    p.filling.clear(tape.from(0, p.gates), rows, 1);
     multiply(tape.from(0, p.gates), rows, early, {call.bias_hh}, recalled);
     if constexpr (C::kLateGates) {
       p.each_unit(rows, [&](long i, long unit) { C::prepare(view(i, unit)); });
+      p.filling.clear(tape.from(0, p.last_part), rows, 1);
       multiply(tape.from(0, p.last_part), rows, late, {call.bias_hh + p.early}, recalled.from(0, p.early));
     }
     const long last = team.positions.size() - 1;
@@ -126,9 +151,11 @@ void backward(const Call& call, const std::vector<Team>& teams, long thread) {
       C::retreat(view(i, unit));
     });
     if constexpr (C::kLateGates) {
+      p.filling.clear(d_recalled.from(offset, p.early), rows, C::kLateGates);
       multiply(d_recalled.from(offset, p.early), rows, late, {}, d_seen);
       p.each_unit(rows, [&](long i, long unit) { C::unprepare(view(i, unit)); });
     }
+    p.filling.clear(d_gates.from(offset), rows, C::kAdds ? C::kGates : 2 * C::kGates);
     multiply(d_recalled.from(offset), rows, early, C::kLateGates ? Matrix(d_seen) : Matrix{}, d_seen);
     p.each_unit(rows, [&](long i, long unit) {
       at(p.state[i] + unit) += p.masked(at(d_seen[i] + unit), team.rows[i], unit);

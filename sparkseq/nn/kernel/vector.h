@@ -25,10 +25,13 @@ inline Vec& at(const float* address) { return *(Vec*)address; }
 
 inline Vec all(float x) { return x - Vec{}; }
 
-// e^x - 1, good to a few units in the last place, near zero too. A NaN stays one.
-inline Vec expm1(Vec x) {
-  constexpr float kLimit = 87, kRound = 0x1.8p23f;  // Adding kRound leaves a whole number in the low bits.
-  x = x > kLimit ? all(kLimit) : x;
+// e^kLimit is near the largest float, and e^kOverflow is infinite.
+constexpr float kLimit = 87, kOverflow = 89;
+
+// e^x - 1, good to a few units in the last place, near zero too. A NaN stays one. Above kLimit, x counts as `beyond`.
+inline Vec expm1(Vec x, float beyond) {
+  constexpr float kRound = 0x1.8p23f;  // Adding it leaves a whole number in the low bits.
+  x = x > kLimit ? all(beyond) : x;
   x = x < -kLimit ? all(-kLimit) : x;
   // x = n log 2 + r, with log 2 in two parts so that the first product is exact.
   Vec shifted = x * 1.44269504f + kRound, n = shifted - kRound;
@@ -39,10 +42,11 @@ inline Vec expm1(Vec x) {
   return power * (series * r * r + r) + (power - 1);
 }
 
-inline Vec sigmoid(Vec x) { return 1 / (2 + expm1(-x)); }
+// A shut gate is exactly 0, as torch's is. Its product with an infinity is then a NaN in both.
+inline Vec sigmoid(Vec x) { return 1 / (2 + expm1(-x, kOverflow)); }
 
 inline Vec tanh(Vec x) {
-  Vec grown = expm1(x + x);
+  Vec grown = expm1(x + x, kLimit);
   return grown / (grown + 2);
 }
 
