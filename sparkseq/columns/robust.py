@@ -59,7 +59,7 @@ class Quantiles(Settings):
     @classmethod
     def fit(cls, found: Distribution, deviation: float) -> Self | None:
         """None if the mean and the deviation will do."""
-        if len(found.values) < 3:
+        if len(found.values) < 2:
             return None
         places = np.unique(found.places((np.arange(_KNOTS) + 0.5) / _KNOTS))
         gaps = np.diff(found.values[places])

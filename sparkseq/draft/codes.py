@@ -21,8 +21,11 @@ def are_codes(numbers: Floats) -> bool:
         return False
     gaps = np.diff(values).astype(np.int64)
     is_scattered = np.median(gaps) > 5 * np.gcd.reduce(gaps) and np.quantile(gaps, 0.75) > 2 * np.quantile(gaps, 0.25)
-    low, high = np.quantile(counts, (0.1, 0.9))
-    return bool(is_scattered or np.sqrt(high) - np.sqrt(low) > 2.5)  # By chance alone, that is 1.3.
+    roots = np.sqrt(counts)  # By chance alone, each varies by about a half.
+    stands_out = roots[1:-1] > np.maximum(roots[:-2], roots[2:]) + 2
+    favourites = values[1:-1][stands_out]
+    favourites = favourites[(favourites % 5 > 0) & (favourites % 6 > 0)]  # People buy by fives and by the half dozen.
+    return bool(is_scattered or len(favourites) > max(2, len(values) / 100))
 
 
 def _follows(values: Floats) -> float:

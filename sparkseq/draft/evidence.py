@@ -73,8 +73,13 @@ def doubts(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[st
     for key in events.keys:
         if _is_decided_by(key, target):
             yield f'the target decides "{key.name}", so grouping by it may give the answer away. Check --group-by.'
-        elif is_key_guessed and not naming(key):
-            yield f'"{key.name}" is taken for a key because its values repeat. If it is none, use --group-by.'
+        elif is_key_guessed and not naming(key) and not _steadies(events, target):
+            yield f'"{key.name}" is taken for a key only because its values repeat. If it is none, use --group-by.'
+
+
+def _steadies(events: Events, target: Profile) -> bool:
+    """Whether the target moves less within a key than from any one row to the next in time."""
+    return target.is_single and _mean_step(events, target) * _CLEARLY < _mean_step(Events([], events.order), target)
 
 
 def _is_decided_by(key: Profile, target: Profile) -> bool:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from pyarrow import fs
 from pyspark.sql import SparkSession
 
 from sparkseq.spark.cluster import is_connect
-from sparkseq.storage import Folder, StorageError
+from sparkseq.storage import Folder, StorageError, absolute
 
 
 def local(path: str) -> Folder | None:
@@ -26,6 +27,19 @@ def for_arrow(path: str) -> str:
     scheme, _, rest = path.partition("://")
     host, slash, own = rest.partition("/")
     return f"{scheme}://{host}{slash}{quote(own)}"
+
+
+def qualified(spark: SparkSession, path: str | Path) -> str:
+    """As a URI. To Spark ML, a plain path lies on the default file system."""
+    spelled = absolute(path)
+    if "://" in spelled:
+        return spelled
+    if not is_connect(spark):
+        plain = spark._jvm.org.apache.hadoop.fs.Path(str(path))  # type: ignore[union-attr]
+        system = plain.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+        if system.getUri().getScheme() != "file":
+            return absolute(system.makeQualified(plain).toString())
+    return f"file://{spelled}"
 
 
 def reach(spark: SparkSession, path: str, options: Mapping[str, Any]) -> Folder:

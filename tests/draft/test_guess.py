@@ -10,7 +10,7 @@ import yaml
 
 from sparkseq import InputError
 from sparkseq.config.files import from_yaml
-from sparkseq.draft.guess import Wishes, guess
+from sparkseq.draft.guess import Wishes, flattened, guess
 from tests import support
 
 EXAMPLES = runpy.run_path(str(support.ROOT / "examples" / "tables.py"))
@@ -156,3 +156,92 @@ def test_names_and_values_stay_text():
 def test_a_table_that_gives_no_job_is_refused(columns, target, wishes, message):
     with pytest.raises(InputError, match=message):
         guessed(pa.table(columns), target, **wishes)
+
+
+RANDOM = np.random.default_rng(0)
+
+
+def weather(rows=600):
+    at = pd.date_range("2024-01-01", periods=rows, freq="h")
+    return pd.DataFrame({"at": at, "dust": np.random.default_rng(0).normal(size=rows).cumsum()})
+
+
+def placed(config):
+    return config["data"].get("group_by"), config["data"].get("order_by")
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        {},
+        {"series": "a"},
+        {"wind": RANDOM.choice(list("NESW"), 600)},
+        {"NO2": RANDOM.integers(20, 200, 600)},
+        {"weather_code": RANDOM.integers(30, size=600)},
+        {"shift": np.repeat([f"s{n}" for n in range(25)], 24)},
+    ],
+    ids=lambda reading: next(iter(reading), "alone"),
+)
+def test_a_reading_of_a_single_series_is_no_key(reading):
+    config, text = guessed(weather().assign(**reading), "dust")
+    assert (placed(config), config["task"]["type"]) == ((None, ["at"]), "next")
+    assert "Unsure: no column seems to be a key" in text
+
+
+def test_series_that_take_turns_are_told_apart_by_the_target():
+    probe = np.arange(600) % 3
+    config, text = guessed(
+        weather().assign(x=np.array(list("abc"))[probe], dust=lambda own: own.dust + 40 * probe), "dust"
+    )
+    assert (placed(config), "Unsure" in text) == ((["x"], ["at"]), False)
+
+
+def test_a_panel_gets_all_its_keys_and_its_months():
+    rows = [(shop, f"k{kind}", f"2023-{month:02}") for shop in range(9) for kind in range(4) for month in range(1, 13)]
+    table = pd.DataFrame(rows, columns=["shop", "kind", "when"]).assign(sold=RANDOM.normal(size=len(rows)))
+    config, _ = guessed(table, "sold")
+    assert (placed(config), config["inputs"]["when"]) == ((["shop", "kind"], ["when"]), "time")
+
+
+def test_a_measure_that_is_nearly_always_empty_does_not_order_events():
+    stay, minute = np.repeat(np.arange(60), 20), np.sort(RANDOM.integers(2880, size=(60, 20))).ravel()
+    lab = np.where(np.arange(1200) % 20 == 3, RANDOM.normal(size=1200), np.nan)
+    table = pd.DataFrame({"stay": stay, "minute": minute, "lab": lab, "died": stay % 2})
+    assert placed(guessed(table, "died")[0]) == (["stay"], ["minute"])
+    assert '"lab" is empty in 95% of the rows' in guessed(table, "died", order_by=["lab"])[1]
+
+
+def test_the_target_under_another_name_is_no_key():
+    kind = RANDOM.integers(14, size=600)
+    table = weather().assign(event=[f"E{n}" for n in kind], template_id=[f"step-{n}" for n in kind])
+    assert placed(guessed(table, "event")[0]) == (None, ["at"])
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (RANDOM.choice(RANDOM.integers(10**6, size=80), 3000), "category"),
+        (RANDOM.permutation(300)[(RANDOM.zipf(1.3, 3000) - 1) % 300], "category"),
+        ([f"{n}{'A' * (n % 17 == 0)}" for n in RANDOM.integers(100, 300, 3000).tolist()], "category"),
+        (RANDOM.poisson(60, 3000), "number"),
+        (RANDOM.lognormal(3, 1, 3000).round(), "number"),
+        (RANDOM.choice(RANDOM.integers(900, size=80) * 100 + 99, 3000), "number"),
+    ],
+)
+def test_ids_are_told_from_amounts_by_their_values(values, kind):
+    table = weather(3000).assign(user=np.arange(3000) % 60, x=values).drop(columns="dust")
+    assert guessed(table, "x", task="next")[0]["inputs"]["x"] == kind
+
+
+def test_an_epoch_and_a_date_beside_a_clock_are_times():
+    table = weather()
+    config, _ = guessed(table.assign(at=table["at"].astype("int64") // 10**6), "dust")
+    assert config["inputs"]["at"] == {"type": "time", "unit": "ms"}
+    config, _ = guessed(table.assign(at=table["at"].dt.date, t=table["at"].dt.strftime("%-H:%M")), "dust")
+    assert (placed(config), config["inputs"]["at"]) == ((None, ["at", "t"]), {"type": "time", "clock": "t"})
+
+
+def test_structs_give_their_fields():
+    legs = [[{"wait": 1.5 * j, "at": {"gate": f"g{i % 3}"}} for j in range(2 + i % 4)] for i in range(60)]
+    config, _ = guessed(flattened(pa.table({"legs": legs, "late": np.arange(60) % 2})), "late")
+    assert config["inputs"] == {"legs.wait": "number", "legs.at.gate": "category"}

@@ -20,8 +20,9 @@ from pyspark.ml.linalg import Vectors
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sparkseq import load
+from sparkseq.files.predictions import Columns
 from sparkseq.model.store import save_network
-from sparkseq.spark import sinks
+from sparkseq.spark.sinks import Sink
 from sparkseq.storage import Folder
 from tests import processes, support
 
@@ -170,9 +171,9 @@ def test_predict_writes_csv_whose_text_stays_text_and_guards_what_exists(cli, tm
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.jsonl"])
 def test_text_from_many_partitions_is_one_file_in_their_order(spark, tmp_path, name):
-    sinks.write(spark.range(7, numPartitions=3), str(output := tmp_path / name), overwrite=False)
+    Sink.at(None, str(output := tmp_path / name)).write(spark.range(7, numPartitions=3), Columns(["id"], []))
     found = pd.read_json(output, lines=True) if name.endswith("jsonl") else pd.read_csv(output)
-    assert (found.to_dict("list"), list(tmp_path.iterdir())) == ({"id": list(range(7))}, [output])
+    assert (found.to_dict("list"), list(tmp_path.glob("[!.]*"))) == ({"id": list(range(7))}, [output])
 
 
 def test_a_failed_predict_leaves_the_output_as_it_was(cli, tmp_path):

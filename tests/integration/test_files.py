@@ -15,6 +15,7 @@ from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
 from sparkseq.spark import sources
 from sparkseq.spark.failures import translated
+from sparkseq.spark.reading import Needs
 from sparkseq.storage import Folder
 from tests import support
 
@@ -75,7 +76,7 @@ def read(spark, tmp_path):
             (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
         source, names = make_source({"path": str(tmp_path), "options": options}, "data"), recipe.names(True)
         with translated("data"):
-            table = sources.read(spark, source, recipe, names, "data").toArrow()
+            table = sources.read(spark, source, recipe, Needs("data", names), types_others=True).frame.toArrow()
         return table.select(list(recipe.locate(names, table.column_names).values())).rename_columns(names)
 
     spark.conf.set("spark.sql.session.timeZone", "America/New_York")
@@ -140,15 +141,16 @@ def test_a_column_in_doubt_follows_the_others_and_arrays_get_their_types(read):
         "x;y;frames;ids;words;level;label\n"
         "1,234;0,5;[[1, 2.5], [nan, None]];[7, 8];['a', \"None's\"];[INFO];007\n"
         "2;1;[];;[];[WARN];7\n"
+        '3;2;"[[-1.  2.e-01]\n [nan  3. ]]";[ 7 10];[];[WARN];7\n'
     )
     assert read({"a.csv": text}, support.config(inputs).recipe()).to_pydict() == {
-        "x": [1.234, 2],
-        "y": [0.5, 1],
-        "frames": [[[1, 2.5], [None, None]], []],
-        "ids": [[7, 8], None],
-        "words": [["a", "None's"], []],
-        "level": ["[INFO]", "[WARN]"],
-        "label": ["007", "7"],
+        "x": [1.234, 2, 3],
+        "y": [0.5, 1, 2],
+        "frames": [[[1, 2.5], [None, None]], [], [[-1, 0.2], [None, 3]]],
+        "ids": [[7, 8], None, [7, 10]],
+        "words": [["a", "None's"], [], []],
+        "level": ["[INFO]", "[WARN]", "[WARN]"],
+        "label": ["007", "7", "7"],
     }
 
 
@@ -156,8 +158,8 @@ def test_other_columns_get_types_unless_only_the_named_are_wanted_and_a_header_i
     header = "user,at,page.name,spend,(É\\E|.*\n"
     (tmp_path / "a.csv").write_text(f"{header}u,,a,n/A,1\n{header.lower()}u,,a,2,3\n")
     source, names = make_source(str(tmp_path / "a.csv"), "data"), EVENTS.names(True)
-    for only_named, others in [(False, [1, 3]), (True, ["1", "3"])]:
-        table = sources.read(spark, source, EVENTS, names, "data", only_named).toArrow()
+    for types_others, others in [(True, [1, 3]), (False, ["1", "3"])]:
+        table = sources.read(spark, source, EVENTS, Needs("data", names), types_others).frame.toArrow()
         assert (table["spend"].to_pylist(), table[4].to_pylist()) == ([None, 2], others)
 
 
@@ -168,7 +170,9 @@ HEADER = "user,at,spend,page.name\n"
     ("files", "message"),
     [
         ({"a.csv": f"title\n{HEADER}u,,1,a\nu,,1\n"}, "more or fewer fields than the header: u,,1"),
-        ({"a.csv": f"title\n{HEADER}u,,1,a\n", "b.csv": "title\nuser,spend,at,page.name\nu,,,a\n"}, "differs from"),
+        ({"a.csv": f"{HEADER}u,,1,a\n", "b.csv": "u,,2,a\n"}, "b.csv has none of the columns"),
+        ({"a.csv": f"{HEADER}u,,1,a\n", "b.csv": f"{HEADER}u,,2,a\n".replace(",", ";")}, "b.csv by ';'"),
+        ({"a.csv": f'{HEADER}u,,"[1. 2. ... 9.]",a\n'}, "and in full"),
         ({"a.csv": f'{HEADER}u,,1,"a\nu,,2,b\n'}, "a quote is never closed"),
         ({"a.csv": f'{HEADER}u,,1,"a\nu,,2,5" b\n'}, "a quoted cell has a stray quote"),
         ({"a.csv": f"{HEADER}u,31/01/2024,1,a\nu,31/02/2024,1,a\n"}, 'must hold times, but .* has "31/02/2024"'),

@@ -2,14 +2,17 @@
 
 import gzip
 import json
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from sparkseq.columns.vocabulary import UNSEEN
-from sparkseq.dataset.manifest import Manifest, load_encoding
+from sparkseq.config.files import read_config
+from sparkseq.dataset.manifest import Manifest, load_encoding, remove_prepared
 from sparkseq.storage import Folder
+from sparkseq.training.run_folder import RunFolder
 from tests import support
 
 EVENT_JOB = {
@@ -124,7 +127,9 @@ def test_a_csv_file_keeps_its_ids_and_categories_as_written(cli, job, tmp_path):
     assert codecs["spend"].mean == pytest.approx([5 / 3], abs=1e-3)
 
 
-def test_the_files_of_a_csv_source_must_have_one_header_which_may_have_a_nameless_column(cli, job, tmp_path):
+def test_the_files_of_a_csv_source_are_each_read_by_their_own_header_which_may_have_a_nameless_column(
+    cli, job, tmp_path
+):
     frame, folder = support.clicks().to_pandas(), tmp_path / "parts"
     folder.mkdir()
     frame[:50].to_csv(folder / "a.csv")
@@ -132,8 +137,10 @@ def test_the_files_of_a_csv_source_must_have_one_header_which_may_have_a_nameles
     config = job(str(folder), support.EVENTS, **EVENT_JOB)
     cli("prepare", config)
     assert accounts(tmp_path / "run")["train"].used == len(frame)
+    before = contents(tmp_path / "run")
     frame[50:].iloc[:, ::-1].to_csv(folder / "b.csv")
-    assert "differs from another file's" in cli("prepare", config, status=2).err
+    assert "Preparing" in cli("prepare", config).out
+    assert contents(tmp_path / "run") == before
 
 
 @pytest.mark.parametrize(
@@ -147,7 +154,8 @@ def test_the_files_of_a_csv_source_must_have_one_header_which_may_have_a_nameles
         ("a.csv.gz", gzip.compress(b"user,at,x\n", mtime=0), "no row is left to train on"),
         ("a.jsonl", b'{"user": "u", "at": 1, "x": 1}\n{"user": \n', "one whole object on each line"),
         ("a.parquet", b"not parquet at all", "Check that the file is whole"),
-        ("a.xlsx", b"PK", "names no format"),
+        ("a.xlsx", b"PK", "cannot be read as a workbook"),
+        ("a.sav", b"$FL2", "names no format"),
     ],
 )
 def test_a_file_that_cannot_be_read_rightly_is_refused_with_its_cause(cli, job, tmp_path, name, content, message):
@@ -183,3 +191,23 @@ def test_prepared_data_is_reused_only_while_the_files_and_the_config_are_unchang
     support.parquet(support.sentences(70), tmp_path / "train.parquet")
     assert "Preparing" in cli("prepare", config, "data.validation=0.5").out
     assert sum(account.read for account in accounts(tmp_path / "run").values()) == 70
+
+
+def test_a_run_that_began_before_scales_were_robust_makes_its_own_data_again(cli, job, tmp_path):
+    table = support.sentences()
+    table = table.set_column(3, "sizes", pa.array([[1e15], *table["sizes"].to_pylist()[1:]]))
+    config, run = job(table, inputs={"sizes": "number"}), RunFolder(tmp_path / "run")
+    cli("prepare", config)
+    assert load_encoding(run.data).codecs["sizes"].quantiles
+
+    given = read_config(str(config))
+    survey = support.survey_of(table, given)
+    survey.forget_samples()
+    with mock.patch.object(support, "survey_of", return_value=survey):
+        _, manifest, encoding = support.prepare(table, given)
+    run.root.write_json("run.json", {"format": "run", "version": 1, "given": given.stored(exclude_unset=True)})
+    run.root.write_json("attempts.json", [{"data": manifest.digest(encoding)}])
+    run.checkpoints.write("step-1-epoch-0.safetensors", b"")
+    remove_prepared(run.data)
+    cli("prepare", config)
+    assert load_encoding(run.data).codecs == encoding.codecs

@@ -1,6 +1,7 @@
 import pytest
 
 from sparkseq import InputError
+from sparkseq.dataset.manifest import remove_prepared
 from sparkseq.training.run_folder import RunFolder
 from tests import support
 
@@ -70,3 +71,30 @@ def test_a_run_never_clears_away_its_own_source(begun):
     config = support.config(output=begun.root, data={"train": f"{begun.data}/events.parquet"})
     with pytest.raises(InputError, match="lies where the run keeps its own files"):
         begun.continued_by(config, overwrite=True)
+
+
+def test_a_new_run_clears_only_its_own_files_from_its_folders(begun, tmp_path):
+    draft = f"notes.txt.{'0' * 32}.part"
+    mine = ["model/README.md", "checkpoints/best.safetensors", "tensorboard/other/events", "data/raw.csv", draft]
+    for name in [*mine, "model/model.json", f"config.yaml.{'0' * 32}.part"]:
+        begun.root.write(name, b"{}")
+    begun.tidy()
+    begun.begin(support.config(output=tmp_path))
+    remove_prepared(begun.data)
+    assert set(begun.root.sizes()) == {*mine, "run.json"}
+
+
+@pytest.mark.parametrize("name", ["run.json", "lease.json"])
+@pytest.mark.parametrize("content", ['{"token": "mine", "rent": 900}', "{ not JSON"])
+def test_a_users_file_with_one_of_a_runs_names_does_not_make_a_run(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=f"has a {name} of its own"):
+        RunFolder(tmp_path).continued_by(support.config(output=tmp_path), overwrite=True)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["run.json", "data/manifest.json"])
+def test_what_a_later_release_stored_is_not_replaced(begun, name, overwrite):
+    begun.root.write_json(name, begun.root.read_json(name) | {"version": 2})
+    with pytest.raises(InputError, match="Upgrade sparkseq"):
+        begun.continued_by(support.config(output=begun.root, train={"seed": 4}), overwrite)

@@ -2,8 +2,10 @@
 
 import json
 import logging
+from contextlib import suppress
 from typing import Any, Self
 
+from py4j.protocol import Py4JError
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
@@ -23,7 +25,7 @@ from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.spark.reading import Needs
 from sparkseq.spark.scoring import SparkScorer
-from sparkseq.storage import Folder, Held, absolute
+from sparkseq.storage import Folder, Held
 from sparkseq.tasks.labels import labels_of
 from sparkseq.training.run_folder import METRICS
 
@@ -121,7 +123,7 @@ class _Reader(MLReader[SequenceModel]):
     """Also opens a run or a model that the commands made."""
 
     def load(self, path: str) -> SequenceModel:
-        folder = hadoop.reach(self.sparkSession, absolute(path), {})
+        folder = self._folder(path)
         files = store.model_folder(folder)
         if not files.has(store.FORMAT.file) and folder.has(FORMAT.file):
             raise InputError(f"{folder} holds another kind of Spark ML stage.\nLoad it with the class that saved it.")
@@ -130,3 +132,11 @@ class _Reader(MLReader[SequenceModel]):
         if folder.has(FORMAT.file):
             restore_params(model, str(path), self.sparkSession)
         return model
+
+    def _folder(self, path: str) -> Folder:
+        """As Spark reaches it, which saves a stage; or else as Arrow does, which writes a run."""
+        with suppress(Py4JError, OSError, InputError):
+            folder = hadoop.reach(self.sparkSession, hadoop.qualified(self.sparkSession, path), {})
+            if folder.has("model") or folder.has(store.FORMAT.file):
+                return folder
+        return Folder.at(path)

@@ -15,6 +15,8 @@ from sparkseq.credentials import public
 from sparkseq.errors import InputError, suggest
 from sparkseq.formats import Format
 from sparkseq.nn import describe
+from sparkseq.spark import hadoop
+from sparkseq.spark.listing import escaped
 
 FORMAT = Format("Spark ML stage", "metadata", version=1)
 
@@ -84,7 +86,7 @@ def check_savable(stage: Params) -> None:
 
 
 def restore_params(stage: Params, path: str, spark: SparkSession) -> None:
-    metadata = DefaultParamsReader.loadMetadata(path, spark)
+    metadata = DefaultParamsReader.loadMetadata(escaped(hadoop.qualified(spark, path)), spark)
     if metadata["class"] != f"sparkseq.{type(stage).__name__}":
         raise InputError(f"{path} holds a {metadata['class']}, not a {type(stage).__name__}.\nLoad it with that class.")
     FORMAT.check(metadata.get("sparkseq"), path)

@@ -9,8 +9,9 @@ from sparkseq import ownership
 from sparkseq.errors import InputError
 from sparkseq.files.predictions import DONE, SPARK_PART
 from sparkseq.spark import hadoop
+from sparkseq.spark.failures import translated
 from sparkseq.spark.ml.params import FORMAT
-from sparkseq.storage import Folder, absolute
+from sparkseq.storage import Folder
 from sparkseq.training.run_folder import METRICS, MODEL_FILES
 
 _METADATA = FORMAT.file
@@ -18,13 +19,14 @@ _METADATA = FORMAT.file
 
 class StageWriter(MLWriter):
     def save(self, path: str | Path) -> None:
-        spelled = absolute(path)
-        folder = hadoop.reach(self.sparkSession, spelled, {})
+        spelled = hadoop.qualified(self.sparkSession, path)
+        with translated("save"):
+            folder = hadoop.reach(self.sparkSession, spelled, {})
         old = _own_files(folder)
         if old and not self.shouldOverwrite:
             raise InputError(f"{folder} already holds a saved stage.\nUse write().overwrite().save(path).")
         with ownership.scratch(folder) as staged:
-            self.write_to(staged, f"{'' if '://' in spelled else 'file://'}{spelled}/{staged.name}")
+            self.write_to(staged, f"{spelled}/{staged.name}")
             ownership.swap(folder, old, staged, last=f"{_METADATA}/{DONE}")
         (folder / "model").remove("")  # If an Estimator has replaced a model, and nothing else is in it.
 
