@@ -20,8 +20,9 @@ _BOOKKEEPING = ("_temporary", "_spark_metadata", predictions.RECORD)
 class Surroundings:
     tables: dict[Folder, str] = field(default_factory=dict)
     """Folders in a table format, each with Spark's name for it."""
-    outputs: list[Folder] = field(default_factory=list)
-    """Runs and predictions below the source."""
+    runs: list[Folder] = field(default_factory=list)
+    """Below the source."""
+    predictions: list[Folder] = field(default_factory=list)
     hidden: list[Folder] = field(default_factory=list)
     """What may hold rows, and has a name that makes Spark pass over it."""
 
@@ -36,8 +37,10 @@ def look_around(root: Folder, files: Iterable[File]) -> Surroundings:
     for folder, names in zip(folders, listings, strict=True):
         if kind := table_formats.table_format(folder, names):
             found.tables[folder] = kind
-        if folder != root and _is_output(folder, names):
-            found.outputs.append(folder)
+        if folder != root and run_folder.FORMAT.file in names and run_folder.is_run(folder):
+            found.runs.append(folder)
+        if folder != root and predictions.RECORD in names:
+            found.predictions.append(folder)
         found.hidden += [folder / name for name in names if _may_hold_rows(folder, name)]
     for folder in table_formats.enclosing(root):
         with suppress(OSError, InputError):
@@ -50,10 +53,6 @@ def _names(folder: Folder) -> list[str]:
     with suppress(OSError, InputError):
         return folder.names()
     return []
-
-
-def _is_output(folder: Folder, names: list[str]) -> bool:
-    return predictions.RECORD in names or (run_folder.FORMAT.file in names and run_folder.is_run(folder))
 
 
 def _may_hold_rows(folder: Folder, name: str) -> bool:

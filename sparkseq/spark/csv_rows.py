@@ -68,7 +68,9 @@ def read_rows(
     if header.line:
         rows = _below_title(reader, header, load)
     else:
-        own = reader.option("recursiveFileLookup", True).load(first).schema
+        # To find the header of a file of quoted lines, Spark takes its path for a glob once more, with no escapes.
+        single: Options = {} if first == part.files[0].path else {"multiLine": False}
+        own = spark.read.format("csv").options(**(options | single | {"recursiveFileLookup": True})).load(first).schema
         if len(part.files) == 1:
             rows = load(reader, own)
         else:  # Spark would read every file by the first one's header.

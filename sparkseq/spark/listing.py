@@ -70,16 +70,21 @@ def list_files(spark: SparkSession, given: Source, key: str, output: Folder | No
             f"{key}: {folder} is a {kind.title()} table, whose files still hold the rows that were deleted.\n"
             "Give the table's own path and no other, or its name as {table: ...}. To read a part, use {sql: ...}."
         )
-    warnings = []
-    if others := [folder for folder in around.outputs if not (output and output.holds(folder))]:
-        warnings.append(f"{key}: these hold runs or predictions, and were not read: {listed(others)}.")
+    own = [output] if output and root.holds(output) and not output.holds(root) else []
+    files, unread = _outside(files, around.runs + own), [run for run in around.runs if not (own and own[0].holds(run))]
+    if not pattern and (others := _outside(files, around.predictions)):  # With no others, these are the table.
+        files, unread = others, unread + around.predictions
+    if not files:
+        raise InputError(f"{key}: there are no files at {path}, but for those of runs.")
+    warnings = [f"{key}: these hold runs or predictions, and were not read: {listed(unread)}."] if unread else []
     if around.hidden and not (pattern or is_file):
         warnings.append(f"{key}: Spark passes over these names, so they were not read: {listed(around.hidden)}.")
-    own = [output] if output and root.holds(output) and not output.holds(root) else []
-    files = [file for file in files if not any(folder.holds(file.place) for folder in around.outputs + own)]
-    if not files:
-        raise InputError(f"{key}: there are no files at {path}, but for sparkseq's own.")
     return Listing(source, files, warnings)
+
+
+def _outside(files: list[File], folders: list[Folder]) -> list[File]:
+    starts = tuple(f"{folder.real}/" for folder in folders)
+    return [file for file in files if not (starts and file.place.real.startswith(starts))]
 
 
 def _parted(spark: SparkSession, path: str, options: Options) -> tuple[str, str]:

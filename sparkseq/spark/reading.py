@@ -55,6 +55,12 @@ def read_part(spark: SparkSession, part: Part, source: Source, needs: Needs) -> 
     options: Options = {} if part.footers else {"mergeSchema": True}
     if part.kind == "jsonl":
         options = {"mode": "FAILFAST", "multiLine": is_one_array(csv_rows.first_lines(spark, source, first))}
+        for file in part.files if options["multiLine"] else ():
+            if escaped(file.path) != file.path:
+                raise InputError(
+                    f"{needs.key}: {file} is one JSON array, which Spark cannot read from a path with [, {{, * or ?.\n"
+                    "Rename it, or write one object on each line."
+                )
 
     def reader() -> DataFrameReader:
         return spark.read.format("json" if part.kind == "jsonl" else part.kind).options(**(options | source.options))

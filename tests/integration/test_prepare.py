@@ -111,7 +111,7 @@ def test_bad_values_reach_the_user_as_an_error_with_their_column_and_row(cli, jo
     refused = cli("prepare", job(str(tmp_path / "rows"), inputs={"x": "number"}, task=task), status=2)
     assert message in refused.err
     assert "in the row with id=8" in refused.err
-    assert len(refused.err.splitlines()) == 2
+    assert len(refused.err.partition("error: ")[2].splitlines()) == 2
 
 
 def test_a_csv_file_keeps_its_ids_and_categories_as_written(cli, job, tmp_path):

@@ -40,9 +40,8 @@ def clicks():
     return pa.Table.from_pandas(table[["user", "at", "page", "shop", "spend"]], preserve_index=False)
 
 
-def write_in_parts(table, folder, random):
+def write_in_parts(table, folder, kind, random):
     """Each part in types, an order and folders of its own."""
-    kind = random.choice(["parquet", "parquet", "parquet", "feather", "csv"])
     whole = [pa.int8(), pa.uint16(), pa.int32(), pa.int64(), pa.float64()]
     times = [pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC")]
     choices = {"user": [*whole, pa.string()], "page": whole, "spend": [pa.float64()], "at": times}
@@ -74,10 +73,10 @@ def write_in_parts(table, folder, random):
     (folder / f"00-no-bytes.{kind}").touch()
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_one_table_in_any_parts_gives_the_same_prepared_data(cli, job, spark, tmp_path, seed):
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(["parquet"] * 5 + ["feather", "csv", "csv"])))
+def test_one_table_in_any_parts_gives_the_same_prepared_data(cli, job, spark, tmp_path, seed, kind):
     support.prepare(clicks(), support.config(**JOB, data=DATA, output=tmp_path / "expected"))
-    write_in_parts(clicks(), tmp_path / "log [1]", np.random.default_rng(seed))
+    write_in_parts(clicks(), tmp_path / "log [1]", kind, np.random.default_rng(seed))
     spark.conf.set("spark.sql.session.timeZone", "Asia/Kolkata")
     settings, held = spark.conf.getAll, spark.sparkContext._jsc.getPersistentRDDs().size()
     try:

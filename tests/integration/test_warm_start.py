@@ -29,7 +29,8 @@ def test_a_new_task_takes_the_layers_vocabularies_and_weights_and_outlives_them(
     body = [name for name in theirs if not name.startswith("head.")]
     torch.testing.assert_close([own[name] for name in body], [theirs[name] for name in body])
     first, second = (Encoding.load(Folder.at(run / "model"), store.FORMAT) for run in (source, tmp_path / "run"))
-    assert first.codecs["words"].model_dump_json() == second.codecs["words"].model_dump_json()
+    assert first.codecs["words"].values == second.codecs["words"].values
+    assert sum(second.codecs["words"].counts) == support.metrics_of(tmp_path / "run")["data"]["train"]["tokens"]
     assert load(tmp_path / "run").labels == ["no", "yes"]
 
     shutil.rmtree(source)

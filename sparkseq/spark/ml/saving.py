@@ -1,6 +1,7 @@
 """Saving a stage. Spark ML's own `overwrite` would delete whatever is at the path, and before the new is written."""
 
 import json
+import re
 from pathlib import Path
 
 from pyspark.ml.util import MLWriter
@@ -53,7 +54,8 @@ def _own_files(folder: Folder) -> list[str]:
             f"{folder} has a {taken[0]} that is no saved sparkseq stage's, and saving could replace it.\n"
             "Choose another path, or move that away."
         )
-    return own
+    beside = (re.sub(r"[^/]+$", r".\g<0>.crc", name) for name in own)  # Hadoop's checksums on a local disk.
+    return list({*own, *filter(folder.has, beside)})
 
 
 def _class_of(metadata: Folder, parts: list[str]) -> str | None:
