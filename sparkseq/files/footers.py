@@ -38,6 +38,7 @@ def read_footer(file: Folder, kind: str) -> Footer:
         leaves = list(parquet.schema)
         has_twins = any(len(set(map(str.lower, own))) < len(own) for own in _name_lists(parquet.schema_arrow))
         is_odd = any(_NOT_IN_SPARK.search(str(own.logical_type)) or own.precision > _MOST_DIGITS for own in leaves)
+        is_odd |= file.is_local and ":" in file.name  # Hadoop takes it for a URI.
         is_empty = not parquet.metadata.num_rows
         return Footer(parquet.schema_arrow, is_empty, parquet.num_row_groups, content.size(), has_twins or is_odd)
 

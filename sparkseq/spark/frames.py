@@ -15,6 +15,7 @@ from sparkseq.spark import executor
 from sparkseq.spark.failures import translated
 
 _FIRST_ROWS, _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 500_000, 100 << 20
+_CALENDAR_INTERVALS = ("interval", "yearmonthinterval")
 
 
 def column(name: str) -> Column:
@@ -99,18 +100,25 @@ def _cast(numbered: DataFrame, dtypes: list[DataType]) -> DataFrame:
 
 
 def _carrier(dtype: DataType) -> DataType:
-    """A calendar's intervals travel as text, and a struct that repeats a name with numbered fields."""
+    """A calendar's intervals travel as text."""
+    return with_leaves(dtype, lambda leaf: StringType() if leaf.typeName() in _CALENDAR_INTERVALS else leaf)
+
+
+def with_leaves(dtype: DataType, change: Callable[[DataType], DataType]) -> DataType:
+    """With each type in it changed that holds no other, and with numbers for a struct's names if it repeats one."""
     if isinstance(dtype, ArrayType):
-        return ArrayType(_carrier(dtype.elementType), dtype.containsNull)
+        return ArrayType(with_leaves(dtype.elementType, change), dtype.containsNull)
     if isinstance(dtype, MapType):
-        return MapType(_carrier(dtype.keyType), _carrier(dtype.valueType), dtype.valueContainsNull)
-    if isinstance(dtype, StructType):
-        names = dtype.names if len(set(dtype.names)) == len(dtype) else list(map(str, range(len(dtype))))
-        pairs = zip(names, dtype, strict=True)
-        return StructType(
-            [StructField(name, _carrier(own.dataType), own.nullable, own.metadata) for name, own in pairs]
-        )
-    return StringType() if dtype.typeName() in ("interval", "yearmonthinterval") else dtype
+        keys, values = (with_leaves(own, change) for own in (dtype.keyType, dtype.valueType))
+        return MapType(keys, values, dtype.valueContainsNull)
+    if not isinstance(dtype, StructType):
+        return change(dtype)
+    names = dtype.names if len(set(dtype.names)) == len(dtype) else list(map(str, range(len(dtype))))
+    fields = [
+        StructField(name, with_leaves(own.dataType, change), own.nullable, own.metadata)
+        for name, own in zip(names, dtype, strict=True)
+    ]
+    return StructType(fields)
 
 
 def numbered_columns(frame: DataFrame) -> DataFrame:

@@ -18,7 +18,7 @@ from sparkseq.errors import InputError
 from sparkseq.files.extensions import TEXT, format_of
 from sparkseq.files.predictions import Columns, Output
 from sparkseq.spark import csv_rows, hadoop
-from sparkseq.spark.frames import numbered_columns
+from sparkseq.spark.frames import numbered_columns, with_leaves
 from sparkseq.spark.logins import without_login
 from sparkseq.storage import Folder
 
@@ -56,6 +56,8 @@ class Sink:
         output = self.output
         output.replaceable(columns)
         is_new = not output.staging.has()
+        if output.staging == output.place:
+            ownership.sweep_scratch(output.place)
         try:
             with ownership.scratch(output.staging) as scratch:
                 staged = scratch / "new"
@@ -113,12 +115,12 @@ def _join(parts: list[Path], whole: Path) -> None:
 
 
 def _stored(values: Column, dtype: DataType) -> Column:
-    """No format has a type for a column of nothing, or for a calendar's intervals."""
-    spelled = dtype.simpleString()
-    storable = re.sub(r"(?<![^<:,])(void|interval)(?![^>,])", "string", spelled)
-    if storable == spelled:
-        return values
-    return values.cast(storable) if "struct<" not in spelled else F.to_json(values)
+    return values if _storable(dtype) == dtype else values.cast(_storable(dtype))
+
+
+def _storable(dtype: DataType) -> DataType:
+    """Not every format has a type for a column of nothing, or for a calendar's intervals."""
+    return with_leaves(dtype, lambda leaf: StringType() if leaf.typeName() in ("void", "interval") else leaf)
 
 
 def _cell(values: Column, dtype: DataType) -> Column:

@@ -12,7 +12,7 @@ import pytest
 from pyspark.sql import functions as F
 from pyspark.sql.datasource import DataSource
 
-from sparkseq import InputError, load
+from sparkseq import InputError, SequenceModel, load
 from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
 from sparkseq.spark import sources
@@ -266,3 +266,12 @@ def test_a_single_series_that_loses_most_rows_says_so_first_and_last_and_outlive
     assert "400 of 480 train rows" in (tmp_path / "run/report.html").read_text().partition('class="cards"')[0]
     cli("predict", tmp_path / "run", tmp_path / "train.parquet", tmp_path / "out")
     assert pq.read_table(tmp_path / "out")["prediction"].equals(load(tmp_path / "run").predict(table)["prediction"])
+
+
+def test_a_stage_takes_its_key_and_its_target_from_structs(spark, tmp_path):
+    flat = support.clicks(6).rename_columns({"user": "who.id", "churned": "who.left"})
+    task, data = {"type": "classify", "target": "who.left"}, support.EVENTS | {"group_by": "who.id"}
+    model = SequenceModel.load(str(saved(tmp_path, flat, {"page": "category"}, task, data=data)))
+    nested = spark.createDataFrame(flat).selectExpr("at", "page", "struct(`who.id` id, `who.left` `left`) who")
+    found = model.transform(nested).toPandas().sort_values("who.id")
+    assert (list(found["who.id"]), list(found.label_index)) == ([f"u{n}" for n in range(6)], [1, 0] * 3)

@@ -20,7 +20,7 @@ from sparkseq.errors import InputError
 from sparkseq.model import store
 from sparkseq.model.scorer import Request
 from sparkseq.spark import hadoop, sources
-from sparkseq.spark.frames import column
+from sparkseq.spark.frames import column, with_fields
 from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check_savable, restore_params, save_params
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.spark.reading import Needs
@@ -59,6 +59,9 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
                 "transform: this model reads event rows, and in a stream no key's events are ever complete.\n"
                 "Call sparkseq.load(...).advance in foreachBatch, or train on rows that are whole sequences."
             )
+        if recipe.events and labels is None and self._task.per == "sequence" and not recipe.predicts_next:
+            with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.
+                dataset = with_fields(dataset, [recipe.target])
         has_target = not recipe.predicts_next and bool(matching(recipe.target, dataset.columns))
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
         request = Request(**asked, label_table=labels is not None, target=has_target)
@@ -74,7 +77,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         if self._task.type != "classify" or (self._task.per == "token" and not recipe.events):
             return answered
         numeric = self._for_evaluators(answered, request.prefix)
-        scorer.local.check_free(numeric, (dataset if labels is None else labels).columns)
+        scorer.local.check_free(numeric, answered.columns)
         return answered.withColumns(numeric)
 
     def _for_evaluators(self, answered: DataFrame, prefix: str) -> dict[str, Column]:
