@@ -122,7 +122,7 @@ class _Cells:
             return self.value.cast("double") if self.role.must_be else self.value
         doubted = "double" if self.doubts_points and self.role.numbers else None
         fitting = next((dtype for dtype in self.role.plain if found[dtype] is None and dtype != doubted), None)
-        if fitting is None and self.role.names and found["whole"] is None:
+        if fitting is None and self.role.names and "long" in self.role.plain and found["whole"] is None:
             return self._without_point.cast("long")
         return self.value.cast(fitting) if fitting else None
 

@@ -24,6 +24,8 @@ from sparkseq.spark.queries import run_query
 from sparkseq.spark.reading import Needs, Read, read_part
 from sparkseq.storage import Folder
 
+_UNTYPED = ("csv", "tsv", "excel")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -43,14 +45,20 @@ class _Opened:
     mixed: set[str] = field(default_factory=set)
 
     def typed(self, roles: dict[str, Role], source: Source) -> Table:
-        """Where a format has types of its own, only a string that must be a number or a time is read further."""
-        if self.kind not in ("csv", "tsv", "excel"):
-            loose = roles.keys() if self.kind == "jsonl" else self.table.partitions.keys()
-            further = {name for name in loose & roles.keys() if roles[name].numbers or roles[name].times}
-            if self.kind != "jsonl":  # `month=01` orders as it is, and may be a code.
-                further = {name for name in further if roles[name].must_be or not roles[name].numbers}
-            roles = {name: role for name, role in roles.items() if name in further | self.mixed and role != UNUSED}
+        if self.kind not in _UNTYPED:
+            roles = {name: own for name, role in roles.items() if (own := self._further(name, role))}
         return replace(self.table, frame=with_types(self.table.frame, roles, source, self.separator))
+
+    def _further(self, name: str, role: Role) -> Role | None:
+        """How a string is read in a format that has types of its own. Mostly, it stays as it is."""
+        if name in self.mixed and role != UNUSED:
+            return role
+        if self.kind == "jsonl":
+            # Spark makes text of a key that is quoted in some rows, and keeps the 7.0 of others.
+            as_key = Role(missing="empty", names=True, key=role.key) if role.missing == "keys" else None
+            return role if role.numbers or role.times else as_key
+        must_be_typed = role.must_be or (role.times and not role.numbers)  # `month=01` can order events as it is.
+        return role if name in self.table.partitions and must_be_typed else None
 
 
 def read(
@@ -101,7 +109,7 @@ def _open(spark: SparkSession, source: Source, needs: Needs, output: Folder | No
     parts, unread = sort_into_parts(listing.files, listing.source, needs.names, needs.key)
     reads = [read_part(spark, part, listing.source, needs) for part in parts]
     kind = parts[0].kind
-    merged = merge(reads, needs, types_partitions=kind not in ("csv", "tsv", "excel"))
+    merged = merge(reads, needs, types_partitions=kind not in _UNTYPED)
     warnings = [*listing.warnings, *unread, *(line for own in reads for line in own.warnings), *merged.warnings]
     if kind == "jsonl" and len(listing.files) > 1:
         warnings += _lacking_in_json(reads, needs)

@@ -186,6 +186,11 @@ def test_whole_numbers_that_pandas_wrote_as_floats_are_the_same_keys_among_other
     assert [row["user"] for row in rows] == ["007", "7", "7", "A7"]
 
 
+def test_a_key_that_json_quotes_in_some_rows_is_one_key(read):
+    rows, _ = read({"a.jsonl": '{"user": "7", "x": 1}\n{"user": 7.0, "x": 2}\n{"user": 7, "x": 3}'})
+    assert [row["user"] for row in rows] == ["7"] * 3
+
+
 def test_keys_of_other_types_and_fields_of_structs_are_predicted_as_without_spark(cli, tmp_path):
     table, labels = support.clicks(8).to_pandas(), support.cutoffs(8).to_pandas()
     labels["user"] = labels.user.str[1:].astype(int) + 10**10
