@@ -73,7 +73,7 @@ class Folder:
 
     def __truediv__(self, name: str) -> "Folder":
         store, path, query = _parts(self.uri)
-        return self._beside(f"{store}{path}/{name}{query}")
+        return self._beside(f"{store}{path.rstrip('/')}/{name}{query}")
 
     def _beside(self, uri: str) -> "Folder":
         """Another folder of the same store."""

@@ -20,7 +20,7 @@ _POSITIONS = {"index", "position", "seq", "t"}
 @dataclass(frozen=True)
 class Events:
     keys: list[Profile]
-    """None for a single series."""
+    """Empty for a single series."""
     order: list[Profile]
 
     @cached_property

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -47,39 +48,51 @@ def list_files(spark: SparkSession, given: Source, key: str, output: Folder | No
     """`output` is the run's own folder, which may lie among them."""
     path, login = without_login(str(given.path), key)
     source = given.model_copy(update={"path": path, "options": login | given.options})
-    fixed, pattern = _parted(spark, path, source.options)
-    uris = _uris(spark, escaped(fixed) + pattern, source.options)
-    if not uris:
-        hidden = "\nSpark passes over a name that begins with . or _, so rename it." * (Folder(path).name[:1] in "._")
-        raise InputError(f"{key}: there are no files at {path}.{hidden}")
-
-    store, start = _split(unquote(uris[0]))[0], posixpath.normpath(_split(fixed)[1] or "/")
-    is_file = not pattern and len(uris) == 1 and _split(unquote(uris[0]))[1] == start
-    if "basePath" in source.options:
-        top = _split(absolute(str(source.options["basePath"])))[1].rstrip("/")
-    else:
-        top = (posixpath.dirname(start) if is_file else start).rstrip("/")
-    root, login_store = hadoop.reach(spark, store + (top or "/"), source.options), _split(str(given.path))[0]
-    files = [_file(spark, uri, root, store + top, login_store if login else None, source.options) for uri in uris]
-
+    root, files, is_folder = _below(spark, source, _split(str(given.path))[0] if login else None, key)
     around = look_around(root, files)
     for folder, kind in around.tables.items():
-        if folder == root and not (pattern or is_file):
+        if folder == root and is_folder:
             return Listing(source, files, [], kind)
         raise InputError(
             f"{key}: {folder} is a {kind.title()} table, whose files still hold the rows that were deleted.\n"
             "Give the table's own path and no other, or its name as {table: ...}. To read a part, use {sql: ...}."
         )
+
     own = [output] if output and root.holds(output) and not output.holds(root) else []
-    files, unread = _outside(files, around.runs + own), [run for run in around.runs if not (own and own[0].holds(run))]
-    if not pattern and (others := _outside(files, around.predictions)):  # With no others, these are the table.
+    files = _outside(files, around.runs + own)
+    unread = [run for run in around.runs if not (own and own[0].holds(run))]
+    if is_folder and (others := _outside(files, around.predictions)):  # With no others, these are the table.
         files, unread = others, unread + around.predictions
     if not files:
         raise InputError(f"{key}: there are no files at {path}, but for those of runs.")
-    warnings = [f"{key}: these hold runs or predictions, and were not read: {listed(unread)}."] if unread else []
-    if around.hidden and not (pattern or is_file):
-        warnings.append(f"{key}: Spark passes over these names, so they were not read: {listed(around.hidden)}.")
-    return Listing(source, files, warnings)
+    once = {file.place.real: file for file in reversed(files)}
+    twice = [file for file in files if once[file.place.real] is not file]
+    passed_over: dict[str, Sequence[object]] = {
+        "hold runs or predictions": unread,
+        "are links to files that are read anyway": twice,
+        "have names that Spark passes over": around.hidden if is_folder else [],
+    }
+    warnings = [f"{key}: these {why}, and were not read: {listed(own)}." for why, own in passed_over.items() if own]
+    return Listing(source, list(reversed(once.values())), warnings)
+
+
+def _below(spark: SparkSession, source: Source, login_store: str | None, key: str) -> tuple[Folder, list[File], bool]:
+    """The folder from which partitions count, the files, and whether the path is a folder and no file or glob."""
+    path, options = str(source.path), source.options
+    fixed, pattern = _parted(spark, path, options)
+    uris = _uris(spark, escaped(fixed) + pattern, options)
+    if not uris:
+        is_hidden = Folder(path).name.startswith((".", "_"))
+        mend = "\nSpark passes over a name that begins with . or _, so rename it." if is_hidden else ""
+        raise InputError(f"{key}: there are no files at {path}.{mend}")
+    store, first = _split(unquote(uris[0]))
+    start = posixpath.normpath(_split(fixed)[1] or "/")
+    top = posixpath.dirname(start) if first == start else start
+    if "basePath" in options:
+        top = _split(absolute(str(options["basePath"])))[1]
+    root = hadoop.reach(spark, store + top, options)
+    files = [_file(spark, uri, root, store + top.rstrip("/"), login_store, options) for uri in uris]
+    return root, files, not pattern and first != start
 
 
 def _outside(files: list[File], folders: list[Folder]) -> list[File]:

@@ -280,3 +280,10 @@ def test_a_stage_takes_its_key_and_its_target_from_structs(spark, tmp_path):
     nested = spark.createDataFrame(flat).selectExpr("at", "page", "struct(`who.id` id, `who.left` `left`) who")
     found = model.transform(nested).toPandas().sort_values("who.id")
     assert (list(found["who.id"]), list(found.label_index)) == ([f"u{n}" for n in range(6)], [1, 0] * 3)
+
+
+def test_a_file_that_a_link_leads_to_again_is_read_once(read, tmp_path):
+    (tmp_path / "log").mkdir()
+    (tmp_path / "log/latest").symlink_to("2024")
+    rows, warnings = read({"2024/a.parquet": {"user": [1], "x": [2]}})
+    assert (len(rows), "latest/a.parquet" in warnings) == (1, True)
