@@ -32,6 +32,12 @@ def microseconds(numbers: pa.Array, unit: Unit | None) -> pa.Array:
         lambda i: f"{numbers[i]} is not a time from 1980 to 2100 in any unit",
         "Give the input its unit, as in {type: time, unit: s}. If it counts steps, make it a number.",
     )
+    if unit is None:
+        arrays.refuse(
+            _may_be_hours(floats),
+            lambda i: f"{numbers[i]} may be seconds since 1970, or a date followed by an hour",
+            "For seconds, write {type: time, unit: s}. Else make a timestamp of it in a query.",
+        )
     rates = rates.clip(min=1)
     arrays.refuse(
         np.abs(floats / rates) > _LAST_SECOND,
@@ -52,6 +58,8 @@ def unit_of(numbers: Floats) -> Unit | Literal["date"] | None:
     rates = np.unique(_rates(numbers)).tolist()
     if rates == [0]:
         return None if _dates(numbers).null_count else "date"
+    if _may_be_hours(numbers).all():
+        return None
     return next((unit for unit, rate in _PER_SECOND.items() if rates == [rate]), None)
 
 
@@ -62,6 +70,14 @@ def _rates(numbers: Floats) -> arrays.Ints:
     for rate in _PER_SECOND.values():
         rates[(numbers >= first * float(rate)) & (numbers < last * float(rate))] = rate
     return rates
+
+
+def _may_be_hours(numbers: Floats) -> arrays.Flags:
+    """2024013113 is an hour of 31 January 2024, and also a second of February 2034."""
+    fits = (numbers >= 1900_01_01_00) & (numbers <= 2099_12_31_23) & (numbers == np.floor(numbers))
+    days, hours = np.divmod(numbers[fits], 100)
+    fits[fits] = (hours < 24) & ~arrays.missing(_dates(days))
+    return fits
 
 
 def _dates(numbers: Floats) -> pa.Array:

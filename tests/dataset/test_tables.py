@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from sparkseq import InputError
+from sparkseq.columns import epoch
 from sparkseq.dataset import events, names, streams
 from tests import support
 
@@ -97,11 +98,20 @@ def test_numbers_that_order_events_are_compared_with_a_time_as_an_epoch():
     assert used(support.survey_of(table, job)) == [48, 52, 0]
 
 
-@pytest.mark.parametrize(("unit", "at", "message"), [(None, 7, "Give the input its unit"), ("s", 1.7e12, "10,000")])
+@pytest.mark.parametrize(
+    ("unit", "at", "message"),
+    [(None, 7, "Give the input its unit"), ("s", 1.7e12, "10,000"), (None, 2024013113, "a date followed by an hour")],
+)
 def test_a_number_that_is_no_time_is_refused(unit, at, message):
     job = support.config(TIMED | {"at": {"type": "time", "unit": unit}}, NEXT, data={"order_by": "at"})
     with pytest.raises(InputError, match=message):
         support.survey_of(pa.table({"at": [at], "page": [1]}), job)
+
+
+def test_digits_of_a_date_and_an_hour_are_seconds_only_if_the_config_or_other_values_say_so():
+    assert epoch.microseconds(pa.array([2024013113]), "s").to_pylist() == [2024013113_000000]
+    assert epoch.unit_of(np.array([2024013113.0, 2024020100.0])) is None
+    assert epoch.unit_of(np.array([2024013113.0, 2024013159.0])) == "s"
 
 
 def test_months_are_times():
