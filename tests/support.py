@@ -185,7 +185,7 @@ def prepare(table, job, labels=None):
     placed = pa.Table.from_batches(chunks).sort_by([(name, "ascending") for name in shards.PLACE])
     written = list(shards.write_shards(placed.to_batches(100), run.data, layouts))
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = survey.manifest(splits, job.origin())
+    manifest = survey.manifest(splits, job.origin(), warnings=survey.warnings(encoding))
     manifest.save(run.data, encoding)
     run.save_config(resolve(job, manifest, encoding))
     return run, manifest, load_encoding(run.data)

@@ -14,6 +14,8 @@ _NORMAL_BREADTH, _LEAST_BREADTH = 3.0, 1.0
 """In deviations. Under the second, the deviation is the tails', and hides the rest."""
 _MIDDLE, _REACH = (0.02, 0.98), 20
 """An outlier lies beyond the middle of the values by this many times its range."""
+_RARE = 0.1
+"""The share up to which the lowest or the highest value may be an outlier, as a mark such as -9999 is."""
 _MOST_INFLATION = 10
 """The factor by which outliers may raise a target's deviation."""
 
@@ -39,6 +41,9 @@ class Distribution:
         """The commonest value counts for half at most, so that a column of mostly zeros shows its other values."""
         capped = np.minimum(self.weights, self.weights.sum() - self.weights)
         return capped / capped.sum()
+
+    def share_outside(self, low: float, high: float) -> float:
+        return float(np.average((self.values < low) | (self.values > high), weights=self.weights))
 
     def places(self, levels: Floats) -> Ints:
         """Where among `values` these quantiles are."""
@@ -94,8 +99,10 @@ class Trimmed:
         if len(found.values) < 2:
             return None
         low, high = found.values[found.places(np.array(_MIDDLE))]
-        if len(found.values) > 3:  # In a small sample, the middle would reach a lone outlier.
-            low, high = np.clip([low, high], found.values[1], found.values[-2])
+        if len(found.values) > 3:
+            is_rare = found.weights <= max(_RARE * found.weights.sum(), 1)
+            low = max(low, found.values[1]) if is_rare[0] else low
+            high = min(high, found.values[-2]) if is_rare[-1] else high
         bounds = float(low - _REACH * (high - low)), float(high + _REACH * (high - low))
         kept = (found.values >= bounds[0]) & (found.values <= bounds[1])
         mean = float(np.average(found.values[kept], weights=found.weights[kept]))

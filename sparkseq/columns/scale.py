@@ -79,6 +79,10 @@ class Scale(Settings):
                 bounds[feature] = trimmed.bounds
         return self.model_copy(update={"mean": mean.tolist(), "deviation": deviation.tolist(), "bounds": bounds})
 
+    def outlier_share(self, feature: int, statistics: Statistics) -> float:
+        """As the sample has it, so 0 for outliers that are too rare to be in it."""
+        return self._sampled(statistics)[feature].share_outside(*self.bounds[feature])
+
     def standard_bounds(self) -> NDArray[np.float32]:
         """(2, width): the lowest and the highest value of each feature that is no outlier, as `encode` gives them."""
         bounds = np.repeat([[-np.inf], [np.inf]], self.width, axis=1)

@@ -59,21 +59,11 @@ class Encoding(Settings):
         for name, column in self.recipe.columns(labelled=True).items():
             codec = self.codecs[name]
             if not isinstance(codec, Vocabulary):
-                if codec.bounds and name == self.recipe.target:
-                    yield self._of_outliers(*next(iter(codec.bounds.values())))
                 continue
             if not codec.values:
                 yield f'"{name}" has no value in the training split.'
             if not isinstance(column, Text) and (pair := codec.lookalikes(held_out(name))):
                 yield f'"{name}" has both {quoted(pair[0])} and {quoted(pair[1])}, which count as different values.'
-
-    def _of_outliers(self, low: float, high: float) -> str:
-        recipe = self.recipe
-        key = f"inputs.{recipe.target}" if recipe.predicts_next else "task.target" if recipe.decodes else "task"
-        return (
-            f'"{recipe.target}" has outliers, outside {low:.3g} to {high:.3g}. They are scored, but not learned from. '
-            f"If they are real, set {key}.scale to standard."
-        )
 
     def with_recipe(self, recipe: Recipe) -> Self:
         return self.model_copy(update={"recipe": recipe})

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkseq.columns import arrays, clock
+from sparkseq.columns import arrays, clock, key_spellings
 from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.dataset.order import Instants, sort_keys
@@ -84,6 +84,10 @@ class Groups:
         """For each key and `order_by` column, the event rows in which it is empty."""
         rows = self.rows.take(arrays.spans(self.firsts + self.lengths, self.sizes - self.lengths))
         return {name: int((blank & ~rows.is_label).sum()) for name, blank in _blanks(rows, _places(rows)).items()}
+
+    def key_spellings(self) -> dict[str, dict[str, int]]:
+        keys = zip(self.rows.recipe.group_by, self.rows.keys, strict=True)
+        return {name: key_spellings.count(own.take(self.firsts), self.lengths) for name, own in keys}
 
     @cached_property
     def _instants(self) -> Instants:

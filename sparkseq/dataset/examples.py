@@ -71,6 +71,8 @@ class Examples:
         self.cells: dict[str, Cells] = {}
         self.blanks: Callable[[], dict[str, int]] = dict
         """Counts the event rows in which each key or order column is empty, in one of the chunks that share them."""
+        self.key_spellings: Callable[[], dict[str, dict[str, int]]] = dict
+        """Likewise, the rows in which each key column has each doubtful spelling."""
         self.earlier: dict[str, pa.Array] = {}
         """Where sequences carry on from a saved state: for some columns, each one's value before its first."""
 

@@ -1,5 +1,8 @@
-"""Warnings of skipped rows, where they are so many that the run is not the one that the user meant."""
+"""Warnings of what a run does not learn from, where that is so much that it is not the run that the user meant."""
 
+from sparkseq.columns.column import Codec
+from sparkseq.columns.scale import Scale
+from sparkseq.columns.statistics import Statistics
 from sparkseq.dataset.account import Account
 from sparkseq.dataset.recipe import Recipe
 
@@ -16,6 +19,20 @@ def large_losses(accounts: dict[str, Account], blanks: dict[str, int], recipe: R
             rows = f"{skipped:,} of {read:,} {' and '.join(hit)} rows ({skipped / read:.1%})"
             found.append((skipped / read, f"{rows} were skipped, because {cause}"))
     return [sentence for _, sentence in sorted(found, reverse=True)]
+
+
+def outliers(target: Codec, statistics: Statistics, recipe: Recipe) -> list[str]:
+    """Of the first feature that has any."""
+    if not (isinstance(target, Scale) and target.bounds):
+        return []
+    feature, (low, high) = next(iter(target.bounds.items()))
+    share = target.outlier_share(feature, statistics)
+    amount = f"about {share:.0%}" if share >= 0.01 else "under 1%"
+    key = f"inputs.{recipe.target}" if recipe.predicts_next else "task.target" if recipe.decodes else "task"
+    return [
+        f'"{recipe.target}" has outliers: {amount} of its values lie outside {low:.6g} to {high:.6g}. They are not '
+        f"learned from, and may make up most of the rmse. If they are real, set {key}.scale to standard."
+    ]
 
 
 def _causes(blanks: dict[str, int], recipe: Recipe) -> dict[str, str]:

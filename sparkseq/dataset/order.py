@@ -14,12 +14,21 @@ from sparkseq.errors import InputError
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
-_OTHER_TIME += r"|^(19|20)\d\d[/-][1-9]$|^\d\d?[/-](19|20)\d\d$"  # Months.
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS, 1) for end in (3, None)} | {"sept": 9}
+OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
+OTHER_TIME += r"|^(19|20)\d\d[/-][1-9]$|^\d\d?[/-](19|20)\d\d$"  # Months.
+OTHER_TIME += r"|^q[1-4][ /'-]*\d{2,4}$|^(mon|tue|wed|fri|(mon|tues|wednes|thurs|fri|satur|sun)day)$"
+
+
+def month_numbers(text: pa.Array) -> pa.Array:
+    """1 for `January` or `jan`, and null for what names no month."""
+    places = pc.index_in(pc.ascii_lower(text), value_set=pa.array(list(_MONTH_NUMBERS), text.type))
+    return pa.array(_MONTH_NUMBERS.values(), pa.float64()).take(places)
 
 
 def sort_keys(values: pa.Array) -> list[pa.Array]:
-    """Keys that sort as the values mean: numbers and ISO times in strings by value, and other strings after."""
+    """Keys that sort as the values mean: numbers, ISO times and months in strings by value, and others after."""
     if arrays.is_time(values.type):
         values = microseconds(values)
     if not arrays.is_text(values.type):
@@ -30,9 +39,9 @@ def sort_keys(values: pa.Array) -> list[pa.Array]:
         return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
 
     times = microseconds(only(ISO_TIME)).cast(pa.float64(), safe=False)
-    numbers = pc.coalesce(times, only(NUMBER).cast(pa.float64()))
+    numbers = pc.coalesce(times, only(NUMBER).cast(pa.float64()), month_numbers(text))
     arrays.refuse(
-        ~arrays.missing(only(_OTHER_TIME)) & arrays.missing(numbers),
+        ~arrays.missing(only(OTHER_TIME)) & arrays.missing(numbers),
         lambda i: f'"{text[i]}" looks like a time or a number, but would be ordered as text',
         ISO_HELP,
     )

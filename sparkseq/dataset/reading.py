@@ -26,6 +26,6 @@ def read_examples(
         if len(groups.rows):
             chunks = (label_examples if recipe.label_table else event_examples)(groups, labelled, cuts)
             first = next(chunks)
-            first.blanks = groups.blanks
+            first.blanks, first.key_spellings = groups.blanks, groups.key_spellings
             yield first
             yield from chunks

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq import limits
-from sparkseq.columns import arrays
+from sparkseq.columns import arrays, key_spellings
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
@@ -21,7 +21,7 @@ from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import Histogram
 from sparkseq.dataset.encoding import Encoding, Lookup, TargetLengths
 from sparkseq.dataset.examples import Examples
-from sparkseq.dataset.losses import large_losses
+from sparkseq.dataset.losses import large_losses, outliers
 from sparkseq.dataset.manifest import Bucket, Manifest, Shard, Split
 from sparkseq.dataset.recipe import Recipe
 from sparkseq.dataset.splits import SPLITS
@@ -43,6 +43,9 @@ class Survey:
             self._add_account("events", examples.events)
         for name, rows in examples.blanks().items():
             self._topics["blanks"].add(name, rows)
+        for name, counts in examples.key_spellings().items():
+            for spelling, rows in counts.items():
+                self._topics[f"key_spellings/{name}"].add(spelling, rows)
         training = (splits == SPLITS.index("train"))[examples.owners]
         if training.any():
             seen = {name: self._observe(examples, name, training, "column") for name in examples.columns}
@@ -154,12 +157,20 @@ class Survey:
         accounts = {name: self.account(name) for name in (*SPLITS, "events")}
         return large_losses(accounts, self._topics["blanks"].counts(), self.recipe)
 
+    def warnings(self, encoding: Encoding) -> list[str]:
+        """Those that bear on every score, and so lead the run's output and its report."""
+        recipe = self.recipe
+        found = self.losses()
+        for name in recipe.group_by:
+            found += key_spellings.doubts(name, self._topics[f"key_spellings/{name}"].counts())
+        return found + outliers(encoding.codecs[recipe.target], self._topics[f"column/{recipe.target}"], recipe)
+
     def manifest(
         self,
         splits: dict[str, Split],
         origin: dict[str, Any],
         source_files: str | None = None,
-        source_warnings: Iterable[str] = (),
+        warnings: Iterable[str] = (),
     ) -> Manifest:
         return Manifest(
             splits=splits,
@@ -167,7 +178,7 @@ class Survey:
             events=self.account("events") if self.recipe.label_table else None,
             origin=origin,
             source_files=source_files,
-            warnings=[*self.losses(), *source_warnings],
+            warnings=list(warnings),
         )
 
     def fit(self, inherit: Callable[[dict[str, Codec]], dict[str, Codec]] = dict) -> Encoding:

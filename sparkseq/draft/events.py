@@ -120,7 +120,8 @@ def _order_among(singles: list[Profile], keys: list[Profile]) -> list[Profile]:
     named = list(filter(is_named_like_an_order, numbers))
     counters = [own for own in numbers if rising_share(own) == 1]
     plain = [own for own in named if own.time_word and own.words[0].startswith(own.time_word)]  # Not `release_year`.
-    calendar = [own for part in _CALENDAR for own in plain if own.time_word == part]
+    parts = [(own, own.time_word) for own in plain] + [(own, "month") for own in singles if own.names_months]
+    calendar = [own for part in _CALENDAR for own, word in parts if word == part]
     ranks = (
         [[own] for own in singles if own.type == "time"],
         [calendar] * (len(calendar) > 1),

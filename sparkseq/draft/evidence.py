@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sparkseq.dataset.losses import LARGE_SHARE
+from sparkseq.dataset.order import NUMBER
 from sparkseq.draft.events import Events, is_named_like_an_order, naming
 from sparkseq.draft.profile import Profile
 
@@ -57,7 +58,7 @@ def doubts(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[st
         for column in columns:
             if column.empty_share > LARGE_SHARE:
                 yield (
-                    f'"{column.name}" is empty in {column.empty_share:.0%} of the rows, which a run will skip. '
+                    f'"{column.name}" is empty in {column.empty_share:.0%} of the rows, so a run cannot place them. '
                     f"If another column serves, name it with {option}."
                 )
     order = " and ".join(f'"{own.name}"' for own in events.order)
@@ -66,7 +67,12 @@ def doubts(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[st
             f"{events.tied_share:.0%} of the events tie on {order}, so their order is arbitrary. "
             "If a column is missing from the key or the order, name all with --group-by or --order-by."
         )
-    if events.order[0].counts_rows:
+    first = events.order[0]
+    if first.is_string and not (
+        first.type == "time" or first.is_clock or first.names_months or first.share_like(NUMBER)
+    ):
+        yield f'"{first.name}" is text, so the events are ordered by the alphabet. Check --order-by.'
+    if first.counts_rows:
         yield f"{order} only follows the file's order, so check that the earliest come first."
     if not events.keys:
         yield "no column seems to be a key, so the table is read as one series. If it has one, name it with --group-by."

@@ -1,10 +1,13 @@
 """The first guess, from which the rest follows: whether a row is an event or a sequence."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
+from sparkseq.columns.time import ISO_HELP
 from sparkseq.dataset.names import Names, field_values, fields_of
 from sparkseq.draft import evidence
 from sparkseq.draft.event_job import for_events
@@ -15,6 +18,7 @@ from sparkseq.draft.writing import Draft
 from sparkseq.errors import InputError
 
 _WORDS_OF_A_DOCUMENT, _KEYS_TO_TRY = 8, 6
+_GIVE_A_FORMAT = "For a text file, give DATA as {path: ..., options: {timestampFormat: ...}}, in Spark's patterns."
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,14 @@ def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
         ]
 
     names = zip(sample.column_names, sample.columns, strict=True)
-    columns = [Profile(name, arrays.widened(values).combine_chunks()) for name, values in names]
+    columns = [Profile(name, _known(arrays.widened(values).combine_chunks())) for name, values in names]
     (found,) = named([wishes.target], "--target")
     target = columns[columns.index(found)] = replace(found, is_target=True)
     keys, order = named(wishes.group_by, "--group-by"), named(wishes.order_by, "--order-by")
     _check(target, keys + order, is_whole_table)
+    for column in order:
+        if column.holds_unread_times:
+            raise InputError(f"--order-by: {_of_unread_times(column)}\n{ISO_HELP}")
     others, draft = [column for column in columns if column is not target], Draft()
 
     events = _as_events(others, target, keys, order, is_whole_table)
@@ -61,7 +68,11 @@ def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
         for_events(draft, events, others, target, wishes.task, is_whole_table)
         draft.doubts += evidence.doubts(events, target, is_key_guessed=not keys)
     else:
-        for_sequences(draft, others, target, wishes.task)
+        try:
+            for_sequences(draft, others, target, wishes.task)
+        except InputError as error:
+            raise InputError("\n".join([str(error), *_passed_over(others)])) from None
+    draft.doubts += [f"{_of_unread_times(own)} {_GIVE_A_FORMAT}" for own in others if own.holds_unread_times]
     for column in columns:
         if column.seems_coded and (column in draft.usable(columns) or (column is target and wishes.task != "regress")):
             draft.doubts.append(
@@ -69,6 +80,24 @@ def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
                 f"If they are amounts, {'use --task regress, or ' * (column is target)}make it a number."
             )
     return draft
+
+
+def _known(values: pa.Array) -> pa.Array:
+    """Empty text shows as little as a null."""
+    return pc.if_else(pc.equal(values, ""), None, values) if arrays.is_text(values.type) else values
+
+
+def _of_unread_times(column: Profile) -> str:
+    return f'"{column.name}" looks like times, such as "{column.tokens[0]}", but cannot be read as such.'
+
+
+def _passed_over(columns: list[Profile]) -> Iterator[str]:
+    """Why a column that the user may expect to order the events does not."""
+    for column in columns:
+        if column.holds_unread_times:
+            yield f"{_of_unread_times(column)} {_GIVE_A_FORMAT}"
+        elif column.is_single and column.empty_share >= 0.5 and (column.type == "time" or column.time_word):
+            yield f'"{column.name}" is no order, since it is empty in {column.empty_share:.0%} of the rows.'
 
 
 def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None:

@@ -16,7 +16,7 @@ from sparkseq.columns.arrays import Ints
 from sparkseq.columns.category import Category
 from sparkseq.columns.number import Number
 from sparkseq.columns.time import ISO_MONTH, ISO_TIME, Time
-from sparkseq.dataset.order import NUMBER
+from sparkseq.dataset.order import NUMBER, OTHER_TIME, month_numbers
 from sparkseq.draft.codes import are_codes
 
 Type = Literal["category", "number", "text", "time"]
@@ -64,6 +64,16 @@ class Profile:
     @cached_property
     def is_clock(self) -> bool:
         return self.is_single and self.is_string and self.share_like(clock.CLOCK) == 1
+
+    @cached_property
+    def names_months(self) -> bool:
+        return self.is_single and self.is_string and not month_numbers(self.tokens).null_count
+
+    @cached_property
+    def holds_unread_times(self) -> bool:
+        """In a spelling that needs a `timestampFormat`."""
+        is_plain_text = self.is_single and self.is_string and self.type != "time" and not self.is_clock
+        return is_plain_text and min(map(self.share_like, (r"\d", OTHER_TIME))) > 0.9
 
     @cached_property
     def unit(self) -> str | None:
@@ -150,6 +160,8 @@ class Profile:
         """Of single values: numbers that sort as they do."""
         if self.is_clock:
             return arrays.to_numpy(clock.since_midnight(self.values).cast(pa.float64()))
+        if self.names_months:
+            return arrays.to_numpy(month_numbers(self.values))
         return self.codes.astype(np.float64) if self.numbers is None else self.numbers
 
     @property

@@ -63,7 +63,7 @@ def sort_into_parts(files: list[File], source: Source, names: list[str], key: st
 
     warnings = []
     if strangers:
-        warnings.append(f"{key}: these are no {kind} files of the table, and were not read: {listed(strangers)}.")
+        warnings.append(f"{key}: these are not {kind} files of this table, and were not read: {listed(strangers)}.")
     if blank and kind not in TEXT:
         warnings.append(f"{key}: these have no bytes, perhaps since their writer failed: {listed(blank)}.")
     return parts, warnings

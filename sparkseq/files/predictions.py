@@ -121,7 +121,7 @@ class Output:
 
     @property
     def _sidecar(self) -> str:
-        return f".{self.place.name}{SUFFIX}"
+        return sidecar_of(self.place.name)
 
     def _write_sidecar(self, sums: list[str]) -> None:
         self.place.parent.write_json(self._sidecar, FORMAT.stamp({"checksums": sums}))
@@ -149,6 +149,10 @@ class Output:
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"the output {self.place} {problem}.\nChoose another, or delete it yourself.")
+
+
+def sidecar_of(name: str) -> str:
+    return f".{name}{SUFFIX}"
 
 
 def _record(folder: Folder, name: str) -> dict[str, Any] | None:

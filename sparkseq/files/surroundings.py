@@ -23,6 +23,7 @@ class Surroundings:
     runs: list[Folder] = field(default_factory=list)
     """Below the source."""
     predictions: list[Folder] = field(default_factory=list)
+    """Folders of them, and single files."""
     hidden: list[Folder] = field(default_factory=list)
     """What may hold rows, and has a name that makes Spark pass over it."""
 
@@ -41,6 +42,8 @@ def look_around(root: Folder, files: Iterable[File]) -> Surroundings:
             found.runs.append(folder)
         if folder != root and predictions.RECORD in names:
             found.predictions.append(folder)
+        sidecars = {name for name in names if name.endswith(predictions.SUFFIX)}
+        found.predictions += [folder / name for name in names if predictions.sidecar_of(name) in sidecars]
         found.hidden += [folder / name for name in names if _may_hold_rows(folder, name)]
     for folder in table_formats.enclosing(root):
         with suppress(OSError, InputError):

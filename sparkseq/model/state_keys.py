@@ -1,11 +1,12 @@
 """The keys of a carried state beside those of new events, whose table may give them other types."""
 
+from collections import Counter
 from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkseq.columns import arrays, keys
+from sparkseq.columns import arrays, key_spellings, keys
 from sparkseq.dataset.rows import Rows
 from sparkseq.errors import InputError
 
@@ -55,7 +56,13 @@ def _joint_keys(rows: Rows, others: Rows) -> pa.Array:
 
 
 def _check_can_meet(name: str, first: pa.Array, second: pa.Array) -> None:
-    """A key that finds no state starts anew in silence, so text that no number can equal is refused."""
+    """A key that finds no state starts anew in silence, so spellings that cannot equal the other side's are refused."""
+    own, others = Counter(key_spellings.count(first)), Counter(key_spellings.count(second))
+    if key_spellings.are_mixed(own + others) and not any(map(key_spellings.are_mixed, (own, others))):
+        raise InputError(
+            f'state: "{name}" is text, with keys like 7 in one of the state and the input, and like 7.0 in the other.\n'
+            "Spell them alike, or cast one of them to a number."
+        )
     for text, other in ((first, second), (second, first)):
         has_numbers = arrays.is_numeric(other.type) and not pa.types.is_boolean(other.type)
         if arrays.is_text(text.type) and has_numbers and other.null_count < len(other):

@@ -10,6 +10,9 @@ from sparkseq.tasks.classify import Classify
 from sparkseq.tasks.task import LOWER_IS_BETTER
 
 _FEW_SEQUENCES, _MANY_SKIPPED, _MANY_UNSEEN, _LONG_WAIT, _CLEAR_CHANGE = 50, 0.05, 0.1, 0.2, 0.1
+_TIE = 0.001
+"""A model must remove more than this share of the baseline's error to beat it."""
+_SHORT_RUN_SECONDS = 10
 _WARNED_OF = ("null_key", "null_order", "null_as_of", "null_target", "no_events", "empty_sequence")
 """The reasons to skip a row that a run's own warnings cover."""
 _UNNEEDED = "in_no_example"
@@ -21,7 +24,8 @@ def beats_baseline(scores: dict[str, Any], metric: str) -> bool | None:
     score, baseline = scores.get(metric), scores.get(f"baseline_{metric}")
     if score is None or baseline is None:
         return None
-    return bool(score < baseline if metric in LOWER_IS_BETTER else score > baseline)
+    error, baseline_error = (own if metric in LOWER_IS_BETTER else 1 - own for own in (score, baseline))
+    return bool(error < (1 - _TIE) * baseline_error)
 
 
 def missed(scores: dict[str, Any], metric: str) -> list[str]:
@@ -45,8 +49,9 @@ def advice(
         yield "Nothing was held out, so nothing shows how the model does on new data. Set data.validation."
     elif names := missed(scores, metric):
         yield " ".join(_on_the_baseline(scores, metric, names, config))
-    if scores and scores["sequences"] < _FEW_SEQUENCES:
-        yield f"Only {scores['sequences']} sequences were scored, so the scores are rough. Hold out more."
+    is_one_series = encoding.recipe.events and not encoding.recipe.group_by
+    if scores and scores["sequences"] < _FEW_SEQUENCES and not is_one_series:
+        yield f"Only {scores['sequences']} sequence(s) were scored, so the scores are rough. Hold out more."
     yield from encoding.doubts()
     for split, account in metrics["data"].items():
         skipped = sum(rows for why, rows in account["skipped"].items() if why not in (*_WARNED_OF, _UNNEEDED))
@@ -56,7 +61,7 @@ def advice(
         if (rate := scores.get(f"unseen_rate.{name}") or 0) > _MANY_UNSEEN:
             yield f'{rate:.0%} of the held-out values of "{name}" are new. {_on_new_values(name, encoding, config)}'
     yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history], config)
-    if training["phases"]["data"] > _LONG_WAIT * training["seconds"]:
+    if training["phases"]["data"] > _LONG_WAIT * max(training["seconds"], _SHORT_RUN_SECONDS):
         yield "The workers often waited for data. Put output on a faster store."
     if metrics["validation"] and not metrics["test"]:
         yield "Validation scores flatter a model once you have tuned by them. For a final figure, set data.test."

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparkseq.columns import key_spellings
 from sparkseq.columns.category import as_text
 from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
@@ -19,7 +20,7 @@ _MOST_VALUES = 100 * FEW_VALUES
 
 
 def doubts(frame: DataFrame, encoding: Encoding) -> list[str]:
-    return _unplaced(frame, encoding.recipe) + _novelties(frame, encoding)
+    return _unplaced(frame, encoding.recipe) + _odd_keys(frame, encoding.recipe) + _novelties(frame, encoding)
 
 
 def _unplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
@@ -27,6 +28,15 @@ def _unplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
     places = list(recipe.locate([*recipe.group_by, *recipe.order_by], frame.columns).values())
     rows = frame.where(reduce(or_, (column(own).isNull() for own in places))).count() if places else 0
     return [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
+
+
+def _odd_keys(frame: DataFrame, recipe: Recipe) -> list[str]:
+    sentences = []
+    for own in recipe.locate(recipe.group_by, frame.columns).values():
+        if dict(frame.dtypes)[own] == "string":
+            counts = [F.count_if(column(own).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()]
+            sentences += key_spellings.doubts(own, frame.agg(*counts).collect()[0].asDict())
+    return sentences
 
 
 def _novelties(frame: DataFrame, encoding: Encoding) -> list[str]:

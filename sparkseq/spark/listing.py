@@ -61,8 +61,9 @@ def list_files(spark: SparkSession, given: Source, key: str, output: Folder | No
     own = [output] if output and root.holds(output) and not output.holds(root) else []
     files = _outside(files, around.runs + own)
     unread = [run for run in around.runs if not (own and own[0].holds(run))]
-    if is_folder and (others := _outside(files, around.predictions)):  # With no others, these are the table.
-        files, unread = others, unread + around.predictions
+    if others := _outside(files, around.predictions):  # With no others, these are the table.
+        unread += [place for place in around.predictions if _outside(files, [place]) != files]
+        files = others
     if not files:
         raise InputError(f"{key}: there are no files at {path}, but for those of runs.")
     once = {file.place.real: file for file in reversed(files)}
@@ -95,9 +96,9 @@ def _below(spark: SparkSession, source: Source, login_store: str | None, key: st
     return root, files, not pattern and first != start
 
 
-def _outside(files: list[File], folders: list[Folder]) -> list[File]:
-    starts = tuple(f"{folder.real}/" for folder in folders)
-    return [file for file in files if not (starts and file.place.real.startswith(starts))]
+def _outside(files: list[File], places: list[Folder]) -> list[File]:
+    starts = tuple(f"{place.real}/" for place in places)
+    return [file for file in files if not (starts and f"{file.place.real}/".startswith(starts))]
 
 
 def _parted(spark: SparkSession, path: str, options: Options) -> tuple[str, str]:

@@ -96,14 +96,15 @@ def prepare(
         encoding = survey.fit(partial(warm_start.codecs, recipe)) if warm_start else survey.fit()
         layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in config.data.splits()}
 
-        begin(encoding, [*survey.losses(), *tables.warnings, *encoding.doubts(survey.held_out)])
+        warnings = [*survey.warnings(encoding), *tables.warnings]
+        begin(encoding, [*warnings, *encoding.doubts(survey.held_out)])
         remove_prepared(folder)
         written = [
             row for router, frame in snapshots.items() for row in _write(frame, router, encoding, layouts, folder)
         ]
 
     splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = survey.manifest(splits, origin_of(config, warm_start), tables.source_files, tables.warnings)
+    manifest = survey.manifest(splits, origin_of(config, warm_start), tables.source_files, warnings)
     manifest.save(folder, encoding)
     return manifest
 

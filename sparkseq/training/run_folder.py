@@ -119,8 +119,8 @@ class RunFolder:
             )
         if taken:
             raise InputError(
-                f"output: {self.root} is not a run's folder, and has a {taken[0]} of its own that a run would "
-                "replace.\nChoose another output, or move that away."
+                f"output: {self.root} is not a run's folder, and a run would replace its {taken[0]}.\n"
+                "Choose another output, or move that away."
             )
 
     def claim(self) -> None:

@@ -86,8 +86,22 @@ def test_an_outlier_among_the_targets_is_named_and_does_not_spoil_the_other_pred
     position = clean.schema.get_field_index(task["target"])
     table = clean.set_column(position, task["target"], pa.array(spoiled(clean[position].to_numpy(), 0, 1e15)))
     train = {"backend": "torch", "batch_tokens": 200, "epochs": 6, "lr": 0.03}
-    run, _, encoding = support.prepare(table, job("number", task, output=tmp_path, train=train))
+    run, manifest, _ = support.prepare(table, job("number", task, output=tmp_path, train=train))
     support.train_here(run)
     scores = load(tmp_path).evaluate(clean)
     assert scores["rmse"] < scores["baseline_rmse"] / 4
-    assert "scale to standard" in next(encoding.doubts())
+    assert "under 1% of its values" in manifest.warnings[0]
+
+
+@pytest.mark.parametrize("share", [0.003, 0.015, 0.05, 0.3, 0.8])
+@pytest.mark.parametrize("commonest", [0, -1, 1e6])
+def test_a_value_that_much_of_a_target_has_is_no_outlier(share, commonest):
+    x = spoiled(USUAL + 5_000, 1 - share, commonest)
+    assert not scale_of(x, "number", {"type": "next", "target": "x"}).bounds
+
+
+def test_the_warning_gives_the_share_of_a_mark_for_missing_targets():
+    survey = support.survey_of(events(spoiled(USUAL, 0.05, -9_999)), job("number", {"type": "next", "target": "x"}))
+    (warning,) = survey.warnings(survey.fit())
+    assert any(f"about {share}% of its values" in warning for share in (4, 5, 6))
+    assert "set inputs.x.scale to standard" in warning

@@ -267,3 +267,44 @@ def test_finding_the_columns_of_a_wide_table_takes_a_few_looks_at_each(monkeypat
         return sum(counted)
 
     assert looks(200) < 5 * looks(50)
+
+
+@pytest.mark.parametrize(
+    ("users", "said"),
+    [
+        (["7", "8", "a", "007"], None),
+        (["1", "1.0", "1.5", "2"], None),
+        (["7", "7.0", "8", "9"], "in 25 row(s), like 7.0"),
+        (["", " ", "a", "b"], "is empty text in 50 row(s)"),
+    ],
+)
+def test_text_keys_that_are_probably_misspelt_are_warned_of(users, said):
+    table = arrow(series().assign(user=users * 25))
+    survey = support.survey_of(table, support.config(TIMED, NEXT, data=support.EVENTS), batch_rows=9)
+    assert [said in warning for warning in survey.warnings(survey.fit())] == [True] * bool(said)
+
+
+def test_a_state_that_spells_whole_numbers_otherwise_in_text_is_refused():
+    clicks = support.clicks(8)
+    model = support.untrained_model(clicks, support.config(TIMED, NEXT, data=support.EVENTS))
+    _, state = model.advance(keyed(clicks, lambda n: pa.array(n.astype(str))))
+    with pytest.raises(InputError, match=r"like 7\.0 in the other"):
+        model.advance(keyed(clicks, lambda n: pa.array(n.astype(float).astype(str))), state)
+
+
+@pytest.mark.parametrize("pattern", ["%B", "%b"])
+def test_months_by_name_are_in_the_order_of_the_calendar(pattern):
+    months = pd.date_range("2020-01-01", periods=30, freq="MS")
+    table = pd.DataFrame({"year": months.year, "month": months.strftime(pattern), "page": np.arange(30) % 7})
+    job = support.config({"page": "category"}, NEXT | {"per": "token"}, data={"order_by": ["year", "month"]})
+    model = support.untrained_model(arrow(table), job)
+    expected = model.predict(table.assign(month=months.month)).surprise
+    np.testing.assert_allclose(model.predict(table).surprise, expected)
+
+
+@pytest.mark.parametrize("at", ["Monday", "Tue", "Q1 2024", "Jan-24"])
+def test_other_names_of_times_are_not_ordered_by_the_alphabet(at):
+    with pytest.raises(InputError, match="would be ordered as text"):
+        support.survey_of(
+            arrow(series().assign(at=at)), support.config({"page": "category"}, NEXT, data={"order_by": "at"})
+        )

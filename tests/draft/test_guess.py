@@ -245,3 +245,30 @@ def test_structs_give_their_fields():
     legs = [[{"wait": 1.5 * j, "at": {"gate": f"g{i % 3}"}} for j in range(2 + i % 4)] for i in range(60)]
     config, _ = guessed(flattened(pa.table({"legs": legs, "late": np.arange(60) % 2})), "late")
     assert config["inputs"] == {"legs.wait": "number", "legs.at.gate": "category"}
+
+
+def test_a_year_and_a_month_by_name_order_a_series():
+    months = pd.date_range("2000-01-01", periods=120, freq="MS")
+    table = weather(120).drop(columns="at").assign(year=months.year, month=months.strftime("%B"))
+    assert placed(guessed(table, "dust")[0]) == (None, ["year", "month"])
+
+
+def test_times_that_cannot_be_read_are_named():
+    table = weather(120).assign(at=pd.date_range("2000-01-01", periods=120, freq="MS").strftime("%b-%y"))
+    assert 'Unsure: "at" looks like times, such as "Jan-00"' in guessed(table, "dust")[1]
+    with pytest.raises(InputError, match="timestampFormat"):
+        guessed(table, "dust", order_by=["at"])
+
+
+def test_an_order_by_the_alphabet_is_doubted():
+    table = weather().assign(at=[f"step {n}" for n in range(600)])
+    assert "ordered by the alphabet" in guessed(table, "dust", order_by=["at"])[1]
+
+
+@pytest.mark.parametrize("nothing", [None, ""])
+def test_a_time_that_is_mostly_empty_is_named_as_the_cause(nothing):
+    table = weather().assign(user=np.arange(600) % 30)
+    table["at"] = np.where(np.arange(600) < 120, table["at"].astype(str), nothing)
+    with pytest.raises(InputError, match='"at" is no order, since it is empty in 80%'):
+        guessed(table, "dust")
+    assert '"at" is empty in 80%' in guessed(table, "dust", order_by=["at"])[1]

@@ -16,6 +16,7 @@ from sparkseq import InputError, SequenceModel, load
 from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
 from sparkseq.spark import sources
+from sparkseq.spark.doubts import doubts
 from sparkseq.spark.failures import translated
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.reading import Needs
@@ -287,3 +288,20 @@ def test_a_file_that_a_link_leads_to_again_is_read_once(read, tmp_path):
     (tmp_path / "log/latest").symlink_to("2024")
     rows, warnings = read({"2024/a.parquet": {"user": [1], "x": [2]}})
     assert (len(rows), "latest/a.parquet" in warnings) == (1, True)
+
+
+@pytest.mark.parametrize("pattern", ["", "/*.csv"])
+def test_a_file_of_predictions_among_the_data_is_named_and_not_read(read, tmp_path, pattern):
+    files = {"a.csv": "user,X\n1,5", "scored.csv": "user,X,prediction\n1,5,6", ".scored.csv.sparkseq": "{}"}
+    rows, warnings = read(files, source=f"{tmp_path}/log{pattern}")
+    assert rows == [{"user": 1, "X": 5}]
+    assert f"were not read: {tmp_path}/log/scored.csv" in warnings
+    assert len(read({}, source=f"{tmp_path}/log/scored.csv")[0]) == 1
+
+
+def test_predicting_warns_of_misspelt_text_keys(spark):
+    encoding = support.survey_of(clicks(), support.config(**JOB, data=support.EVENTS)).fit()
+    frame = spark.createDataFrame(clicks()[:4].set_column(0, "user", pa.array(["7", "7.0", "", ""])))
+    said = " ".join(doubts(frame, encoding))
+    assert "is empty text in 2 row(s)" in said
+    assert "in 1 row(s), like 7.0" in said

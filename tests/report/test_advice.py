@@ -7,7 +7,7 @@ import pytest
 
 from sparkseq.config.defaults import check_fits
 from sparkseq.config.files import make_config
-from sparkseq.report.advice import advice
+from sparkseq.report.advice import advice, beats_baseline
 from sparkseq.report.page import write_report
 from sparkseq.tasks.task import LOWER_IS_BETTER
 from tests import support
@@ -98,3 +98,16 @@ def test_a_metric_with_no_value_gets_a_report(trained):
     assert support.metrics_of(run.root)["validation"]["auc"] is None
     write_report(run)
     assert b"loss by length" in run.report.read("")
+
+
+@pytest.mark.parametrize(
+    ("metric", "score", "baseline", "wins"),
+    [
+        ("rmse", 1242.6975, 1242.6995, False),
+        ("rmse", 99, 100, True),
+        ("auc", 0.5001, 0.5, False),
+        ("accuracy", 0.9992, 0.999, True),
+    ],
+)
+def test_a_tie_is_no_win(metric, score, baseline, wins):
+    assert beats_baseline({metric: score, f"baseline_{metric}": baseline}, metric) is wins

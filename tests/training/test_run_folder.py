@@ -63,7 +63,7 @@ def test_a_folder_that_is_not_a_runs_is_refused_and_keeps_its_files_even_when_ov
 def test_overwriting_never_deletes_a_folder_of_the_users_own(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / name / "precious.csv").write_text("a,b")
-    with pytest.raises(InputError, match=f"has a {name} of its own"):
+    with pytest.raises(InputError, match=f"would replace its {name}"):
         RunFolder(tmp_path).continued_by(support.config(output=tmp_path), overwrite=True)
 
 
@@ -88,7 +88,7 @@ def test_a_new_run_clears_only_its_own_files_from_its_folders(begun, tmp_path):
 @pytest.mark.parametrize("content", ['{"token": "mine", "rent": 900}', "{ not JSON"])
 def test_a_users_file_with_one_of_a_runs_names_does_not_make_a_run(tmp_path, name, content):
     (tmp_path / name).write_text(content)
-    with pytest.raises(InputError, match=f"has a {name} of its own"):
+    with pytest.raises(InputError, match=f"would replace its {name}"):
         RunFolder(tmp_path).continued_by(support.config(output=tmp_path), overwrite=True)
 
 

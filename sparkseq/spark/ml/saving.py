@@ -47,11 +47,12 @@ def _own_files(folder: Folder) -> list[str]:
     if saved == "sparkseq.SequenceModel":
         own += [METRICS, *(f"model/{name}" for name in (folder / "model").names() if MODEL_FILES.fullmatch(name))]
     taken = [name for name in (METRICS, "model") if folder.has(name) and saved != "sparkseq.SequenceModel"]
-    if (folder.has(_METADATA) and not saved) or any(f"{_METADATA}/{name}" not in own for name in names):
+    if folder.has(_METADATA) and not saved:
         taken.append(_METADATA)
+    taken += [path for name in names if (path := f"{_METADATA}/{name}") not in own]
     if taken:
         raise InputError(
-            f"{folder} has a {taken[0]} that is no saved sparkseq stage's, and saving could replace it.\n"
+            f"{folder}/{taken[0]} is not part of a saved sparkseq stage, and saving could replace it.\n"
             "Choose another path, or move that away."
         )
     beside = (re.sub(r"[^/]+$", r".\g<0>.crc", name) for name in own)  # Hadoop's checksums on a local disk.
