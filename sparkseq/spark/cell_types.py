@@ -39,7 +39,7 @@ _NUMPY_ARRAY = re.compile(r"\[\s*('[^']*'\s+'.*|.*[\d.\]]\s+\.\.\.\s+[-\d\[].*)\
 _MENDS = {
     "numbers": "Write numbers as 1234.5 or 1234,5, arrays as [1, 2], and a missing one as NA or nothing.\n"
     'For another mark of a missing one, set it in the source\'s options, as in {nullValue: "?"}.',
-    "times": ISO_HELP,
+    "times": f"{ISO_HELP}\nA column must put the day and the month in one order, in all of its files.",
     "arrays": 'Write arrays with commas, as [1, 2] or ["a", "b"], and in full. In pandas, call tolist() on each.',
 }
 

@@ -25,6 +25,8 @@ from sparkseq.spark.reading import Needs, Read, read_part
 from sparkseq.storage import Folder
 
 _UNTYPED = ("csv", "tsv", "excel")
+_READING = 2
+"""Raise it when the same files would give other prepared data, so that a new run does not reuse the old."""
 
 
 @dataclass(frozen=True)
@@ -183,4 +185,4 @@ def digest(spark: SparkSession, sources: Iterable[Source], output: Folder | None
         if listing.table_format or not all(info.is_file for info in found.values()):
             return None
         facts.append([(path, info.size, info.mtime_ns) for path, info in found.items()])
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    return hashlib.sha256(repr((_READING, facts)).encode()).hexdigest()
