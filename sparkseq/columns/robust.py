@@ -99,7 +99,7 @@ class Trimmed:
         if len(found.values) < 2:
             return None
         low, high = found.values[found.places(np.array(_MIDDLE))]
-        if len(found.values) > 3:
+        if len(found.values) > 3:  # The middle would reach a mark or, in a small sample, a lone outlier.
             is_rare = found.weights <= max(_RARE * found.weights.sum(), 1)
             low = max(low, found.values[1]) if is_rare[0] else low
             high = min(high, found.values[-2]) if is_rare[-1] else high

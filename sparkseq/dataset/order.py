@@ -13,8 +13,8 @@ from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME, microseconds
 from sparkseq.errors import InputError
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH = f"({'|'.join(name[:3] for name in _MONTHS)})[a-z]*"
 _MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS, 1) for end in (3, None)} | {"sept": 9}
 OTHER_TIME = rf"(?i)^\d{{1,4}}[/.-]\d\d?[/.-]\d|^\d:\d\d|\d[ -]{_MONTH}|\b{_MONTH}[ .-]+\d|\d ?[ap]m$|^-?\d+,\d+$"
 OTHER_TIME += r"|^(19|20)\d\d[/-][1-9]$|^\d\d?[/-](19|20)\d\d$"  # Months.

@@ -10,6 +10,8 @@ from sparkseq.columns.arrays import Ints
 from sparkseq.dataset.losses import LARGE_SHARE
 from sparkseq.draft.profile import ID_WORDS, Profile
 
+MOSTLY_EMPTY = 0.5
+"""The share of empty rows from which a column is guessed to be neither a key nor an order."""
 _OWNERS = """account case client customer device engine machine meter patient player sequence series session shop
 station store subject symbol ticker ticket trace unit user vehicle visitor""".split()  # noqa: SIM905
 _CALENDAR = ["year", "month", "day", "hour", "minute", "second"]
@@ -63,7 +65,7 @@ def likeliest_keys(columns: list[Profile], is_whole_table: bool) -> list[Profile
         if column.distinct < 2:
             return not is_whole_table and naming(column) == 2
         return (
-            column.empty_share < 0.5
+            column.empty_share < MOSTLY_EMPTY
             and (column.type == "category" or naming(column) > 0 or _is_in_runs(column))
             and not column.is_clock
         )
@@ -90,7 +92,7 @@ def likeliest_order(columns: list[Profile], keys: list[Profile]) -> list[Profile
     full = [own for own in singles if own.empty_share <= LARGE_SHARE]
     order = _order_among(full, keys)
     if not order or order[0].counts_rows:
-        order = _order_among([own for own in singles if own.empty_share < 0.5], keys)
+        order = _order_among([own for own in singles if own.empty_share < MOSTLY_EMPTY], keys)
     return order
 
 

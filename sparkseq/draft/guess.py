@@ -11,7 +11,7 @@ from sparkseq.columns.time import ISO_HELP
 from sparkseq.dataset.names import Names, field_values, fields_of
 from sparkseq.draft import evidence
 from sparkseq.draft.event_job import for_events
-from sparkseq.draft.events import Events, likeliest_keys, likeliest_order
+from sparkseq.draft.events import MOSTLY_EMPTY, Events, likeliest_keys, likeliest_order
 from sparkseq.draft.profile import Profile
 from sparkseq.draft.sequence_job import for_sequences, may_hold_sequences
 from sparkseq.draft.writing import Draft
@@ -96,7 +96,7 @@ def _passed_over(columns: list[Profile]) -> Iterator[str]:
     for column in columns:
         if column.holds_unread_times:
             yield f"{_of_unread_times(column)} {_GIVE_A_FORMAT}"
-        elif column.is_single and column.empty_share >= 0.5 and (column.type == "time" or column.time_word):
+        elif column.is_single and column.empty_share >= MOSTLY_EMPTY and (column.type == "time" or column.time_word):
             yield f'"{column.name}" is no order, since it is empty in {column.empty_share:.0%} of the rows.'
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
+from sparkseq.columns import key_spellings
 from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME
 from sparkseq.config.data import Source
 from sparkseq.dataset.recipe import Recipe
@@ -31,7 +32,7 @@ _PLAIN = {
     "string": rf"{ISO_TIME}|{ISO_MONTH}|^\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?$",
     "bigint": r"^-?([1-8]\d{18}|\d{1,18})$",  # Nanoseconds since 1970 have 19 digits.
 }
-_WHOLE, _FRACTION = r"^(0|-?[1-9]\d{0,17})(\.0+)?$", r"^-?\d*\.\d*[1-9]"
+_WHOLE = r"^(0|-?[1-9]\d{0,17})(\.0+)?$"
 """One empty cell makes pandas write all of a column's whole numbers as 7.0."""
 _ANY_NUMBER = rf"(?i)^[+-]?((\d+\.?\d*|\.\d+){EXPONENT}|inf|infinity)$"
 _NUMPY_ARRAY = re.compile(r"\[\s*('[^']*'\s+'.*|.*[\d.\]]\s+\.\.\.\s+[-\d\[].*)\]", re.DOTALL)
@@ -111,7 +112,7 @@ class _Cells:
         garbled = F.min(F.when(value.contains(GARBLED), value)).alias("garbled")
         if self.role.names:
             misfits.append(F.min(F.when(~value.rlike(_WHOLE), value)).alias("whole"))
-            misfits.append(F.bool_or(value.rlike(_FRACTION)).alias("has_fractions"))
+            misfits.append(F.bool_or(value.rlike(key_spellings.PATTERNS["fraction"])).alias("has_fractions"))
             misfits.append(F.bool_or(value.rlike(_PLAIN["long"])).alias("has_integers"))
         return F.struct(F.count(value).alias("values"), garbled, *misfits)
 

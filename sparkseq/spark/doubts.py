@@ -4,7 +4,7 @@ from functools import reduce
 from operator import or_
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkseq.columns import key_spellings
@@ -20,23 +20,26 @@ _MOST_VALUES = 100 * FEW_VALUES
 
 
 def doubts(frame: DataFrame, encoding: Encoding) -> list[str]:
-    return _unplaced(frame, encoding.recipe) + _odd_keys(frame, encoding.recipe) + _novelties(frame, encoding)
+    return _misplaced(frame, encoding.recipe) + _novelties(frame, encoding)
 
 
-def _unplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
-    """Events that no prediction reads, such as a row of totals."""
-    places = list(recipe.locate([*recipe.group_by, *recipe.order_by], frame.columns).values())
-    rows = frame.where(reduce(or_, (column(own).isNull() for own in places))).count() if places else 0
-    return [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
-
-
-def _odd_keys(frame: DataFrame, recipe: Recipe) -> list[str]:
-    sentences = []
-    for own in recipe.locate(recipe.group_by, frame.columns).values():
-        if dict(frame.dtypes)[own] == "string":
-            counts = [F.count_if(column(own).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()]
-            sentences += key_spellings.doubts(own, frame.agg(*counts).collect()[0].asDict())
+def _misplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
+    """Events that no prediction reads, such as a row of totals, and those whose keys are probably misspelt."""
+    located = recipe.locate([*recipe.group_by, *recipe.order_by], frame.columns)
+    if not located:
+        return []
+    places, dtypes = list(located.values()), dict(frame.dtypes)
+    text_keys = [located[name] for name in recipe.group_by if dtypes[located[name]] == "string"]
+    unplaced = F.count_if(reduce(or_, (column(own).isNull() for own in places)))
+    rows, *spellings = frame.agg(unplaced, *map(_count_spellings, text_keys)).collect()[0]
+    sentences = [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
+    for own, counts in zip(text_keys, spellings, strict=True):
+        sentences += key_spellings.doubts(own, counts.asDict())
     return sentences
+
+
+def _count_spellings(key: str) -> Column:
+    return F.struct(*(F.count_if(column(key).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()))
 
 
 def _novelties(frame: DataFrame, encoding: Encoding) -> list[str]:

@@ -91,6 +91,7 @@ def test_an_outlier_among_the_targets_is_named_and_does_not_spoil_the_other_pred
     scores = load(tmp_path).evaluate(clean)
     assert scores["rmse"] < scores["baseline_rmse"] / 4
     assert "under 1% of its values" in manifest.warnings[0]
+    assert "scale to standard" in manifest.warnings[0]
 
 
 @pytest.mark.parametrize("share", [0.003, 0.015, 0.05, 0.3, 0.8])
