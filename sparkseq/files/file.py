@@ -27,6 +27,11 @@ class File:
         return str(self.place)
 
     @cached_property
+    def real(self) -> str:
+        """With its links resolved, which asks the disk, and so is done once."""
+        return self.place.real
+
+    @cached_property
     def partition(self) -> dict[str, str | None]:
         """Of folders such as `shop=001`, as they are spelled."""
         found = filter(None, map(PARTITION.fullmatch, self.folders))

@@ -62,12 +62,12 @@ def list_files(spark: SparkSession, given: Source, key: str, output: Folder | No
     files = _outside(files, around.runs + own)
     unread = [run for run in around.runs if not (own and own[0].holds(run))]
     if others := _outside(files, around.predictions):  # With no others, these are the table.
-        unread += _holding_any(around.predictions, files)
+        unread += [place for place in around.predictions if len(_outside(files, [place])) < len(files)]
         files = others
     if not files:
         raise InputError(f"{key}: there are no files at {path}, but for those of runs.")
-    once = {file.place.real: file for file in reversed(files)}
-    twice = [file for file in files if once[file.place.real] is not file]
+    once = {file.real: file for file in reversed(files)}
+    twice = [file for file in files if once[file.real] is not file]
     passed_over: dict[str, Sequence[object]] = {
         "hold runs or predictions": unread,
         "are links to files that are read anyway": twice,
@@ -98,14 +98,7 @@ def _below(spark: SparkSession, source: Source, login_store: str | None, key: st
 
 def _outside(files: list[File], places: list[Folder]) -> list[File]:
     starts = tuple(f"{place.real}/" for place in places)
-    return [file for file in files if not (starts and f"{file.place.real}/".startswith(starts))]
-
-
-def _holding_any(places: list[Folder], files: list[File]) -> list[Folder]:
-    """Each path is resolved once, where `Folder.holds` would do so for every pair."""
-    paths = [f"{file.place.real}/" for file in files] if places else []
-    starts = [(place, f"{place.real}/") for place in places]
-    return [place for place, start in starts if any(path.startswith(start) for path in paths)]
+    return [file for file in files if not (starts and f"{file.real}/".startswith(starts))]
 
 
 def _parted(spark: SparkSession, path: str, options: Options) -> tuple[str, str]:
