@@ -18,7 +18,7 @@ demo: java setup data/flights.csv
 # others run beside them on idle time. The linters and the tests that need no Horovod begin while it is being built.
 URGENT := tests/cluster $(addprefix tests/training/test_,lease.py ranks.py rendezvous.py)
 URGENT += $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
-EARLY := $(addprefix tests/,columns config dataset draft files model nn tasks)
+EARLY := $(addprefix tests/,columns config autoconfig dataset files model nn tasks)
 EARLY += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
 IDLE_PYTEST := OMP_NUM_THREADS=1 nice $(BIN)/pytest -q -p no:cacheprovider
 

@@ -18,13 +18,13 @@ import quality
 
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
+from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rendezvous import Rendezvous
+from sparkseq.run.run_folder import METRICS, RunFolder
 from sparkseq.spark.session import cores
-from sparkseq.training import rank
-from sparkseq.training.order import Order
-from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import Rendezvous
-from sparkseq.training.roll_call import RollCall
-from sparkseq.training.run_folder import METRICS, RunFolder
+from sparkseq.worker import rank
+from sparkseq.worker.launch_spec import Order
 
 
 class Shuffled(Loader):

@@ -19,11 +19,11 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
 
 KILLS = 20
 EARLY = 6  # This many kills come first, and may land in start-up or prepare. Each later one follows a new checkpoint.
-VICTIMS = {"a rank": "sparkseq.training.main", "a Spark task": "pyspark.daemon", "the JVM": "SparkSubmit"}
+VICTIMS = {"a rank": "sparkseq.worker.main", "a Spark task": "pyspark.daemon", "the JVM": "SparkSubmit"}
 
 
 def write_job(folder: Path) -> Path:

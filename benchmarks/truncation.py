@@ -16,13 +16,13 @@ from sparkseq.cli.terminal import Terminal
 from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
 from sparkseq.dataset.manifest import load_encoding
+from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.spark.job import Job
 from sparkseq.spark.session import get_session
-from sparkseq.training import rank
-from sparkseq.training.order import Order
-from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import Rendezvous
-from sparkseq.training.roll_call import RollCall
+from sparkseq.worker import rank
+from sparkseq.worker.launch_spec import Order
 
 LENGTHS, SEQUENCES, WINDOW = (10_000, 100_000), 8, 200
 

@@ -30,7 +30,7 @@ apt-get purge -qq --autoremove "${compilers[@]}"
 rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb "$XDG_CACHE_HOME"
 
 # Without the compilers, both must still load. A build with no GPU at hand would settle for a Horovod with no NCCL.
-"$python" -c "from sparkseq.training.horovod_backend import HAS_NCCL; assert HAS_NCCL == ('$1' == 'cuda')"
+"$python" -c "from sparkseq.distributed.horovod_backend import HAS_NCCL; assert HAS_NCCL == ('$1' == 'cuda')"
 "$python" -P -c "from sparkseq.nn.kernel.library import library; assert library()"
 "$python" -P -m sparkseq doctor
 

@@ -11,8 +11,8 @@ __all__ = ["InputError", "Model", "SequenceEstimator", "SequenceModel", "Sparkse
 # Imported on first use, so that an executor that only prepares data never waits for torch,
 # and a server that only predicts never needs Spark.
 _LAZY = {
-    "Model": "sparkseq.model.model",
-    "load": "sparkseq.model.model",
+    "Model": "sparkseq.inference.model",
+    "load": "sparkseq.inference.model",
     "SequenceEstimator": "sparkseq.spark.ml.estimator",
     "SequenceModel": "sparkseq.spark.ml.model",
 }

@@ -1,7 +1,7 @@
 from sparkseq.errors import InputError as InputError
 from sparkseq.errors import SparkseqError as SparkseqError
-from sparkseq.model.model import Model as Model
-from sparkseq.model.model import load as load
+from sparkseq.inference.model import Model as Model
+from sparkseq.inference.model import load as load
 from sparkseq.spark.ml.estimator import SequenceEstimator as SequenceEstimator
 from sparkseq.spark.ml.model import SequenceModel as SequenceModel
 

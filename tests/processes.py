@@ -85,7 +85,7 @@ def wait_for(condition, seconds=300):
 def ranks_of(output):
     """The live processes that train one run, by rank."""
     named = [(p.info["cmdline"] or [], p) for p in psutil.process_iter(["cmdline"])]
-    ours = [(line, p) for line, p in named if line[-3:-2] == ["sparkseq.training.main"] and line[-1] == str(output)]
+    ours = [(line, p) for line, p in named if line[-3:-2] == ["sparkseq.worker.main"] and line[-1] == str(output)]
     return {int(line[-2].removeprefix("rank-")): process for line, process in ours}
 
 
@@ -126,7 +126,7 @@ def broken_sums(folder, backend, at, code):
     """Ranks that have the result in their path run a line of `code` as they begin their sum number `at`."""
     (folder / "sitecustomize.py").write_text(f"""
 import sys
-if "sparkseq.training.main" in sys.orig_argv:
+if "sparkseq.worker.main" in sys.orig_argv:
     import ctypes, itertools, os, torch
     from functools import partial
     from sparkseq.training import {backend}_backend as backend

@@ -18,21 +18,21 @@ from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
 from sparkseq.dataset import shards
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.binding import Schema, bind
 from sparkseq.dataset.manifest import load_encoding
-from sparkseq.dataset.reading import read_examples
-from sparkseq.dataset.survey import Survey
-from sparkseq.model import tables
-from sparkseq.model.model import Model
+from sparkseq.dataset.statistics import Survey
+from sparkseq.distributed.collective import Collective
+from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rendezvous import Rendezvous
+from sparkseq.examples import tables
+from sparkseq.examples.binding import Schema, bind
+from sparkseq.examples.reading import read_examples
+from sparkseq.inference.model import Model
 from sparkseq.model.network import Network
-from sparkseq.training import rank
-from sparkseq.training.collective import Collective
-from sparkseq.training.order import Order
-from sparkseq.training.place import Place
-from sparkseq.training.process import run_rank
-from sparkseq.training.rendezvous import Rendezvous
-from sparkseq.training.roll_call import RollCall
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
+from sparkseq.worker import rank
+from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.process import run_rank
 from tests.processes import ranks_of
 
 ROOT = Path(__file__).parents[1]

@@ -3,7 +3,7 @@ import pytest
 from sparkseq import InputError, SparkseqError
 from sparkseq.config.files import make_config, to_yaml
 from sparkseq.credentials import scrubbed
-from sparkseq.spark.logins import without_login
+from sparkseq.spark.io.logins import without_login
 from sparkseq.storage import Folder
 from tests import support
 

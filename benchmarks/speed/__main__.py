@@ -17,7 +17,7 @@ import torch
 from benchmarks.speed.measure import Options, Row
 from benchmarks.speed.plot import draw
 from sparkseq.nn.kernel.library import library
-from sparkseq.training.process import ALLOCATOR
+from sparkseq.worker.process import ALLOCATOR
 
 PARTS = ("layers", "training", "pipeline", "scale", "stores")
 

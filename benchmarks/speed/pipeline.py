@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed import jobs, tables
 from benchmarks.speed.measure import Options, Row, in_turn, over, seconds
 from sparkseq.columns import arrays
-from sparkseq.model.scorer import Request
+from sparkseq.inference.scorer import Request
 from sparkseq.model.store import load_network, model_folder
 from sparkseq.spark.scoring import SparkScorer
 

@@ -16,11 +16,11 @@ import psutil
 
 from benchmarks.speed import jobs, tables
 from benchmarks.speed.measure import Options, Row, seconds
-from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import choose_edges
 from sparkseq.dataset.manifest import Bucket, Shard, Split
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.shards import BLOCK_BYTES, SHARD_BYTES
+from sparkseq.examples.row_counts import Account
 
 EVENT_ROWS, SEQUENCES, RANKS = 3_000_000, 1_000_000_000, 512
 FRAME_BYTES, MEMORY_CAP = 2_000_000_000, 1_200_000_000
@@ -118,7 +118,7 @@ def _submit(settings: dict[str, Any], cap: int | None = None) -> dict[str, float
 
 
 def _role(arguments: list[str]) -> str:
-    return "worker" if "sparkseq.training.main" in arguments else "python" if "run.py" in arguments[1] else "other"
+    return "worker" if "sparkseq.worker.main" in arguments else "python" if "run.py" in arguments[1] else "other"
 
 
 def _peak_megabytes(process: int) -> float:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from benchmarks.speed import jobs, tables
 from benchmarks.speed.measure import Options, Row, in_turn
 from sparkseq.config.files import make_config
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
 from tests import stores, support
 from tests.slow_link import slow_link
 

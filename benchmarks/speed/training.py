@@ -20,7 +20,7 @@ from benchmarks.speed import jobs, peers, tables
 from benchmarks.speed.measure import Options, Row, in_turn, over
 from sparkseq.columns.vocabulary import FIRST_ID
 from sparkseq.dataset.manifest import load_encoding
-from sparkseq.training.process import ALLOCATOR
+from sparkseq.worker.process import ALLOCATOR
 
 REVIEWS = 8_000
 

@@ -68,8 +68,8 @@ def init(
     verbose: Verbose = False,
 ) -> None:
     """Look at a table, and write a first config for it."""
+    from sparkseq.autoconfig.guess import Wishes
     from sparkseq.cli.first_config import write_config
-    from sparkseq.draft.guess import Wishes
 
     write_config(table, Wishes(target, task, group_by or [], order_by or []), config, overwrite, verbose)
 
@@ -148,8 +148,9 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Write a table with a model's predictions added."""
-    from sparkseq.model.scorer import Request
-    from sparkseq.spark import paths, scoring
+    from sparkseq.inference.scorer import Request
+    from sparkseq.spark import scoring
+    from sparkseq.spark.io import paths
     from sparkseq.spark.session import get_session
 
     inputs, request = (
@@ -193,7 +194,7 @@ def doctor(
 @app.command()
 def install_horovod() -> None:
     """Build Horovod against the installed torch, and install it."""
-    from sparkseq.training.horovod_build import install
+    from sparkseq.install.horovod_build import install
 
     install(lambda message: print(message, flush=True))
 

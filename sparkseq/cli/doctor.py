@@ -9,10 +9,10 @@ import torch
 
 from sparkseq import __version__
 from sparkseq.credentials import scrubbed
+from sparkseq.distributed.devices import unusable_gpus
 from sparkseq.errors import InputError, SparkseqError
+from sparkseq.install import horovod_build
 from sparkseq.nn.kernel.library import SWITCH, library
-from sparkseq.training import horovod_build
-from sparkseq.training.devices import unusable_gpus
 
 Lines = Iterator[tuple[str, str, str]]
 """Each is a status, a part and what is so of it."""
@@ -87,8 +87,8 @@ def _for_training() -> Lines:
 
 
 def _cluster(output: str | None, workers: int | None, verbose: bool) -> Lines:
-    from sparkseq.spark import checkup
     from sparkseq.spark.failures import translated
+    from sparkseq.spark.launch import checkup
     from sparkseq.spark.session import get_session
 
     try:

@@ -8,14 +8,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from sparkseq.autoconfig.guess import Wishes, flattened, guess
 from sparkseq.config.files import from_yaml, read_source
 from sparkseq.credentials import public
-from sparkseq.dataset.binding import Schema, bind
-from sparkseq.draft.guess import Wishes, flattened, guess
 from sparkseq.errors import InputError
-from sparkseq.spark import sources
+from sparkseq.examples.binding import Schema, bind
 from sparkseq.spark.frames import first_rows
-from sparkseq.spark.listing import check_exists
+from sparkseq.spark.io import sources
+from sparkseq.spark.io.listing import check_exists
 from sparkseq.spark.session import get_session
 
 

@@ -5,11 +5,11 @@ import json
 from sparkseq.cli.terminal import describe_splits, show_results
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset import manifest
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError
 from sparkseq.model import store
+from sparkseq.run import run_folder
 from sparkseq.storage import Folder
-from sparkseq.training import run_folder
 
 
 def describe(path: str) -> None:

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from sparkseq.report.figures import figure, score_table
-from sparkseq.training.news import News
+from sparkseq.training.progress import News
 
 if TYPE_CHECKING:
-    from sparkseq.dataset.account import Account
     from sparkseq.dataset.manifest import Manifest
-    from sparkseq.training.run_folder import RunFolder
+    from sparkseq.examples.row_counts import Account
+    from sparkseq.run.run_folder import RunFolder
 
 _PLAIN_SECONDS = 30
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays
+from sparkseq.columns.hashing import Hashes
 from sparkseq.columns.scale import Scale
-from sparkseq.columns.scramble import Hashes
 from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.settings import Settings

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays
-from sparkseq.columns.scramble import GOLDEN, Hashes, scramble
+from sparkseq.columns.hashing import GOLDEN, Hashes, scramble
 from sparkseq.columns.time import microseconds
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from sparkseq.columns import arrays, scale
 from sparkseq.columns.column import Column
+from sparkseq.columns.hashing import Hashes
 from sparkseq.columns.scale import Scale
-from sparkseq.columns.scramble import Hashes
 from sparkseq.columns.statistics import Statistics
 from sparkseq.settings import added_key
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from sparkseq.columns.arrays import Floats
-from sparkseq.columns.scramble import Hashes
+from sparkseq.columns.hashing import Hashes
 
 MOST_ROWS = 1_024
 _FEWEST_ROWS, _MOST_NUMBERS = 16, 1 << 17

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sparkseq.columns import arrays
+from sparkseq.columns.hashing import Hashes, scramble
 from sparkseq.columns.robust import Distribution, Quantiles, Trimmed
-from sparkseq.columns.scramble import Hashes, scramble
 from sparkseq.columns.statistics import Moments, Statistics
 from sparkseq.settings import Settings, added_key
 

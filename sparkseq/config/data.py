@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 
 from sparkseq.columns.arrays import BadValue
 from sparkseq.credentials import scrubbed
-from sparkseq.dataset.recipe import Overlong
-from sparkseq.dataset.splits import SPLITS, AnyCut, Cut, Router, ShareCut
+from sparkseq.examples.spec import Overlong
+from sparkseq.examples.splits import SPLITS, AnyCut, Cut, Router, ShareCut
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 

@@ -5,9 +5,9 @@ import math
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import Config, ModelConfig
-from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError, suggest
 from sparkseq.nn.cell import GatedCell
 from sparkseq.nn.stack import CELLS

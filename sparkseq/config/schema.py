@@ -18,7 +18,7 @@ from pydantic import (
 from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.credentials import public
-from sparkseq.dataset.recipe import Recipe
+from sparkseq.examples.spec import Recipe
 from sparkseq.nn.stack import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute

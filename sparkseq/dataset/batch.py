@@ -14,7 +14,7 @@ from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.bags import Bags
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
 

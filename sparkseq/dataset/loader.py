@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.blocks import Blocks
-from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.plan import Block, Plan, Step
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.dataset.shards import BLOCK_BYTES
 from sparkseq.scheduling import polite_threads
 from sparkseq.storage import Folder

@@ -3,8 +3,8 @@
 import re
 from typing import Any, Self
 
-from sparkseq.dataset.account import Account
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.examples.row_counts import Account
 from sparkseq.formats import Format, checksum
 from sparkseq.ownership import sweep
 from sparkseq.settings import Settings, added_key

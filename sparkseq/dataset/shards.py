@@ -17,14 +17,14 @@ import pyarrow as pa
 
 from sparkseq.columns import arrays
 from sparkseq.columns.fingerprint import fingerprint
-from sparkseq.columns.scramble import scramble
+from sparkseq.columns.hashing import scramble
 from sparkseq.dataset.buckets import Histogram, choose_shapes
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.examples import Examples
 from sparkseq.dataset.manifest import Bucket, Shard
-from sparkseq.dataset.reading import read_examples
-from sparkseq.dataset.splits import SPLITS, AnyCut
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import SparkseqError
+from sparkseq.examples.examples import Examples
+from sparkseq.examples.reading import read_examples
+from sparkseq.examples.splits import SPLITS, AnyCut
 from sparkseq.formats import checksum
 from sparkseq.storage import Folder, StorageError
 

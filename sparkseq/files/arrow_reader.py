@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkseq.columns.plain import plain
+from sparkseq.columns.arrow_types import plain
 from sparkseq.errors import InputError
 from sparkseq.storage import Folder
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 import pyarrow as pa
 
-from sparkseq.dataset.names import Names
+from sparkseq.examples.names import Names
 from sparkseq.storage import Folder
 
 HEAD_LINES, LONGEST_LINE = 50, 100_000

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from sparkseq.config.data import Source
-from sparkseq.dataset.names import Names
 from sparkseq.errors import InputError
+from sparkseq.examples.names import Names
 from sparkseq.files import headers
 from sparkseq.files.extensions import ARCHIVES, FORMATS, TEXT, format_of
 from sparkseq.files.file import File, listed

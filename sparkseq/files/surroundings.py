@@ -9,8 +9,8 @@ from sparkseq.errors import InputError
 from sparkseq.files import predictions, table_formats
 from sparkseq.files.extensions import format_of
 from sparkseq.files.file import File
+from sparkseq.run import run_folder
 from sparkseq.storage import Folder
-from sparkseq.training import run_folder
 
 THREADS = 16
 _BOOKKEEPING = ("_temporary", "_spark_metadata", predictions.RECORD)

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 import pandas as pd
 import pyarrow as pa
 
-from sparkseq.dataset.names import Names
 from sparkseq.errors import InputError, suggest
+from sparkseq.examples.names import Names
 from sparkseq.files.file import File
 from sparkseq.files.headers import HEAD_LINES, Header, find_header
 

@@ -1,1 +1,1 @@
-"""Columns, encoder and task as one module; saving it, loading it, and predicting with it."""
+"""Inputs, encoder and heads as one torch module; saving it, loading it, and starting from it."""

@@ -15,9 +15,8 @@ from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.bags import Bags, ids_of
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError
-from sparkseq.model.arithmetic import gpu_arithmetic
 from sparkseq.model.encoders import (
     check_decoder,
     fit_encoder,
@@ -28,11 +27,12 @@ from sparkseq.model.encoders import (
     make_encoder,
 )
 from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
+from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn import Layer, Padded, detach_state
 from sparkseq.nn.pooling import POOLINGS
 from sparkseq.nn.state import State, map_state
-from sparkseq.tasks.encoded import Encoded, Past
-from sparkseq.tasks.tally import Metrics, Tally, ratio
+from sparkseq.tasks.encoder_output import Encoded, Past
+from sparkseq.tasks.metrics.sums import Metrics, Tally, ratio
 from sparkseq.tasks.task import Features, Task
 
 

@@ -9,11 +9,11 @@ import torch
 from pydantic import ValidationError
 
 from sparkseq.config.schema import ModelConfig
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError
+from sparkseq.examples.spec import Recipe
 from sparkseq.formats import Format
-from sparkseq.model import allowance
+from sparkseq.model import allocation_limit
 from sparkseq.model.network import Network
 from sparkseq.nn.store import snapshot
 from sparkseq.settings import Settings
@@ -77,9 +77,9 @@ def load_network(folder: Folder) -> Network:
     try:
         description.check(encoding.recipe)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
-            network = allowance.within(weights, len(encoding.codecs), build)
+            network = allocation_limit.within(weights, len(encoding.codecs), build)
         network.take(weights)
-    except allowance.Exceeded:
+    except allocation_limit.Exceeded:
         raise _damaged(folder, f"{FORMAT.file} describes a far larger model than {WEIGHTS} holds.") from None
     except (InputError, MemoryError):
         raise

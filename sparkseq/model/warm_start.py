@@ -14,14 +14,14 @@ from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
 from sparkseq.config.files import make_config
 from sparkseq.config.schema import DECODER_KEYS, Config, ModelConfig
-from sparkseq.dataset import encoding
-from sparkseq.dataset.recipe import Recipe
+from sparkseq.dataset import preprocessor
 from sparkseq.errors import InputError
+from sparkseq.examples.spec import Recipe
 from sparkseq.model import store
-from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
+from sparkseq.model.user_modules import import_modules
 from sparkseq.storage import Folder
-from sparkseq.tasks.quantities import Quantities
+from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.task import Task
 
 _KEY = "train.warm_start"
@@ -35,14 +35,14 @@ class WarmStart:
         self._folder, self._recounts = store.model_folder(path), recounts
         try:
             self._description = store.Description.load(self._folder)
-            self._encoding = encoding.Encoding.load(self._folder, store.FORMAT)
+            self._encoding = preprocessor.Encoding.load(self._folder, store.FORMAT)
         except (InputError, FileNotFoundError) as error:
             raise InputError(f"{_KEY}: {error}") from None
 
     @property
     def digest(self) -> str:
         """Of all that it lends to a prepared data set."""
-        return hashlib.sha256(self._folder.read(encoding.FILE) + b"recounted" * self._recounts).hexdigest()
+        return hashlib.sha256(self._folder.read(preprocessor.FILE) + b"recounted" * self._recounts).hexdigest()
 
     def adopted_by(self, config: Config) -> Config:
         """`config` with that model's layers, and its inputs in that model's order.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sparkseq.config.schema import Config
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.report.figures import figure
 from sparkseq.tasks.classify import Classify
 from sparkseq.tasks.task import LOWER_IS_BETTER

@@ -9,16 +9,16 @@ import numpy as np
 from sparkseq import __version__
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.files import to_yaml
-from sparkseq.dataset.account import SKIP_REASONS
 from sparkseq.dataset.manifest import Manifest, Split
+from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.model.network import Network
 from sparkseq.model.store import load_network
-from sparkseq.report import charts, mistakes, plots
+from sparkseq.report import charts, error_analysis, plots
 from sparkseq.report.advice import advice, beats_baseline, missed
 from sparkseq.report.figures import figure, score_table
+from sparkseq.report.sample_evaluation import Trial
 from sparkseq.report.samples import samples, shown_input
-from sparkseq.report.trial import Trial
-from sparkseq.training.run_folder import METRICS, REPORT, RunFolder
+from sparkseq.run.run_folder import METRICS, REPORT, RunFolder
 
 
 def write_report(run: RunFolder) -> None:
@@ -75,11 +75,11 @@ def write_report(run: RunFolder) -> None:
 def _mistakes(network: Network, trial: Trial) -> dict[str, Any]:
     codec = network.encoding.codecs[network.task.target]
     if not isinstance(codec, Vocabulary):
-        true, predicted = mistakes.numbers(trial.answers)
+        true, predicted = error_analysis.numbers(trial.answers)
         return {"confusion": None, "errors": plots.residuals(true, predicted) if len(true) else []}
     if network.task.decodes:
-        return {"confusion": None, "errors": [plots.edit_counts(mistakes.edits(trial.answers, codec))]}
-    return {"confusion": mistakes.confusion(trial.answers, codec), "errors": []}
+        return {"confusion": None, "errors": [plots.edit_counts(error_analysis.edits(trial.answers, codec))]}
+    return {"confusion": error_analysis.confusion(trial.answers, codec), "errors": []}
 
 
 def paddings(split: Split, batch_tokens: int) -> dict[str, float]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sparkseq.columns.arrays import Ints
 from sparkseq.dataset.manifest import Split
 from sparkseq.report.charts import Axis, Chart, Point, Series, bars
-from sparkseq.report.trial import Band
+from sparkseq.report.sample_evaluation import Band
 
 History = list[dict[str, Any]]
 

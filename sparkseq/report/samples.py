@@ -12,7 +12,7 @@ from sparkseq.columns.time import Time
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.batch import Batch
 from sparkseq.model.network import Network
-from sparkseq.report.trial import Answers, decoded
+from sparkseq.report.sample_evaluation import Answers, decoded
 
 _SEQUENCES, _TOKENS_WHOLE, _TOKENS_ALIGNED, _LONGEST_CELL = 10, 40, 8, 60
 

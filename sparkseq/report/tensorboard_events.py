@@ -13,8 +13,8 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from sparkseq.run.run_folder import METRICS, TENSORBOARD, RunFolder
 from sparkseq.storage import StorageError
-from sparkseq.training.run_folder import METRICS, TENSORBOARD, RunFolder
 
 _NAME = re.compile(r"events\.out\.tfevents\.(\d{10})\.sparkseq")
 _LOOK_SECONDS = 5

@@ -14,13 +14,13 @@ from pyspark import TaskContext
 from sparkseq import __version__
 from sparkseq.columns import arrays
 from sparkseq.dataset import shards
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.reading import read_examples
-from sparkseq.dataset.recipe import Recipe
-from sparkseq.dataset.rows import KEY_PREFIX, Rows
-from sparkseq.dataset.splits import Router
-from sparkseq.dataset.survey import Survey
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.statistics import Survey
 from sparkseq.errors import InputError
+from sparkseq.examples.reading import read_examples
+from sparkseq.examples.rows import KEY_PREFIX, Rows
+from sparkseq.examples.spec import Recipe
+from sparkseq.examples.splits import Router
 from sparkseq.spark.failures import reported
 from sparkseq.storage import Folder
 

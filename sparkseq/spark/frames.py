@@ -9,8 +9,8 @@ from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructField, StructType
 
 from sparkseq.columns import arrays
-from sparkseq.dataset.binding import Schema
-from sparkseq.dataset.names import named_fields
+from sparkseq.examples.binding import Schema
+from sparkseq.examples.names import named_fields
 from sparkseq.spark import executor
 from sparkseq.spark.failures import translated
 from sparkseq.spark.versions import Work, to_arrow

@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, StringType, StructField, StructType
 
 from sparkseq.columns import keys
-from sparkseq.dataset.recipe import Recipe
-from sparkseq.dataset.rows import IS_LABEL, KEY_PREFIX, LABEL_PREFIX
+from sparkseq.examples.rows import IS_LABEL, KEY_PREFIX, LABEL_PREFIX
+from sparkseq.examples.spec import Recipe
 from sparkseq.spark import executor
 from sparkseq.spark.frames import arrow_schema, map_batches, numbered_columns
 

@@ -9,30 +9,31 @@ import torch
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkseq.config.defaults import check_fits, resolve
-from sparkseq.config.idle import idle_keys
 from sparkseq.config.schema import Config
+from sparkseq.config.unused_keys import idle_keys
 from sparkseq.credentials import scrubbed
-from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import Manifest, load_encoding, remove_prepared
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import make_encoder
-from sparkseq.model.modules import import_modules
 from sparkseq.model.network import Network
 from sparkseq.model.store import model_folder
+from sparkseq.model.user_modules import import_modules
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.report.page import write_report
 from sparkseq.report.tensorboard_events import Follower, export
-from sparkseq.spark import cluster, paths, sources
+from sparkseq.run.lease import Lease
+from sparkseq.run.run_folder import CONFIG, METRICS, RunFolder
+from sparkseq.spark import cluster
 from sparkseq.spark.failures import translated
-from sparkseq.spark.listing import check_exists
-from sparkseq.spark.own_code import pack_layers, ship
+from sparkseq.spark.io import paths, sources
+from sparkseq.spark.io.listing import check_exists
+from sparkseq.spark.launch.attempts import WAIT_TIMEOUTS, Training
 from sparkseq.spark.prepare import open_tables, origin_of, prepare
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.retry import retrying
-from sparkseq.spark.training import WAIT_TIMEOUTS, Training
-from sparkseq.training.lease import Lease
-from sparkseq.training.order import Order
-from sparkseq.training.run_folder import CONFIG, METRICS, RunFolder
+from sparkseq.spark.user_code import pack_layers, ship
+from sparkseq.worker.launch_spec import Order
 
 
 class Observer(Protocol):

@@ -14,21 +14,22 @@ from pyspark.sql import functions as F
 
 from sparkseq.config.schema import Config
 from sparkseq.dataset import shards
-from sparkseq.dataset.binding import bind
-from sparkseq.dataset.encoding import Encoding
 from sparkseq.dataset.manifest import Manifest, Shard, remove_prepared
-from sparkseq.dataset.recipe import Recipe
-from sparkseq.dataset.splits import Router
-from sparkseq.dataset.summaries import ROWS
-from sparkseq.dataset.survey import Survey
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.statistics import Survey
+from sparkseq.dataset.statistics_rows import ROWS
 from sparkseq.errors import InputError
+from sparkseq.examples.binding import bind
+from sparkseq.examples.spec import Recipe
+from sparkseq.examples.splits import Router
 from sparkseq.model.warm_start import WarmStart
-from sparkseq.spark import executor, sources, versions
+from sparkseq.spark import executor, versions
 from sparkseq.spark.cluster import is_connect
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import arrow_schema, described, map_batches, numbered_columns, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped
-from sparkseq.spark.reading import Needs
+from sparkseq.spark.io import sources
+from sparkseq.spark.io.reading import Needs
 from sparkseq.storage import Folder
 
 _WRITTEN = pa.schema([("split", pa.string()), ("shard", pa.string())])

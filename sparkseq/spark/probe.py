@@ -15,10 +15,10 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from sparkseq import __version__, ownership
 from sparkseq.errors import InputError
 from sparkseq.spark import cluster, executor
-from sparkseq.spark.background import collecting, is_done
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import map_batches, spark_schema
-from sparkseq.spark.stage import as_workers
+from sparkseq.spark.launch.background import collecting, is_done
+from sparkseq.spark.launch.worker_stage import as_workers
 from sparkseq.spark.versions import Work
 from sparkseq.storage import Folder
 

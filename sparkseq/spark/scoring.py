@@ -15,29 +15,29 @@ from pyspark.sql.types import StructType
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.data import Source
 from sparkseq.credentials import scrubbed
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.recipe import matching
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.distributed.devices import choose_for_task
 from sparkseq.errors import InputError, suggest
+from sparkseq.examples.spec import matching
 from sparkseq.files.predictions import Columns
-from sparkseq.model.modules import import_modules, is_file
-from sparkseq.model.scorer import Request, Scorer
+from sparkseq.inference.scorer import Request, Scorer
 from sparkseq.model.store import FORMAT, load_network, model_folder
-from sparkseq.spark import hadoop, paths, sources
+from sparkseq.model.user_modules import import_modules, is_file
 from sparkseq.spark.cluster import is_this_machine
-from sparkseq.spark.doubts import doubts
+from sparkseq.spark.data_warnings import doubts
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column, described, map_batches, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
-from sparkseq.spark.listing import check_exists
-from sparkseq.spark.own_code import pack_layers, ship
+from sparkseq.spark.io import hadoop, paths, sources
+from sparkseq.spark.io.listing import check_exists
+from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.io.sinks import Sink
+from sparkseq.spark.io.sources import Table
+from sparkseq.spark.launch.barrier_task import assigned_gpu
 from sparkseq.spark.probe import Probe
-from sparkseq.spark.ranks import assigned_gpu
-from sparkseq.spark.reading import Needs
-from sparkseq.spark.sinks import Sink
-from sparkseq.spark.sources import Table
+from sparkseq.spark.user_code import pack_layers, ship
 from sparkseq.storage import Folder, Held, absolute
-from sparkseq.tasks import tally
-from sparkseq.training.devices import choose_for_task
+from sparkseq.tasks.metrics import sums
 
 _DEVICES = ("auto", "cpu", "cuda")
 _TALLY = pa.schema([("tally", pa.binary())])
@@ -96,7 +96,7 @@ def _with_known_spellings(table: Table, encoding: Encoding) -> Table:
 
 
 @translated("evaluate")
-def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tuple[tally.Metrics, list[str]]:
+def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tuple[sums.Metrics, list[str]]:
     """A model's metrics on a source, and any warnings. `spark` is first called when the checks that need none pass."""
     request = Request(label_table=bool(inputs.labels))
     scorer = SparkScorer(inputs.model_folder(spark), inputs.modules, request, inputs.device)
@@ -161,12 +161,12 @@ class SparkScorer:
         rows = grouped(frame, labels, self.local.recipe)
         return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), kept), schema)
 
-    def evaluate(self, frame: DataFrame, labels: DataFrame | None = None) -> tally.Metrics:
+    def evaluate(self, frame: DataFrame, labels: DataFrame | None = None) -> sums.Metrics:
         rows, total = grouped(*self._checked(frame, labels, labelled=True), self.local.recipe), self.local.tally([])
         with translated("the input"):
             work = partial(_tally, self._loader(rows.sparkSession))
             for (part,) in map_batches(rows, work, spark_schema(_TALLY)).collect():
-                total = tally.add(total, tally.unflatten(torch.tensor(np.frombuffer(part)), total))
+                total = sums.add(total, sums.unflatten(torch.tensor(np.frombuffer(part)), total))
         return self.local.metrics(total)
 
     def _checked(
@@ -204,4 +204,4 @@ def _predict(
 
 def _tally(load: Callable[[], Scorer], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     total = load().tally(batches)
-    yield pa.record_batch([[tally.flatten(total).numpy().tobytes()]], schema=_TALLY)
+    yield pa.record_batch([[sums.flatten(total).numpy().tobytes()]], schema=_TALLY)

@@ -6,9 +6,9 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from sparkseq.settings import by_type
 from sparkseq.tasks.classify import Classify
-from sparkseq.tasks.next import Next
+from sparkseq.tasks.next.task import Next
 from sparkseq.tasks.regress import Regress
-from sparkseq.tasks.seq2seq import Seq2seq
+from sparkseq.tasks.seq2seq.task import Seq2seq
 from sparkseq.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {"classify": Classify, "regress": Regress, "next": Next, "seq2seq": Seq2seq}

@@ -17,16 +17,16 @@ from sparkseq.columns.column import Column, Per
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, Vocabulary
 from sparkseq.columns.weight import Weight
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.recipe import matching
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError, suggest
-from sparkseq.tasks.encoded import Encoded
-from sparkseq.tasks.labels import Labels, doubles, vocabulary_of
-from sparkseq.tasks.ranking import ranking_metrics, score_histogram
-from sparkseq.tasks.softmax import chunks
-from sparkseq.tasks.spans import Spans, is_bio
+from sparkseq.examples.spec import matching
+from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.metrics.ranking import ranking_metrics, score_histogram
+from sparkseq.tasks.metrics.spans import Spans, is_bio
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, Tally, add, ratio
+from sparkseq.tasks.outputs.labels import Labels, doubles, vocabulary_of
+from sparkseq.tasks.outputs.softmax import chunks
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
-from sparkseq.tasks.tally import PREFIXES, Metrics, Tally, add, ratio
 from sparkseq.tasks.task import Features, Head
 
 

@@ -7,12 +7,12 @@ from torch import Tensor
 from sparkseq.columns.column import Column, Per
 from sparkseq.columns.number import Number, Scaling
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.settings import added_key
-from sparkseq.tasks.encoded import Encoded
-from sparkseq.tasks.quantities import Quantities
+from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.metrics.sums import Metrics, Tally
+from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
-from sparkseq.tasks.tally import Metrics, Tally
 from sparkseq.tasks.task import Features, Head
 
 

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from sparkseq.columns.column import Column
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.recipe import matching
+from sparkseq.examples.spec import matching
 from sparkseq.nn import Padded
 from sparkseq.nn.dropout import Dropout
-from sparkseq.tasks.encoded import Encoded
+from sparkseq.tasks.encoder_output import Encoded
 from sparkseq.tasks.task import Features, Head, Task
 
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from sparkseq.columns.column import Column, Per
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.nn import Layer
 from sparkseq.settings import Settings
-from sparkseq.tasks.encoded import Encoded
-from sparkseq.tasks.tally import Metrics, Tally, add
+from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.metrics.sums import Metrics, Tally, add
 
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae", "perplexity", "token_error_rate"})
 

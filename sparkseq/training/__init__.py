@@ -1,1 +1,1 @@
-"""What one rank does: join the others, train, take checkpoints and write the results. It needs no Spark."""
+"""The training loop and its parts: gradients, the optimiser, checkpoints and logging."""

@@ -17,8 +17,8 @@ from torch import Tensor
 from sparkseq.config.schema import TrainConfig
 from sparkseq.formats import Format, checksum
 from sparkseq.ownership import sweep_drafts
+from sparkseq.run.run_folder import CHECKPOINT_NAME
 from sparkseq.storage import Folder
-from sparkseq.training.run_folder import CHECKPOINT_NAME
 from sparkseq.training.state import State
 
 FORMAT = Format("checkpoint", "state.json", version=1)

@@ -10,16 +10,16 @@ from torch import Tensor
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
+from sparkseq.distributed.collective import Collective
+from sparkseq.distributed.devices import seed_device
 from sparkseq.errors import InputError, TransientError
-from sparkseq.model.arithmetic import gpu_arithmetic
 from sparkseq.model.gpu_loops import loops_on_a_gpu
 from sparkseq.model.network import Network
+from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn.store import snapshot
-from sparkseq.tasks import tally
+from sparkseq.tasks.metrics import sums
 from sparkseq.training.checkpoints import Checkpoints
-from sparkseq.training.collective import Collective
-from sparkseq.training.devices import seed_device
-from sparkseq.training.journal import Journal
+from sparkseq.training.logger import Journal
 from sparkseq.training.optimizer import Optimizer
 from sparkseq.training.state import State
 
@@ -63,12 +63,12 @@ class Trainer:
         if self.best_weights:
             self.network.take(self.best_weights)
 
-    def evaluate(self, loader: Loader) -> tally.Metrics:
+    def evaluate(self, loader: Loader) -> sums.Metrics:
         self.network.eval()
         total = self.network.tally()
         for batch in loader.epoch(0):
-            total = tally.add(total, self.network.tally(batch, self.config.truncate))
-        return self.network.metrics(tally.unflatten(self.collective.sum(tally.flatten(total)), total))
+            total = sums.add(total, self.network.tally(batch, self.config.truncate))
+        return self.network.metrics(sums.unflatten(self.collective.sum(sums.flatten(total)), total))
 
     def _learn(self, batch: Batch) -> None:
         """One step, or with `truncate` one for each window.

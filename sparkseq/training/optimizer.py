@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
+from sparkseq.distributed.collective import Collective
 from sparkseq.nn.table import Table
 from sparkseq.nn.transfer import send
-from sparkseq.training.collective import Collective
+from sparkseq.training.sparse_gradients import Touched
 from sparkseq.training.stopwatch import Stopwatch
-from sparkseq.training.touched import Touched
 from sparkseq.training.update_rules import RULES, Weights
 
 _WARM_UP = 0.1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkseq.tasks.tally import Metrics
+from sparkseq.tasks.metrics.sums import Metrics
 from sparkseq.tasks.task import LOWER_IS_BETTER
 
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from sparkseq import load
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
 from tests import processes, support
 from tests.cluster import hosts
 

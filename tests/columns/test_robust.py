@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from sparkseq import load
-from sparkseq.dataset.survey import Survey
+from sparkseq.dataset.statistics import Survey
 from tests import support
 
 RANDOM = np.random.default_rng(0)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparkseq.dataset.reading import read_examples
 from sparkseq.errors import InputError
+from sparkseq.examples.reading import read_examples
 from tests import support
 
 NEXT_PAGE = {"inputs": {"page": "category"}, "task": {"type": "next", "target": "page"}}

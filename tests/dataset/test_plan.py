@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparkseq.dataset.account import Account
 from sparkseq.dataset.buckets import choose_edges
 from sparkseq.dataset.manifest import Bucket, Shard, Split
 from sparkseq.dataset.plan import Plan
+from sparkseq.examples.row_counts import Account
 
 
 def split_of(buckets, shard_rows):

@@ -11,7 +11,7 @@ import pytest
 
 from sparkseq import InputError
 from sparkseq.columns import epoch
-from sparkseq.dataset import events, names, streams
+from sparkseq.examples import groups, names, streams
 from tests import support
 
 NEXT = {"type": "next", "target": "page"}
@@ -246,7 +246,7 @@ def test_a_busy_key_with_many_labels_is_sorted_a_few_times_and_not_at_every_batc
     labels = pa.table(
         {"user": np.zeros(rows // 10, int), "cutoff": np.arange(10, rows + 1, 10), "left": np.arange(rows // 10) % 2}
     )
-    monkeypatch.setattr(streams, "in_order", lambda own: sorted_rows.append(len(own)) or events.in_order(own))
+    monkeypatch.setattr(streams, "in_order", lambda own: sorted_rows.append(len(own)) or groups.in_order(own))
     job = support.config({"page": "category"}, LEFT, data=LABELLED | {"max_length": 10})
     assert support.survey_of(table, job, batch_rows=200, labels=labels).account("events").used == rows
     assert sum(sorted_rows) < 4 * rows

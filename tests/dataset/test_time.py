@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sparkseq import InputError, Model
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
-from sparkseq.dataset.splits import SPLITS
+from sparkseq.examples.splits import SPLITS
 from tests import support
 
 INPUTS = {"page": "category", "spend": "number", "note": "text", "at": "time"}

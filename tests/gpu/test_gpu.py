@@ -14,10 +14,10 @@ import torch
 from torch.testing import assert_close
 
 from sparkseq import load, nn
-from sparkseq.model.arithmetic import gpu_arithmetic
-from sparkseq.training.devices import make_repeatable
+from sparkseq.distributed.devices import make_repeatable
+from sparkseq.model.tf32 import gpu_arithmetic
+from sparkseq.run.run_folder import PROGRESS
 from sparkseq.training.optimizer import Optimizer
-from sparkseq.training.run_folder import PROGRESS
 from tests import support
 from tests.nn.long_runs import error_under_bfloat16, every_way_to_run, results_on
 

@@ -22,7 +22,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sparkseq import load
 from sparkseq.files.predictions import Columns
 from sparkseq.model.store import save_network
-from sparkseq.spark.sinks import Sink
+from sparkseq.spark.io.sinks import Sink
 from sparkseq.spark.versions import from_arrow
 from sparkseq.storage import Folder
 from tests import processes, support

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sparkseq.spark import checkup
+from sparkseq.spark.launch import checkup
 from tests import processes
 
 VERSIONS = {"Python": "3.11.7", "sparkseq": "0.1.0", "torch": "2.13.0+cpu", "pyarrow": "27.0.0", "Horovod": "0.28.1"}

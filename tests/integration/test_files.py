@@ -13,9 +13,9 @@ from sparkseq import InputError, load
 from sparkseq.columns.time import microseconds
 from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
-from sparkseq.spark import sources
 from sparkseq.spark.failures import translated
-from sparkseq.spark.reading import Needs
+from sparkseq.spark.io import sources
+from sparkseq.spark.io.reading import Needs
 from sparkseq.spark.versions import to_arrow
 from sparkseq.storage import Folder
 from tests import support

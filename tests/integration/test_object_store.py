@@ -17,8 +17,8 @@ from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
 from sparkseq.errors import SparkseqError
 from sparkseq.model.store import load_network
+from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder, StorageError
-from sparkseq.training.run_folder import RunFolder
 from tests import processes, stores, support
 from tests.slow_link import slow_link
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkseq import stores
-from sparkseq.spark import paths
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
+from sparkseq.spark.io import paths
 from tests import support
 from tests.integration.test_commands import saved
 

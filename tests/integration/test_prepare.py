@@ -11,9 +11,9 @@ import pytest
 from sparkseq.columns.vocabulary import UNSEEN
 from sparkseq.config.files import read_config
 from sparkseq.dataset.manifest import Manifest, load_encoding, remove_prepared
+from sparkseq.run.run_folder import RunFolder
 from sparkseq.spark.versions import from_arrow
 from sparkseq.storage import Folder
-from sparkseq.training.run_folder import RunFolder
 from tests import support
 
 EVENT_JOB = {

@@ -14,11 +14,11 @@ from pyspark.sql import functions as F
 from sparkseq import InputError, SequenceModel, load
 from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
-from sparkseq.spark import sources
-from sparkseq.spark.doubts import doubts
+from sparkseq.spark.data_warnings import doubts
 from sparkseq.spark.failures import translated
 from sparkseq.spark.grouping import grouped
-from sparkseq.spark.reading import Needs
+from sparkseq.spark.io import sources
+from sparkseq.spark.io.reading import Needs
 from sparkseq.spark.versions import IS_SPARK_3, from_arrow, to_arrow
 from sparkseq.storage import Folder
 from tests import support

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import DRAFT
-from sparkseq.training.run_folder import RunFolder
 from tests import processes, support
 
 

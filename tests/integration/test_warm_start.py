@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sparkseq import load
-from sparkseq.dataset.encoding import Encoding
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.model import store
 from sparkseq.storage import Folder
 from tests import support

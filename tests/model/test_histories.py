@@ -121,7 +121,7 @@ def test_any_model_gives_the_pooled_outputs_of_its_encoder_as_an_embedding(task)
 def test_a_long_sequence_is_predicted_and_scored_in_pieces_as_it_would_be_whole(name, monkeypatch):
     table, whole = support.clicks(), model_of(*JOBS[name])
     expected = whole.predict(table, embeddings=True).to_pylist(), whole.evaluate(table)
-    monkeypatch.setattr("sparkseq.model.scorer._CPU_BATCH", (2, 1 << 24))
+    monkeypatch.setattr("sparkseq.inference.scorer._CPU_BATCH", (2, 1 << 24))
     pieces, widths = Model(whole._network), set()
     whole._network.encoder.register_forward_pre_hook(lambda _, given: widths.add(given[0].total_length))
     support.assert_close(pieces.predict(table, embeddings=True).to_pylist(), expected[0])

@@ -3,7 +3,7 @@
 import pytest
 
 from sparkseq import InputError, Model, load, nn
-from sparkseq.config.idle import idle_keys
+from sparkseq.config.unused_keys import idle_keys
 from sparkseq.model.store import save_network
 from sparkseq.storage import Folder
 from tests import support

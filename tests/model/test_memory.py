@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sparkseq import nn
-from sparkseq.model.memory import spread_memory
+from sparkseq.model.initialisation import spread_memory
 
 
 @pytest.mark.parametrize("cell", ["lstm", "peephole_lstm", "gru"])

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from sparkseq import InputError, load
-from sparkseq.model.arithmetic import gpu_arithmetic
+from sparkseq.inference.scorer import batch_tokens_for
 from sparkseq.model.gpu_loops import loops_on_a_gpu
-from sparkseq.model.scorer import batch_tokens_for
+from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn import torch_path
 from tests import support
 
@@ -67,7 +67,7 @@ def test_only_cudnn_takes_tf32_and_only_for_mixed_precision():
 _CALLER = """
 import torch
 from torch import backends
-from sparkseq.model.arithmetic import gpu_arithmetic
+from sparkseq.model.tf32 import gpu_arithmetic
 read = lambda: [part.fp32_precision for part in (backends.cudnn.rnn, backends.cudnn.conv, backends.cuda.matmul)]
 for setting in ["", "backends.fp32_precision = 'tf32'", "backends.fp32_precision = 'ieee'",
                 "backends.fp32_precision = 'tf32'; torch.set_float32_matmul_precision('high')",

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sparkseq import InputError, Model, load, nn
-from sparkseq.model import allowance
+from sparkseq.model import allocation_limit
 from sparkseq.model.store import save_network
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.storage import Folder
@@ -93,7 +93,7 @@ def test_a_key_that_no_weight_depends_on_may_be_edited(tmp_path):
 
 
 def test_a_layer_may_make_weights_and_replace_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(allowance, "_SPARE_NUMBERS", 0)
+    monkeypatch.setattr(allocation_limit, "_SPARE_NUMBERS", 0)
     job = support.config(model={"hidden": 128, "encoder": {"type": "tests.adopting.v1"}})
     save_network(support.untrained(support.sentences(), job), Folder.at(tmp_path))
     assert load(tmp_path).labels == ["no", "yes"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sparkseq import nn
-from sparkseq.model.memory import spread_memory
+from sparkseq.model.initialisation import spread_memory
 from sparkseq.nn.state import leaves
 from tests.nn.reference import CELLS
 

@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.model.store import load_network
-from sparkseq.report import mistakes, trial
+from sparkseq.report import error_analysis, sample_evaluation
 from sparkseq.report.advice import advice
 from sparkseq.report.page import paddings, write_report
 from sparkseq.report.tensorboard_events import export
@@ -27,7 +27,7 @@ JOBS = {name: (support.sentences(150), sections) for name, sections in support.E
 
 def trial_of(run):
     network = load_network(run.model)
-    found = trial.Trial.of(network, run.data, Manifest.load(run.data).splits["validation"])
+    found = sample_evaluation.Trial.of(network, run.data, Manifest.load(run.data).splits["validation"])
     return found, network.encoding.codecs[network.task.target]
 
 
@@ -37,19 +37,21 @@ def test_the_mistakes_add_up_to_the_runs_score(trained, name):
     (found, codec), scores = trial_of(run), support.metrics_of(run.root)["validation"]
     assert sum(band.metrics["sequences"] for band in found.bands) == found.sequences == scores["sequences"]
     if "accuracy" in scores:
-        counts = np.array(mistakes.confusion(found.answers, codec).counts)
+        counts = np.array(error_analysis.confusion(found.answers, codec).counts)
         assert counts.trace() / counts.sum() == pytest.approx(scores["accuracy"])
     elif "rmse" in scores:
-        assert np.mean(np.subtract(*mistakes.numbers(found.answers)) ** 2) ** 0.5 == pytest.approx(scores["rmse"], 1e-4)
+        assert np.mean(np.subtract(*error_analysis.numbers(found.answers)) ** 2) ** 0.5 == pytest.approx(
+            scores["rmse"], 1e-4
+        )
     else:
         tokens = sum(len(own.true.flatten()) for own in found.answers)
-        assert mistakes.edits(found.answers, codec).sum() / tokens == pytest.approx(scores["token_error_rate"])
+        assert error_analysis.edits(found.answers, codec).sum() / tokens == pytest.approx(scores["token_error_rate"])
     write_report(run)
     assert b"nan" not in run.report.read("")
 
 
 def test_a_large_split_is_sampled_from_all_its_lengths(trained, monkeypatch):
-    monkeypatch.setattr(trial, "_MOST_TOKENS", 900)
+    monkeypatch.setattr(sample_evaluation, "_MOST_TOKENS", 900)
     run = trained(support.sentences(1500), data={"validation": 0.9}, train={"epochs": 1})
     found, _ = trial_of(run)
     assert sum(own.batch.tokens for own in found.answers) == pytest.approx(900, rel=0.05)

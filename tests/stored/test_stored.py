@@ -13,8 +13,8 @@ from torch.testing import assert_close
 from sparkseq import load, nn
 from sparkseq.dataset.manifest import load_encoding
 from sparkseq.report.page import write_report
+from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
-from sparkseq.training.run_folder import RunFolder
 from tests import support
 
 pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)

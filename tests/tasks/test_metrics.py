@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from sparkseq.columns.vocabulary import FIRST_ID
-from sparkseq.tasks.spans import Spans
+from sparkseq.tasks.metrics.spans import Spans
 from tests import support
 
 

@@ -12,7 +12,7 @@ from sparkseq import InputError, Model
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
 from sparkseq.nn import Padded
-from sparkseq.tasks.edits import edit_distances
+from sparkseq.tasks.metrics.edits import edit_distances
 from tests import support
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from sparkseq.tasks import softmax
+from sparkseq.tasks.outputs import softmax
 from tests import support
 from tests.model.allocations import Allocations
 

@@ -8,7 +8,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from sparkseq import InputError, Model
 from sparkseq.nn.table import Table
-from sparkseq.tasks.sampling import SampledSoftmax
+from sparkseq.tasks.outputs.sampled_softmax import SampledSoftmax
 from tests import support
 
 LABEL, TAGS = {"type": "classify", "target": "label"}, {"type": "classify", "target": "tags", "per": "token"}

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from sparkseq import InputError
-from sparkseq.training import devices
-from sparkseq.training.devices import choose_for_rank, choose_for_task, unusable_gpus
+from sparkseq.distributed import devices
+from sparkseq.distributed.devices import choose_for_rank, choose_for_task, unusable_gpus
+from sparkseq.distributed.rank_info import gpu_index
 from sparkseq.training.optimizer import Optimizer
-from sparkseq.training.place import gpu_index
 from tests import support
 
 OLD_DRIVER = (

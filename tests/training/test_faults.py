@@ -32,7 +32,7 @@ def failures(tmp_path, monkeypatch, backend, at, code, timeout=60):
     ],
 )
 def test_ranks_that_stay_alive_inside_a_sum_end_and_say_what_to_try(tmp_path, monkeypatch, backend, at, kind, words):
-    monkeypatch.setattr("sparkseq.training.roll_call.SUM_PATIENCE", 2)
+    monkeypatch.setattr("sparkseq.distributed.heartbeats.SUM_PATIENCE", 2)
     code = f"ctypes.CDLL(None).printf(b'from C on %d\\n', self.rank); return {DEADLOCKS[backend]}"
     run, errors = failures(tmp_path, monkeypatch, backend, at, code, timeout=5)
     assert type(errors[0]) is kind

@@ -1,6 +1,6 @@
+from sparkseq.run.run_folder import PROGRESS
 from sparkseq.storage import Folder
-from sparkseq.training.journal import Journal
-from sparkseq.training.run_folder import PROGRESS
+from sparkseq.training.logger import Journal
 from sparkseq.training.state import State
 
 

@@ -3,9 +3,9 @@ import time
 import pytest
 
 from sparkseq import InputError, SparkseqError
+from sparkseq.run import lease
+from sparkseq.run.lease import Lease
 from sparkseq.storage import Folder
-from sparkseq.training import lease
-from sparkseq.training.lease import Lease
 from tests import processes
 
 

@@ -13,13 +13,13 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from sparkseq import InputError, SparkseqError, load
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
-from sparkseq.dataset.splits import Router
-from sparkseq.model.memory import spread_memory
+from sparkseq.examples.splits import Router
+from sparkseq.model.initialisation import spread_memory
 from sparkseq.model.network import Network
 from sparkseq.nn.kernel.library import library
+from sparkseq.run.run_folder import RunFolder
 from sparkseq.training import checkpoints
 from sparkseq.training.optimizer import SCHEDULES
-from sparkseq.training.run_folder import RunFolder
 from tests import support
 
 

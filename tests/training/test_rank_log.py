@@ -6,8 +6,8 @@ import pytest
 
 from sparkseq.errors import TransientError
 from sparkseq.storage import Folder
-from sparkseq.training import rank_log
-from sparkseq.training.rank_log import RankLog, with_stored_ending
+from sparkseq.worker import rank_log
+from sparkseq.worker.rank_log import RankLog, with_stored_ending
 from tests import processes
 
 

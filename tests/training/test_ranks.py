@@ -6,10 +6,10 @@ from concurrent.futures import wait
 import pytest
 
 from sparkseq import InputError
+from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import PeerError, TransientError
-from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import Rendezvous
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
 from tests import processes, support
 
 

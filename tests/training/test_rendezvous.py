@@ -4,11 +4,11 @@ from contextlib import closing
 import psutil
 import pytest
 
+from sparkseq.distributed import rendezvous as module
+from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.milestones import JOINED, JOINING
+from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import PeerError
-from sparkseq.training import rendezvous as module
-from sparkseq.training.milestones import JOINED, JOINING
-from sparkseq.training.rendezvous import Rendezvous
-from sparkseq.training.roll_call import RollCall
 from tests import processes
 
 HOSTS = ["127.0.0.1"] * 2

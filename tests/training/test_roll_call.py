@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from sparkseq.distributed import heartbeats
+from sparkseq.distributed.collective import Collective
+from sparkseq.distributed.milestones import JOINED, JOINING, STARTING_DEVICE, Milestones
+from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import SparkseqError, TransientError
-from sparkseq.training import roll_call
-from sparkseq.training.collective import Collective
-from sparkseq.training.milestones import JOINED, JOINING, STARTING_DEVICE, Milestones
-from sparkseq.training.place import Place
-from sparkseq.training.rendezvous import Rendezvous
 
 OUTSIDE, INSIDE = JOINED + 10, JOINED + 11
 FAULT = '"set-up fault: no shared memory"'
@@ -20,8 +20,8 @@ FAULT = '"set-up fault: no shared memory"'
 @pytest.fixture
 def verdict(monkeypatch):
     """Every 10 s, each rank says its part, unless that is None. Gives the verdict and its time, if one comes."""
-    clock, call = SimpleNamespace(now=1000), roll_call.RollCall(["127.0.0.1"] * 2, 60)
-    monkeypatch.setattr(roll_call, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    clock, call = SimpleNamespace(now=1000), heartbeats.RollCall(["127.0.0.1"] * 2, 60)
+    monkeypatch.setattr(heartbeats, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def after(*said, seconds=3600):
         for waited in range(0, seconds, 10):

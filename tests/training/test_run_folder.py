@@ -2,7 +2,7 @@ import pytest
 
 from sparkseq import InputError
 from sparkseq.dataset.manifest import remove_prepared
-from sparkseq.training.run_folder import RunFolder
+from sparkseq.run.run_folder import RunFolder
 from tests import support
 
 

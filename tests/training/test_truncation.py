@@ -10,8 +10,8 @@ from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
 from sparkseq.model.encoders import make_encoder
 from sparkseq.model.network import Network
+from sparkseq.run.run_folder import RunFolder
 from sparkseq.training.checkpoints import Checkpoints
-from sparkseq.training.run_folder import RunFolder
 from tests import support
 
 NEXT, TAGS = {"type": "next", "target": "words"}, {"type": "classify", "target": "tags", "per": "token"}

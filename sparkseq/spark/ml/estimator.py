@@ -15,8 +15,8 @@ from sparkseq.config.files import make_config
 from sparkseq.config.schema import Config
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.errors import InputError
-from sparkseq.spark import paths
 from sparkseq.spark.cluster import local_threads
+from sparkseq.spark.io import paths
 from sparkseq.spark.job import Job
 from sparkseq.spark.ml.model import SequenceModel
 from sparkseq.spark.ml.params import (
@@ -30,7 +30,7 @@ from sparkseq.spark.ml.params import (
 )
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.storage import Folder, Held
-from sparkseq.training.news import News
+from sparkseq.training.progress import News
 
 _SECTIONS = ("data", "inputs", "task", "model", "train")
 _TUNED = {"lr": "train", "epochs": "train", "hidden": "model", "layers": "model", "dropout": "model"}

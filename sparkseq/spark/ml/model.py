@@ -14,21 +14,21 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
 from sparkseq.config.files import make_source
-from sparkseq.dataset.encoding import Encoding
-from sparkseq.dataset.recipe import matching
+from sparkseq.dataset.preprocessor import Encoding
 from sparkseq.errors import InputError
+from sparkseq.examples.spec import matching
+from sparkseq.inference.scorer import Request
 from sparkseq.model import store
-from sparkseq.model.scorer import Request
-from sparkseq.spark import hadoop, sources
+from sparkseq.run.run_folder import METRICS
 from sparkseq.spark.frames import column, with_fields
+from sparkseq.spark.io import hadoop, sources
+from sparkseq.spark.io.reading import Needs
 from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check_savable, restore_params, save_params
 from sparkseq.spark.ml.saving import StageWriter
-from sparkseq.spark.reading import Needs
 from sparkseq.spark.scoring import SparkScorer
 from sparkseq.spark.versions import try_cast
 from sparkseq.storage import Folder, Held
-from sparkseq.tasks.labels import labels_of
-from sparkseq.training.run_folder import METRICS
+from sparkseq.tasks.outputs.labels import labels_of
 
 
 class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceModel"]):

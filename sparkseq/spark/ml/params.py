@@ -16,8 +16,8 @@ from sparkseq.credentials import public
 from sparkseq.errors import InputError, suggest
 from sparkseq.formats import Format
 from sparkseq.nn import describe
-from sparkseq.spark import hadoop
-from sparkseq.spark.listing import escaped
+from sparkseq.spark.io import hadoop
+from sparkseq.spark.io.listing import escaped
 from sparkseq.spark.versions import save_metadata
 
 FORMAT: Format = Format("Spark ML stage", "metadata", version=1)

@@ -9,11 +9,11 @@ from pyspark.ml.util import MLWriter
 from sparkseq import ownership
 from sparkseq.errors import InputError
 from sparkseq.files.predictions import DONE, SPARK_PART
-from sparkseq.spark import hadoop
+from sparkseq.run.run_folder import METRICS, MODEL_FILES
 from sparkseq.spark.failures import translated
+from sparkseq.spark.io import hadoop
 from sparkseq.spark.ml.params import FORMAT
 from sparkseq.storage import Folder
-from sparkseq.training.run_folder import METRICS, MODEL_FILES
 
 _METADATA = FORMAT.file
 

@@ -1,0 +1,137 @@
+"""The first guess, from which the rest follows: whether a row is an event or a sequence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkseq.autoconfig import evidence
+from sparkseq.autoconfig.event_job import for_events
+from sparkseq.autoconfig.events import MOSTLY_EMPTY, Events, likeliest_keys, likeliest_order
+from sparkseq.autoconfig.profile import Profile
+from sparkseq.autoconfig.sequence_job import for_sequences, may_hold_sequences
+from sparkseq.autoconfig.writing import Draft
+from sparkseq.columns import arrays
+from sparkseq.columns.time import ISO_HELP
+from sparkseq.errors import InputError
+from sparkseq.examples.names import Names, field_values, fields_of
+
+_WORDS_OF_A_DOCUMENT, _KEYS_TO_TRY = 8, 6
+_GIVE_A_FORMAT = "For a text file, give DATA as {path: ..., options: {timestampFormat: ...}}, in Spark's patterns."
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has said."""
+
+    target: str
+    task: str | None = None
+    group_by: list[str] = field(default_factory=list)
+    order_by: list[str] = field(default_factory=list)
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """With each struct's fields in its place, under the names that a config gives them."""
+    columns: list[tuple[str, pa.Array | pa.ChunkedArray]] = []
+    for own, values in zip(table.schema, table.columns, strict=True):
+        fields = fields_of(own)
+        leaves = [name for name in fields if not any(other.startswith(f"{name}.") for other in fields)]
+        columns += [(name, field_values(values.combine_chunks(), fields[name])) for name in leaves] or [
+            (own.name, values)
+        ]
+    return pa.table([values for _, values in columns], names=[name for name, _ in columns])
+
+
+def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
+    def named(names: list[str], option: str) -> list[Profile]:
+        return [
+            columns[sample.column_names.index(Names(sample.column_names).locate(name, "the table", option))]
+            for name in names
+        ]
+
+    names = zip(sample.column_names, sample.columns, strict=True)
+    columns = [Profile(name, _known(arrays.widened(values).combine_chunks())) for name, values in names]
+    (found,) = named([wishes.target], "--target")
+    target = columns[columns.index(found)] = replace(found, is_target=True)
+    keys, order = named(wishes.group_by, "--group-by"), named(wishes.order_by, "--order-by")
+    _check(target, keys + order, is_whole_table)
+    for column in order:
+        if column.holds_unread_times:
+            raise InputError(f"--order-by: {_of_unread_times(column)}\n{ISO_HELP}")
+    others, draft = [column for column in columns if column is not target], Draft()
+
+    events = _as_events(others, target, keys, order, is_whole_table)
+    has_arrays = any(own.is_list and own.type and len(set(own.lengths)) > 1 for own in columns)
+    has_documents = any(own.type == "text" and own.lengths.mean() >= _WORDS_OF_A_DOCUMENT for own in others)
+    if events and (keys or order or not (has_arrays or (has_documents and not events.is_constant(target)))):
+        for_events(draft, events, others, target, wishes.task, is_whole_table)
+        draft.doubts += evidence.doubts(events, target, is_key_guessed=not keys)
+    else:
+        try:
+            for_sequences(draft, others, target, wishes.task)
+        except InputError as error:
+            raise InputError("\n".join([str(error), *_passed_over(others)])) from None
+    draft.doubts += [f"{_of_unread_times(own)} {_GIVE_A_FORMAT}" for own in others if own.holds_unread_times]
+    for column in columns:
+        if column.seems_coded and (column in draft.usable(columns) or (column is target and wishes.task != "regress")):
+            draft.doubts.append(
+                f'"{column.name}" is taken for labels, since its numbers repeat and are unlike their neighbours. '
+                f"If they are amounts, {'use --task regress, or ' * (column is target)}make it a number."
+            )
+    return draft
+
+
+def _known(values: pa.Array) -> pa.Array:
+    """Empty text shows as little as a null."""
+    return pc.if_else(pc.equal(values, ""), None, values) if arrays.is_text(values.type) else values
+
+
+def _of_unread_times(column: Profile) -> str:
+    return f'"{column.name}" looks like times, such as "{column.tokens[0]}", but cannot be read as such.'
+
+
+def _passed_over(columns: list[Profile]) -> Iterator[str]:
+    """Why a column that the user may expect to order the events does not."""
+    for column in columns:
+        if column.holds_unread_times:
+            yield f"{_of_unread_times(column)} {_GIVE_A_FORMAT}"
+        elif column.is_single and column.empty_share >= MOSTLY_EMPTY and (column.type == "time" or column.time_word):
+            yield f'"{column.name}" is no order, since it is empty in {column.empty_share:.0%} of the rows.'
+
+
+def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None:
+    if not len(target.tokens) or (target.distinct == 1 and is_whole_table):
+        held = "only one value" if len(target.tokens) else "no value"
+        raise InputError(f'--target: "{target.name}" has {held} in {len(target.values):,} rows.\nChoose another.')
+    if target.type in (None, "time"):
+        raise InputError(f'--target: "{target.name}" holds no labels, numbers or text.\nChoose a column that does.')
+    if spoiler := target.spoiler():
+        raise InputError(
+            f'--target: "{target.name}" holds numbers, but also "{spoiler[:60]}".\nMend that or, if it marks a missing '
+            "one, give DATA as {path: ..., options: {nullValue: ...}}."
+        )
+    for column in chosen:
+        if column is target or not column.is_single:
+            raise InputError(
+                f'"{column.name}" cannot group or order events: it is the target, or holds several values.'
+            )
+
+
+def _as_events(
+    others: list[Profile], target: Profile, keys: list[Profile], order: list[Profile], is_whole: bool
+) -> Events | None:
+    if keys:
+        if found := order or likeliest_order(others, keys):
+            return Events(keys, found)
+        raise InputError("no column seems to order the events.\nName one with --order-by.")
+    lone = order or likeliest_order(others, [])
+    whole = Events([], lone) if lone else None
+    candidates = likeliest_keys([column for column in others if column not in order], is_whole)[:_KEYS_TO_TRY]
+    for key in candidates:
+        found = order or likeliest_order(others, [key])
+        if found and evidence.holds_up(Events([key], found), whole, target):
+            return evidence.with_more_keys(Events([key], found), candidates)
+    if order or (whole and evidence.is_one_series(whole) and not may_hold_sequences([*others, target])):
+        return whole
+    return None

@@ -1,0 +1,1 @@
+"""How ranks work together: finding each other, choosing devices, summing tensors, and noticing a lost rank."""

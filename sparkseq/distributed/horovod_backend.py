@@ -1,0 +1,70 @@
+"""The Horovod backend, over Gloo on CPUs and NCCL on GPUs. No other file imports Horovod."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+
+import horovod.torch as hvd
+import torch
+from torch import Tensor
+
+from sparkseq.distributed.collective import Collective
+from sparkseq.distributed.rank_info import Place
+from sparkseq.errors import SparkseqError
+
+_POLL_SECONDS = 0.0001
+
+# Without its compiled extension, `horovod.torch` imports and is merely empty.
+if not hasattr(hvd, "init") or not hvd.gloo_built():
+    raise ImportError("Horovod is installed, but was not built with Gloo for this torch")
+
+HAS_NCCL = bool(hvd.nccl_built())
+
+
+class Horovod(Collective):
+    name = "horovod"
+
+    def __init__(self, place: Place, device: torch.device) -> None:
+        super().__init__(place, device)
+        rendezvous = place.rendezvous
+        settings = {
+            "RANK": place.rank,
+            "SIZE": place.size,
+            "LOCAL_RANK": place.local_rank,
+            "LOCAL_SIZE": place.local_size,
+            "CROSS_RANK": place.counterparts.index(place.rank),
+            "CROSS_SIZE": len(place.counterparts),
+            "HOSTNAME": place.address,
+            "CONTROLLER": "gloo",
+            "CPU_OPERATIONS": "gloo",
+            # Its client pastes this into a URL unchecked, which puts the secret at the start of the path.
+            "GLOO_RENDEZVOUS_ADDR": f"{rendezvous.host}:{rendezvous.port}/{rendezvous.secret}/horovod",
+            "GLOO_RENDEZVOUS_PORT": rendezvous.port,
+            "GLOO_IFACE": place.interface,
+            "GLOO_TIMEOUT_SECONDS": place.collective_timeout,
+            "STALL_SHUTDOWN_TIME_SECONDS": place.collective_timeout,
+            # A sum on a GPU is done once it is queued, and torch's stream waits for it in place of the host.
+            "ENABLE_ASYNC_COMPLETION": int(device.type == "cuda"),
+        }
+        os.environ.update({f"HOROVOD_{key}": str(value) for key, value in settings.items()})
+        hvd.init()
+        # A rank that misses its settings would train alone, and say nothing.
+        if (hvd.rank(), hvd.size()) != (place.rank, place.size):
+            raise SparkseqError(
+                f"Horovod started as rank {hvd.rank()} of {hvd.size()}, not {place.rank} of {place.size}."
+            )
+
+    def _begin(self, tensor: Tensor) -> Callable[[], object]:
+        # A name that comes again is agreed on from Horovod's cache, with no round trip to rank 0.
+        return partial(_wait, hvd.allreduce_async_(tensor, name=f"{tensor.dtype}.{tensor.numel()}", op=hvd.Sum))
+
+    def close(self) -> None:
+        hvd.shutdown()
+
+
+def _wait(handle: int) -> None:
+    # `synchronize` alone would spin, on a core that the thread doing the sum may need.
+    while not hvd.poll(handle):
+        time.sleep(_POLL_SECONDS)
+    hvd.synchronize(handle)

@@ -1,0 +1,95 @@
+"""Examples that are each one key's events: all of them, or those up to the end of one period."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sparkseq.columns import arrays
+from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.examples.examples import Cells, Examples
+from sparkseq.examples.groups import Groups
+from sparkseq.examples.splits import AnyCut
+
+
+def event_examples(groups: Groups, labelled: bool, cuts: Sequence[AnyCut]) -> Iterator[Examples]:
+    if not cuts:
+        yield EventRows(groups, labelled, 0, None, groups.lengths)
+        return
+    bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *map(groups.before_cut, cuts), groups.lengths])
+    for period in range(len(cuts) + 1):
+        yield EventRows(groups, labelled, period, bounds[period], bounds[period + 1])
+
+
+class EventRows(Examples):
+    """A group's first `ends` events, of which the first `contexts` belong to earlier periods.
+
+    An example accounts for its own period's events, and in the first period for the rows that have no place.
+    """
+
+    def __init__(self, groups: Groups, labelled: bool, period: int, contexts: Ints | None, ends: Ints) -> None:
+        super().__init__(groups.rows, labelled, len(ends))
+        self.groups, self.whole_lengths, self.firsts = groups, ends, groups.firsts
+        self.subjects = self.rows.take(self.firsts)
+        self.periods += period
+        self._begins = np.zeros_like(ends) if contexts is None else contexts
+        unplaced = (groups.sizes - groups.lengths) * (period == 0)
+        self.sizes = ends - self._begins + unplaced
+        self.skipped = {"null_key": unplaced * groups.null_key, "null_order": unplaced * ~groups.null_key}
+
+        kept = np.zeros_like(ends) if groups.surplus else self._kept(self.firsts)
+        usable = (np.minimum(kept, ends - self._begins) if self.recipe.keeps_last else kept - self._begins).clip(min=0)
+        self.skipped["overlong"] = ends - self._begins - usable
+        for reason, unfit in self._read_columns().items():
+            self.skipped[reason], usable = usable * unfit, usable * ~unfit
+        self.used = usable
+        self._make_sequences(kept * (usable > 0), contexts)
+
+    def remarks(self, chosen: Flags) -> dict[str, int]:
+        unscored = np.maximum(0 if self.contexts is None else self.contexts, 1)
+        rows = arrays.spans(self.firsts[self.owners] + self.starts + unscored, self.lengths - unscored)
+        return {"ties": int(self.groups.tied[rows][np.repeat(chosen[self.owners], self.lengths - unscored)].sum())}
+
+    def last_labelled_rows(self) -> Ints:
+        """For each group, its last event with a target, or else its first row."""
+        rows = self._label_rows(self._begins, self.whole_lengths)
+        return np.where(rows < 0, self.firsts, rows)
+
+    def _read_columns(self) -> dict[str, Flags]:
+        """Returns the examples that their target rules out, by reason."""
+        recipe, rows, unfit, holders = self.recipe, self.rows, {}, self.firsts
+        if recipe.target in self.columns and not recipe.is_aligned(recipe.target):
+            holders = self._label_rows(self._begins, self.whole_lengths)
+            if recipe.reduce is None:
+                self._check_constant(holders)
+                # A label that holds for the whole group was trained on with the group's earlier events.
+                unfit["label_seen_earlier"] = self._label_rows(np.zeros_like(holders), self._begins) >= 0
+            unfit["null_target"] = holders < 0
+        for name in self.columns:
+            if name in recipe.inputs or recipe.is_aligned(name):
+                self.cells[name] = Cells(rows, self.groups.values(name), self.firsts)
+            else:
+                self._hold(name, rows, holders)
+        return unfit
+
+    def _labelled_rows(self, begins: Ints, ends: Ints) -> tuple[Ints, Ints]:
+        """The rows with a label among each group's events from `begins` to `ends`, and their groups."""
+        rows = arrays.spans(self.firsts + begins, ends - begins)
+        known = ~arrays.missing(self.rows[self.recipe.target])[rows]
+        return rows[known], arrays.owners_of(ends - begins)[known]
+
+    def _label_rows(self, begins: Ints, ends: Ints) -> Ints:
+        """For each group, the last of those rows, or -1."""
+        rows, groups = self._labelled_rows(begins, ends)
+        last = np.full(len(self), -1)
+        np.maximum.at(last, groups, rows)
+        return last
+
+    def _check_constant(self, holders: Ints) -> None:
+        rows, groups = self._labelled_rows(np.zeros_like(holders), self.whole_lengths)
+        labels = self.rows[self.recipe.target]
+        hashes, last = fingerprint([labels], len(labels)), holders[groups]
+        for i in np.flatnonzero((last >= 0) & (hashes[rows] != hashes[last]))[:1]:
+            problem = f"it varies within a group ({labels[rows[i]]}, later {labels[last[i]]})"
+            mend = "Set task.per to token to predict it at every event, or task.reduce to last."
+            raise self.rows.error(int(rows[i]), self.recipe.target, problem, mend)

@@ -1,0 +1,168 @@
+"""A table's rows as sequences: checked, cut to `max_length`, and read column by column."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from sparkseq.columns import arrays
+from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.columns.hashing import Hashes
+from sparkseq.examples.row_counts import Account
+from sparkseq.examples.rows import Rows
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column's values, and where each example's lie among them."""
+
+    rows: Rows
+    values: pa.Array
+    firsts: Ints
+    holders: Ints | None = None
+    """For each example, the row that holds its values. None where each value has a row of its own."""
+    lengths: Ints | None = None
+    """For each example, how many values it has, where that is not its own length or 1."""
+
+
+class Examples:
+    """A chunk of examples, and the sequences that they give. A subclass says which rows make an example.
+
+    An example gives one sequence; none if it must be skipped; or several if `overlong` splits it.
+    """
+
+    # For each example:
+    subjects: Rows
+    """The row that stands for it in a prediction."""
+    sizes: Ints
+    """The rows that it accounts for: those `used`, and those `skipped`."""
+    used: Ints
+    skipped: dict[str, Ints]
+    """By reason."""
+    whole_lengths: Ints
+    """Its tokens before any cut."""
+    firsts: Ints
+    """Its first token: a row, or a place among all the sequence rows' tokens."""
+    periods: Ints
+    """How many splits by time lie before it."""
+
+    # For each sequence:
+    owners: Ints
+    """Its example."""
+    starts: Ints
+    """Where in its example it begins."""
+    lengths: Ints
+    contexts: Ints | None = None
+    """Under a split by time, how many of its first tokens belong to an earlier period, and are not scored."""
+
+    events: Account | None = None
+    """Where examples are label rows, what became of the event rows."""
+
+    def __init__(self, rows: Rows, labelled: bool, count: int) -> None:
+        self.rows, self.recipe = rows, rows.recipe
+        self.columns = self.recipe.columns(labelled)
+        self.sizes, self.periods, self.skipped = np.ones(count, np.int64), np.zeros(count, np.int64), {}
+        self.cells: dict[str, Cells] = {}
+        self.blanks: Callable[[], dict[str, int]] = dict
+        """Counts the event rows in which each key or order column is empty, in one of the chunks that share them."""
+        self.key_spellings: Callable[[], dict[str, dict[str, int]]] = dict
+        """Likewise, the rows in which each key column has each doubtful spelling."""
+        self.earlier: dict[str, pa.Array] = {}
+        """Where sequences carry on from a saved state: for some columns, each one's value before its first."""
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def target_lengths(self) -> Ints:
+        """For each sequence, the tokens of the second sequence that is its target, or 0."""
+        own = self.cells[self.recipe.target].lengths if self.recipe.target in self.cells else None
+        return np.zeros_like(self.lengths) if own is None else own[self.owners]
+
+    def remarks(self, chosen: Flags) -> dict[str, int]:
+        """What else the account of these examples' rows should say."""
+        return {}
+
+    @cached_property
+    def identities(self) -> Hashes:
+        """For each example, a hash of its group key, or of its inputs where it has none."""
+        if self.recipe.events:
+            return fingerprint([self.subjects[name] for name in self.recipe.group_by], len(self))
+        inputs = []
+        for name, column in sorted(self.recipe.inputs.items()):
+            with self.subjects.blaming(name):
+                inputs.append(column.identity(self.subjects[name]))
+        return fingerprint(inputs, len(self))
+
+    def value_ids(self, counts: Ints) -> Hashes:
+        """For these many values of each sequence, a number made of their example and their place in it."""
+        return np.repeat(self.identities[self.owners], counts) + arrays.spans(self.starts, counts).view(np.uint64)
+
+    def token_positions(self) -> Ints:
+        """For each token of the sequences, its row, or its place among all the sequence rows' tokens."""
+        return arrays.spans(self.firsts[self.owners] + self.starts, self.lengths)
+
+    def read(self, name: str, then: Callable[[pa.Array, Ints], T]) -> T:
+        """Pass `then` a column's values in all the sequences, and how many each sequence has."""
+        column, cells = self.columns[name], self.cells[name]
+        firsts = cells.firsts[self.owners]
+        if cells.lengths is not None:
+            counts = cells.lengths[self.owners]
+        elif column.per == "token":
+            firsts, counts = firsts + self.starts, self.lengths
+        else:
+            counts = np.ones_like(self.lengths)
+        positions = arrays.spans(firsts, counts)
+        blamed = positions if cells.holders is None else np.repeat(cells.holders[self.owners], counts)
+        with cells.rows.blaming(name, blamed):
+            values = cells.values.take(positions)
+            if name in self.earlier:
+                return then(column.read_after(self.earlier[name], values, counts), counts)
+            return then(column.read(values, counts), counts)
+
+    def _hold(self, name: str, rows: Rows, holders: Ints) -> None:
+        """Take a column of which each example has one cell, in the row `holders`, or none where that is -1."""
+        column, cells = self.columns[name], arrays.pick(rows[name], holders)
+        if not (self.recipe.decodes and name == self.recipe.target):
+            self.cells[name] = Cells(rows, column.single(cells), np.arange(len(self)), holders)
+            return
+        tokens = tokens_of(column.tokens, cells)
+        lengths = arrays.lengths_of(tokens)
+        for example in np.flatnonzero(lengths > self.recipe.most_held)[:1]:
+            problem = f"a target has {lengths[example]:,} tokens and the limit is {self.recipe.most_held:,}"
+            raise rows.error(int(holders[example]), name, problem, "Set data.max_length higher, or shorten the target.")
+        self.cells[name] = Cells(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
+
+    def _kept(self, rows_to_blame: Ints) -> Ints:
+        """How many tokens of each example `max_length` leaves."""
+        for example in np.flatnonzero(self.whole_lengths > self.recipe.length_limit)[:1]:
+            raise self.rows.too_long(int(rows_to_blame[example]), f"{self.whole_lengths[example]:,}")
+        return self.recipe.kept(self.whole_lengths)
+
+    def _make_sequences(self, kept: Ints, contexts: Ints | None = None) -> None:
+        """Pieces are counted from the end, so that the last one is what `keep_last` would keep."""
+        piece = self.recipe.max_length or int(kept.max(initial=1))
+        pieces = -(-kept // piece)
+        owners = arrays.owners_of(pieces)
+        pieces_after = np.repeat(pieces - 1, pieces) - arrays.spans(np.zeros_like(pieces), pieces)
+        ends = kept[owners] - pieces_after * piece
+        lengths = np.minimum(ends, piece)
+        starts = ends - lengths
+        if self.recipe.overlong == "keep_last":
+            starts += (self.whole_lengths - kept)[owners]
+        if contexts is not None:
+            scored = starts + lengths > contexts[owners]
+            owners, starts, lengths = owners[scored], starts[scored], lengths[scored]
+            self.contexts = (contexts[owners] - starts).clip(min=0)
+        self.owners, self.starts, self.lengths = owners, starts, lengths
+
+
+def tokens_of(split: Callable[[pa.Array], pa.Array], cells: pa.Array) -> pa.Array:
+    """Cells that each hold a sequence, as lists. A column of nothing but nulls may have no type."""
+    return cells.cast(pa.large_list(pa.null())) if pa.types.is_null(cells.type) else split(cells)

@@ -1,0 +1,198 @@
+"""Event rows, gathered into groups and put in order.
+
+Spark only brings each key's rows together. The order within a key is decided here, so it is the same in
+prepare, in Spark's predict and in predict without Spark.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkseq.columns import arrays, clock, key_spellings
+from sparkseq.columns.arrays import Flags, Floats, Ints
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.examples.ordering import Instants, sort_keys
+from sparkseq.examples.rows import Rows
+from sparkseq.examples.splits import AnyCut, Cut
+
+_DAY = 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rows by group. Within a group come its events in order, then any label rows and rows with no place."""
+
+    rows: Rows
+    sizes: Ints
+    """The rows of each group."""
+    lengths: Ints
+    """The events of each group: its rows that have a key and a place in the order."""
+    null_key: Flags
+    tied: Flags
+    """For each row, whether `order_by` does not tell it from the one before."""
+    surplus: bool = False
+    """Whether these are only the rows that a long group shed. The rest of it comes in a later chunk."""
+    _values: dict[str, pa.Array] = field(default_factory=dict)
+
+    @property
+    def firsts(self) -> Ints:
+        return arrays.starts_of(self.sizes)
+
+    def values(self, name: str) -> pa.Array:
+        """Each row's value of a column. The examples of these groups share it."""
+        if name not in self._values:
+            column = self.rows.recipe.column(name)
+            assert column
+            self._values[name] = column.single(self.rows.cells(name))
+        return self._values[name]
+
+    def before_cut(self, cut: AnyCut) -> Ints:
+        """For each group, how many of its events come strictly before the cut."""
+        if isinstance(cut, Cut):
+            place, times = self._beside(cut.instant, f"data.{cut.split}.after")
+            return self._before(np.arange(len(self.sizes)), np.repeat(place, len(self.sizes)), times)
+        (end,) = self.before_cut(cut.until) if cut.until else self.lengths
+        first = max(end - round(cut.share * self.lengths[0]), 0)
+        # Events that tie stay together.
+        return np.flatnonzero(~self.tied[: first + 1])[-1:] if first < end else np.array([end])
+
+    def before_labels(self, labels: Ints, cuts: Sequence[AnyCut] = ()) -> tuple[Ints, Ints, Flags]:
+        """For the label rows at these positions: the events that each sees, its period, and whether it is undated."""
+        recipe, groups = self.rows.recipe, arrays.owners_of(self.sizes)[labels]
+        periods = np.zeros_like(labels)
+        if recipe.as_of is None:
+            return self.lengths[groups], periods, np.zeros(len(labels), bool)
+        rows = self.rows.take(labels).labels()
+        with rows.blaming(recipe.as_of):
+            as_of = Instants.of(rows[recipe.as_of])
+        moments, times = self._beside(as_of, "data.labels.as_of")
+        for cut in cuts:
+            if isinstance(cut, Cut):
+                place, own = cut.instant.beside(as_of, recipe.order_unit, f"data.{cut.split}.after", recipe.as_of)
+                periods += own >= place
+            elif (first := self.before_cut(cut)[0]) < self.lengths[0]:
+                periods += moments >= times[first]
+        undated = np.isnan(moments)
+        return self._before(groups, moments, times) * ~undated, periods, undated
+
+    def blanks(self) -> dict[str, int]:
+        """For each key and `order_by` column, the event rows in which it is empty."""
+        rows = self.rows.take(arrays.spans(self.firsts + self.lengths, self.sizes - self.lengths))
+        return {name: int((blank & ~rows.is_label).sum()) for name, blank in _blanks(rows, _places(rows)).items()}
+
+    def key_spellings(self) -> dict[str, dict[str, int]]:
+        keys = zip(self.rows.recipe.group_by, self.rows.keys, strict=True)
+        return {name: key_spellings.count(own.take(self.firsts), self.lengths) for name, own in keys}
+
+    @cached_property
+    def _instants(self) -> Instants:
+        """Of the first `order_by` column, with the time of day if it has dates and the second has that."""
+        name, *others = self.rows.recipe.order_by
+        with self.rows.blaming(name):
+            instants = Instants.of(self.rows.order(name))
+        if instants.kind != "times" or not others:
+            return instants
+        added = arrays.to_numpy(clock.since_midnight(self.rows[others[0]]).fill_null(0))
+        return Instants(instants.values + added * (instants.values % _DAY == 0), "times")
+
+    def _beside(self, instants: Instants, key: str) -> tuple[Floats, Floats]:
+        recipe = self.rows.recipe
+        return instants.beside(self._instants, recipe.order_unit, key, recipe.order_by[0])
+
+    def _before(self, groups: Ints, instants: Floats, row_times: Floats) -> Ints:
+        """Sorts the instants in among the events, ahead of any that are equal, and counts the events passed."""
+        times = row_times[arrays.spans(self.firsts, self.lengths)]
+        is_event = np.arange(len(groups) + len(times)) >= len(groups)
+        order = np.lexsort([is_event, np.append(instants, times), np.append(groups, arrays.owners_of(self.lengths))])
+        passed = np.empty_like(order)
+        passed[order] = np.cumsum(is_event[order])
+        return passed[: len(groups)] - arrays.starts_of(self.lengths)[groups]
+
+
+def starts_group(rows: Rows) -> Flags:
+    return _differs(rows.keys, len(rows))
+
+
+def _differs(columns: list[pa.Array], rows: int) -> Flags:
+    """Whether each row differs from the one before it. Two nulls are alike."""
+    differs = np.arange(rows) == 0
+    for values in columns:
+        absent = arrays.missing(values)
+        if not absent.all():
+            unequal = arrays.to_numpy(pc.not_equal(values[1:], values[:-1]).fill_null(True))
+            differs[1:] |= unequal & ~(absent[1:] & absent[:-1])
+    return differs
+
+
+def in_order(rows: Rows) -> Groups:
+    starts = starts_group(rows)
+    group = np.cumsum(starts) - 1
+    by_column = _places(rows)
+    blanks, places = _blanks(rows, by_column), [key for keys in by_column.values() for key in keys]
+    null_key = np.any([np.zeros(len(rows), bool), *(blanks[name] for name in rows.recipe.group_by)], axis=0)
+    unplaced = np.any(list(blanks.values()), axis=0)
+    columns = [pa.array(group), pa.array(unplaced), *places]
+    order = _sorted(columns)
+    tied = ~_differs([column.take(order) for column in columns], len(rows)) & ~unplaced[order]
+    if tied.any():
+        among = np.flatnonzero(tied | np.append(tied[1:], False))
+        order[among] = _break_ties(rows.take(order[among]), order[among], np.cumsum(~tied)[among], places)
+    sizes = np.bincount(group)
+    lengths = np.bincount(group[~unplaced], minlength=len(sizes))
+    groups = Groups(rows.take(order), sizes, lengths, null_key[starts], tied)
+    _check_constant_inputs(groups)
+    return groups
+
+
+def _places(rows: Rows) -> dict[str, list[pa.Array]]:
+    """The sort keys of each `order_by` column."""
+    places = {}
+    for name in rows.recipe.order_by:
+        with rows.blaming(name):
+            places[name] = sort_keys(rows.order(name))
+    return places
+
+
+def _blanks(rows: Rows, places: dict[str, list[pa.Array]]) -> dict[str, Flags]:
+    """For each key and `order_by` column, where it is empty."""
+    blanks = dict(zip(rows.recipe.group_by, map(arrays.missing, rows.keys), strict=True))
+    return blanks | {name: np.all([arrays.missing(key) for key in keys], axis=0) for name, keys in places.items()}
+
+
+def _check_constant_inputs(groups: Groups) -> None:
+    rows = groups.rows
+    for name in [name for name, column in rows.recipe.inputs.items() if column.per == "sequence"]:
+        events, hashes = arrays.spans(groups.firsts, groups.lengths), fingerprint([rows.cells(name)], len(rows))
+        varying = events[hashes[events] != np.repeat(hashes[groups.firsts], groups.lengths)]
+        if len(varying):
+            problem = "it is marked per: sequence, and differs from the first event of its key"
+            raise rows.error(int(varying[0]), name, problem, "Remove per, and it is read at each event.")
+
+
+def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array]) -> Ints:
+    """Order tied events by a hash of their content, which no partitioning can change.
+
+    The hash takes in the time, or one value would always precede another and a model would learn that.
+    The inputs decide first, so that a model sees the same sequence whether the target is there or not.
+    """
+    recipe, inputs = tied.recipe, []
+    for name, column in recipe.inputs.items():
+        with tied.blaming(name):
+            inputs.append(column.comparable(tied.cells(name)))
+    first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
+    target = [tied[recipe.target]] if recipe.target in tied else []
+    named_once = [name for name, count in Counter(tied.own_columns).items() if count == 1]
+    everything = [tied[name] for name in sorted(named_once)]
+    second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (target, everything))
+    return positions[np.lexsort([third, second, first, runs])]
+
+
+def _sorted(columns: list[pa.Array]) -> Ints:
+    table = pa.table(columns, names=[str(i) for i in range(len(columns))])
+    order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+    return arrays.to_numpy(order).astype(np.int64)

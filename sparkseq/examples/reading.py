@@ -1,0 +1,31 @@
+"""From a stream of rows to chunks of examples, whatever a row is."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from sparkseq.examples.event_rows import event_examples
+from sparkseq.examples.examples import Examples
+from sparkseq.examples.label_rows import label_examples
+from sparkseq.examples.rows import Rows
+from sparkseq.examples.sequence_rows import SequenceRows
+from sparkseq.examples.spec import Recipe
+from sparkseq.examples.splits import AnyCut
+from sparkseq.examples.streams import whole_groups
+
+
+def read_examples(
+    batches: Iterable[pa.RecordBatch], recipe: Recipe, labelled: bool, cuts: Sequence[AnyCut] = ()
+) -> Iterator[Examples]:
+    """Event rows must arrive with each key's rows adjacent, and any label rows first among them."""
+    if not recipe.events:
+        for batch in filter(len, batches):
+            yield SequenceRows(Rows(pa.table(batch), recipe), labelled)
+        return
+    for groups in whole_groups(batches, recipe, cuts):
+        if len(groups.rows):
+            chunks = (label_examples if recipe.label_table else event_examples)(groups, labelled, cuts)
+            first = next(chunks)
+            first.blanks, first.key_spellings = groups.blanks, groups.key_spellings
+            yield first
+            yield from chunks

@@ -1,0 +1,136 @@
+"""A chunk of the user's table, and how to point at one of its rows in an error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkseq.columns import arrays, clock, keys
+from sparkseq.columns.time import Time
+from sparkseq.errors import InputError
+from sparkseq.examples.names import Names
+from sparkseq.examples.spec import Recipe
+
+RESERVED = "__sparkseq_"
+"""How the names of the columns that sparkseq adds on the way begin."""
+ROW_NUMBER = f"{RESERVED}row__"
+"""An optional column with each row's position in its table."""
+IS_LABEL, LABEL_PREFIX = f"{RESERVED}is_label__", f"{RESERVED}label__"
+"""Among event rows, a label row has its keys, a true in `IS_LABEL`, and all its own columns under this prefix."""
+KEY_PREFIX = f"{RESERVED}key__"
+"""Where events and labels give a key different types, its one spelling is in a column with this prefix."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows with all their own columns, of which `recipe`'s are reached by the names that it uses."""
+
+    table: pa.Table
+    recipe: Recipe
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return arrays.widened(self.table[self.own_name(name)]).combine_chunks()
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._names.matching(name))
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.table.column_names)
+
+    @property
+    def keys(self) -> list[pa.Array]:
+        """What tells the groups apart."""
+        return [self[KEY_PREFIX + name if KEY_PREFIX + name in self else name] for name in self.recipe.group_by]
+
+    def spelled_key(self, name: str, other: pa.DataType) -> pa.Array:
+        with self.blaming(name):
+            return keys.spelled(self[name], other)
+
+    def cells(self, name: str) -> pa.Array:
+        """A column as the model reads it: a date with its clock, or at midnight where that is empty."""
+        own_clock = self.recipe.clock_of(name)
+        if own_clock is None:
+            return self[name]
+        clocks = self[own_clock]
+        read = clock.since_midnight(clocks)
+        with self.blaming(own_clock):
+            unread = arrays.missing(read) & ~arrays.missing(clocks)
+            arrays.refuse(unread, lambda i: f'"{clocks[i]}" is not a time of day', "Write it as 13:45 or 1:45 PM.")
+        with self.blaming(name):
+            return pc.add(self.recipe.inputs[name].comparable(self[name]), read.fill_null(0)).cast(pa.timestamp("us"))
+
+    def order(self, name: str) -> pa.Array:
+        """An `order_by` column. Numbers that an input reads as times are times here too."""
+        column, values = self.recipe.inputs.get(name), self[name]
+        if not (isinstance(column, Time) and arrays.is_numeric(values.type)):
+            return values
+        with self.blaming(name):
+            return column.comparable(values).cast(pa.timestamp("us"))
+
+    @property
+    def own_columns(self) -> list[str]:
+        return [name for name in self.table.column_names if not name.startswith(RESERVED)]
+
+    @property
+    def is_label(self) -> arrays.Flags:
+        return ~arrays.missing(self[IS_LABEL]) if self.recipe.label_table else np.zeros(len(self), bool)
+
+    def labels(self) -> Self:
+        """These label rows as they were in their own table."""
+        own = [index for index, name in enumerate(self.table.column_names) if name.startswith(LABEL_PREFIX)]
+        table = self.table.select(own)
+        names = [name.removeprefix(LABEL_PREFIX) for name in table.column_names]
+        return type(self)(table.rename_columns(names), self.recipe)
+
+    def own_name(self, name: str) -> str:
+        return self._names.matching(name)[0]
+
+    def take(self, positions: arrays.Ints) -> Self:
+        return type(self)(self.table.take(positions), self.recipe)
+
+    def error(self, row: int, name: str, problem: str, mend: str) -> InputError:
+        return InputError(f"{self.recipe.key_of(name)}: {problem}, in {self._describe(row)}.\n{mend}")
+
+    def too_long(self, row: int, length: str) -> InputError:
+        recipe = self.recipe
+        if recipe.max_length and recipe.overlong == "error":
+            limit, mend = f"data.max_length is {recipe.max_length:,}", "Raise it, or set data.overlong to keep_last."
+        else:
+            limit = f"the limit is {recipe.length_limit:,}"
+            mend = "Set data.max_length: higher to allow it, or lower, with data.overlong at keep_last, to cut it."
+        name = (recipe.group_by or list(recipe.inputs))[0]
+        return self.error(row, name, f"a sequence has {length} tokens and {limit}", mend)
+
+    @contextmanager
+    def blaming(self, name: str, row_of: arrays.Ints | None = None) -> Iterator[None]:
+        """Turn a bad value in column `name` into an error about its row."""
+        try:
+            yield
+        except arrays.BadValue as bad:
+            row = bad.position if row_of is None else int(row_of[bad.position])
+            raise self.error(row, name, bad.problem, bad.mend) from None
+
+    def _describe(self, row: int) -> str:
+        """A distributed table has no row numbers, so a row is named by its keys or its first values."""
+        naming = [*self.recipe.group_by, *self.recipe.order_by, self.recipe.as_of]
+        names = list(dict.fromkeys(self.own_name(name) for name in naming if name and name in self))
+        names = names or self.own_columns[:4]
+        values = ", ".join(
+            f"{name}={_preview(self.table[self.table.column_names.index(name)][row].as_py())}" for name in names
+        )
+        numbered = ROW_NUMBER in self.table.column_names
+        return f"row {self.table[ROW_NUMBER][row]} ({values})" if numbered else f"the row with {values}"
+
+
+def _preview(value: Any) -> str:
+    text = repr(value[:60]) if isinstance(value, str | list) else str(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

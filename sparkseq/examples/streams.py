@@ -1,0 +1,66 @@
+"""Whole groups from a stream of event rows, in bounded memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from sparkseq.columns import arrays
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.examples.groups import Groups, in_order, starts_group
+from sparkseq.examples.rows import Rows
+from sparkseq.examples.spec import Recipe
+from sparkseq.examples.splits import AnyCut, ShareCut
+
+
+def whole_groups(batches: Iterable[pa.RecordBatch], recipe: Recipe, cuts: Sequence[AnyCut]) -> Iterator[Groups]:
+    """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
+    held: list[pa.Table] = []  # The last group's rows so far.
+    fewest_to_shed = 2 * (recipe.max_length or 0) + 1_000 if recipe.shortens else recipe.length_limit
+    held_rows, most_held = 0, fewest_to_shed
+    for table in map(pa.table, filter(len, batches)):
+        before = [held[-1][-1:]] if held else []
+        starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), recipe))[len(before) :])
+        if len(starts) and (held or starts[-1]):
+            yield in_order(Rows(pa.concat_tables([*held, table[: starts[-1]]]), recipe))
+            held, held_rows, most_held, table = [], 0, fewest_to_shed, table[starts[-1] :]
+        held.append(table)
+        held_rows += len(table)
+        if held_rows > most_held:
+            rest, surplus = _shed(in_order(Rows(pa.concat_tables(held), recipe)), cuts)
+            yield surplus
+            # Labels can keep most of a group. Waiting until it has doubled keeps the sorting linear in all.
+            held, held_rows, most_held = [rest.table], len(rest), max(fewest_to_shed, 2 * len(rest))
+    if held:
+        yield in_order(Rows(pa.concat_tables(held), recipe))
+
+
+def _shed(group: Groups, cuts: Sequence[AnyCut]) -> tuple[Rows, Groups]:
+    """Part one long group's rows into those that can still matter, and those that cannot."""
+    rows, recipe, length = group.rows, group.rows.recipe, int(group.lengths[0])
+    if length > recipe.length_limit:
+        raise rows.too_long(0, f"at least {length:,}")
+    keep = rows.is_label
+    # Where each of the group's examples ends.
+    if recipe.label_table:
+        ends = np.unique(group.before_labels(np.flatnonzero(keep))[0])
+    else:
+        ends = np.concatenate([*map(group.before_cut, cuts), group.lengths])
+    kept = recipe.kept(ends)
+    firsts = ends - kept if recipe.keeps_last else np.zeros_like(ends)
+    opened, closed = (np.bincount(places, minlength=len(rows) + 1) for places in (firsts, firsts + kept))
+    keep |= np.cumsum(opened - closed)[:-1] > 0
+    if any(isinstance(cut, ShareCut) for cut in cuts):  # Where it falls is known only at the end.
+        keep[:length] = True
+    if not (recipe.label_table or recipe.is_aligned(recipe.target)) and recipe.target in rows:
+        for end in ends:
+            # An example's label is its last one, and one that differs must survive to be refused.
+            labels = rows[recipe.target][:end]
+            known = np.flatnonzero(~arrays.missing(labels))
+            hashes = fingerprint([labels], end)[known]
+            keep[known[-1:]] = keep[known[hashes != hashes[-1:]][-1:]] = True
+    keep[0] |= not keep.any()  # Something must stay to tell where the group ends.
+    dropped = np.flatnonzero(~keep)
+    sizes, lengths = np.array([len(dropped)]), np.array([(dropped < length).sum()])
+    surplus = Groups(rows.take(dropped), sizes, lengths, group.null_key, group.tied[dropped], surplus=True)
+    return rows.take(np.flatnonzero(keep)), surplus

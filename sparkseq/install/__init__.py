@@ -1,0 +1,1 @@
+"""`sparkseq install-horovod`."""

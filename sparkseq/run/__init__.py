@@ -1,0 +1,1 @@
+"""A run's folder: what it holds, and who may write to it."""

@@ -1,0 +1,67 @@
+"""What a table to predict on has that is allowed, and is probably a slip. Each costs a pass over a few columns."""
+
+from functools import reduce
+from operator import or_
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from sparkseq.columns import key_spellings
+from sparkseq.columns.category import as_text
+from sparkseq.columns.text import Text
+from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.errors import quoted, suggest
+from sparkseq.examples.spec import Recipe
+from sparkseq.spark.frames import column
+
+_MOST_VALUES = 100 * FEW_VALUES
+
+
+def doubts(frame: DataFrame, encoding: Encoding) -> list[str]:
+    return _misplaced(frame, encoding.recipe) + _novelties(frame, encoding)
+
+
+def _misplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
+    """Events that no prediction reads, such as a row of totals, and those whose keys are probably misspelt."""
+    located = recipe.locate([*recipe.group_by, *recipe.order_by], frame.columns)
+    if not located:
+        return []
+    places, dtypes = list(located.values()), dict(frame.dtypes)
+    text_keys = [located[name] for name in recipe.group_by if dtypes[located[name]] == "string"]
+    unplaced = F.count_if(reduce(or_, (column(own).isNull() for own in places)))
+    rows, *spellings = frame.agg(unplaced, *map(_count_spellings, text_keys)).collect()[0]
+    sentences = [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
+    for own, counts in zip(text_keys, spellings, strict=True):
+        sentences += key_spellings.doubts(own, counts.asDict())
+    return sentences
+
+
+def _count_spellings(key: str) -> Column:
+    return F.struct(*(F.count_if(column(key).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()))
+
+
+def _novelties(frame: DataFrame, encoding: Encoding) -> list[str]:
+    """Values that training never saw. Among a few known ones, they are often misspelt."""
+    recipe, dtypes, known = encoding.recipe, dict(frame.dtypes), {}
+    for name, own in recipe.locate(list(recipe.inputs), frame.columns).items():
+        codec, is_single = encoding.codecs[name], not dtypes[own].startswith("array")
+        is_few = isinstance(codec, Vocabulary) and len(codec.values) <= FEW_VALUES
+        if isinstance(codec, Vocabulary) and is_few and is_single and not isinstance(recipe.inputs[name], Text):
+            known[own] = codec
+    if not known:
+        return []
+    cells = F.explode(F.create_map(*(part for own in known for part in (F.lit(own), column(own).cast("string")))))
+    counts = frame.select(cells).groupBy("key", "value").count().orderBy(F.desc("count"), "value")
+    rows, sentences = counts.limit(_MOST_VALUES).collect(), []
+    for own, vocabulary in known.items():
+        found = [(value, count) for key, value, count in rows if key == own]
+        ids = vocabulary.encode(as_text(pa.array([value for value, _ in found], pa.string()))).to_pylist()
+        if unseen := [pair for pair, id_ in zip(found, ids, strict=True) if id_ == UNSEEN]:
+            total, commonest = sum(count for _, count in unseen), unseen[0][0][:60]
+            sentences.append(
+                f'in {total:,} row(s), "{own}" has a value that training never saw, such as {quoted(commonest)}. '
+                + suggest(commonest, vocabulary.values, "It knows")
+            )
+    return sentences

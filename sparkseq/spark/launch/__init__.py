@@ -1,0 +1,1 @@
+"""Running the ranks as a barrier stage."""

@@ -1,0 +1,1 @@
+"""Metrics, made of sums that add up across batches, ranks and partitions."""

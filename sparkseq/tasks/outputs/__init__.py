@@ -1,0 +1,1 @@
+"""The output layers that the tasks' heads are built from."""

@@ -1,0 +1,99 @@
+"""An output layer over a vocabulary."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN, Vocabulary
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.tasks.metrics.sums import Metrics, Tally, ratio
+from sparkseq.tasks.outputs.softmax import cross_entropy
+
+
+def vocabulary_of(encoding: Encoding) -> Vocabulary:
+    vocabulary = encoding.codecs[encoding.recipe.target]
+    assert isinstance(vocabulary, Vocabulary)
+    return vocabulary
+
+
+def labels_of(encoding: Encoding) -> pa.Array:
+    """The labels in the target's own type."""
+    return vocabulary_of(encoding).array.cast(pa.type_for_alias(encoding.recipe.label_type))
+
+
+def smoothed(counts: list[int]) -> NDArray[np.float64]:
+    """The counts, with none at 0. A warm start keeps labels that its own training split does not have.
+
+    Those share as much as the labels seen once have, which is Good and Turing's estimate, and each gets under 1.
+    """
+    own = np.array(counts, np.float64)
+    each = max(counts.count(1), 1) / max(counts.count(0), 1)
+    return np.where(own > 0, own, min(each, 0.5))
+
+
+def surprises(counts: NDArray[np.float64]) -> Tensor:
+    """Each class's loss under the baseline, which knows only how common each is."""
+    return torch.tensor(np.log(counts.sum() / counts), dtype=torch.float32)
+
+
+class Labels(nn.Linear):
+    """A logit for each label of the training split, starting from how common each is.
+
+    Targets are ids. A missing one counts for nothing. An unseen one counts as wrong, and has no loss.
+    """
+
+    baseline: Tensor
+    surprises: Tensor
+
+    def __init__(self, width: int, encoding: Encoding) -> None:
+        vocabulary = vocabulary_of(encoding)
+        super().__init__(width, len(vocabulary.values))
+        self.labels = labels_of(encoding)
+        counts = torch.from_numpy(smoothed(vocabulary.counts))
+        self.bias.data.copy_(counts.log() - counts.log().mean())
+        self.cue = encoding.lookup.cue if encoding.lookup else None
+        guesses = encoding.lookup.labels if encoding.lookup else int(counts.argmax())
+        self.register_buffer("baseline", torch.tensor(guesses), persistent=False)
+        self.register_buffer("surprises", surprises(counts.numpy()), persistent=False)
+
+    def losses(self, vectors: Tensor, ids: Tensor, class_weights: Tensor | None = None) -> Tensor:
+        return cross_entropy(self, vectors, _classes(ids), class_weights)
+
+    def guesses(self, ids: Tensor, cues: Tensor | None) -> Tensor:
+        """The baseline's id for each of these targets."""
+        return (self.baseline.expand(len(ids)) if cues is None else self.baseline[cues]) + FIRST_ID
+
+    def tally(self, logits: Tensor, ids: Tensor, guesses: Tensor) -> Tally:
+        classes = _classes(ids)
+        return {
+            "loss": functional.cross_entropy(logits, classes, ignore_index=-1, reduction="none").sum(),
+            "baseline_loss": self.surprises[classes].where(classes >= 0, 0).sum(),
+            "targets": (ids != MISSING).sum(),
+            "unseen_targets": (ids == UNSEEN).sum(),
+            "right": (logits.argmax(dim=1) + FIRST_ID == ids).sum(),
+            "baseline_right": (guesses == ids).sum(),
+        }
+
+    def metrics(self, tally: Tally) -> Metrics:
+        return {
+            "accuracy": ratio(tally["right"], tally["targets"]),
+            "baseline_accuracy": ratio(tally["baseline_right"], tally["targets"]),
+            "loss": ratio(tally["loss"], tally["targets"] - tally["unseen_targets"]),
+            "baseline_loss": ratio(tally["baseline_loss"], tally["targets"] - tally["unseen_targets"]),
+            "unseen_target_rate": ratio(tally["unseen_targets"], tally["targets"]),
+        }
+
+    def named(self, classes: Tensor) -> pa.Array:
+        """The labels of these classes, in the target's own type."""
+        return self.labels.take(classes.flatten().cpu().numpy())
+
+
+def _classes(ids: Tensor) -> Tensor:
+    return (ids.long() - FIRST_ID).clamp(min=-1)
+
+
+def doubles(values: Tensor) -> pa.Array:
+    return pa.array(values.flatten().double().cpu().numpy())

@@ -1,0 +1,72 @@
+"""An output layer over standardised numbers."""
+
+import math
+
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from sparkseq.columns.scale import Scale
+from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.tasks.metrics.sums import Metrics, Tally, ratio, root
+
+
+class Quantities(nn.Linear):
+    """An estimate for each feature of the target, trained by squared error. A NaN target is missing.
+
+    An outlier counts in the metrics, and not in the loss.
+    """
+
+    deviation: Tensor
+    bounds: Tensor
+
+    def __init__(self, width: int, encoding: Encoding, grid: tuple[int, ...] = ()) -> None:
+        scale = encoding.codecs[encoding.recipe.target]
+        assert isinstance(scale, Scale)
+        super().__init__(width, scale.width // math.prod(grid))
+        self.scale = scale
+        self.register_buffer("deviation", torch.tensor(scale.deviation, dtype=torch.float64), persistent=False)
+        self.register_buffer("bounds", torch.tensor(scale.standard_bounds()), persistent=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """(targets, width, *grid) to (targets, features). On a grid, one map serves every position."""
+        return super().forward(input.movedim(1, -1)).movedim(-1, 1).flatten(1)
+
+    def loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
+        """A vector weighs as much as a number."""
+        return _errors(estimates, self.usual(targets)).square().sum() / self.scale.width
+
+    def usual(self, values: Tensor) -> Tensor:
+        """With the outliers missing."""
+        if not self.scale.bounds:
+            return values
+        return values.masked_fill((values < self.bounds[0]) | (values > self.bounds[1]), torch.nan)
+
+    def tally(self, estimates: Tensor, targets: Tensor, baseline: Tensor) -> Tally:
+        tally = {"numbers": (~targets.isnan()).sum()}
+        for prefix, guesses in (("", estimates), ("baseline_", baseline)):
+            tally[f"{prefix}loss"] = _errors(guesses, self.usual(targets)).double().square().sum()
+            errors = self._in_own_units(guesses, targets)
+            tally |= {f"{prefix}squares": errors.square().sum(), f"{prefix}distances": errors.abs().sum()}
+        return tally
+
+    def _in_own_units(self, guesses: Tensor, targets: Tensor) -> Tensor:
+        """The errors. A scale by quantiles comes with a warm start, from a model that only read this column."""
+        if not self.scale.quantiles:
+            return _errors(guesses, targets) * self.deviation
+        own = (torch.tensor(self.scale.in_own_units(side.cpu().numpy())) for side in (guesses, targets))
+        return _errors(*own).to(guesses.device)
+
+    def metrics(self, tally: Tally) -> Metrics:
+        metrics: Metrics = {}
+        for prefix in ("", "baseline_"):
+            metrics[f"{prefix}rmse"] = root(ratio(tally[f"{prefix}squares"], tally["numbers"]))
+            metrics[f"{prefix}mae"] = ratio(tally[f"{prefix}distances"], tally["numbers"])
+        return metrics | {name: ratio(tally[name], tally["numbers"]) for name in ("loss", "baseline_loss")}
+
+    def predictions(self, estimates: Tensor) -> pa.RecordBatch:
+        return pa.record_batch({"prediction": self.scale.decode(estimates.cpu().numpy())})
+
+
+def _errors(estimates: Tensor, targets: Tensor) -> Tensor:
+    return (estimates - targets.nan_to_num()).masked_fill(targets.isnan(), 0)

@@ -1,0 +1,75 @@
+"""What a run tells the outside while it trains: `history.jsonl`, and the `progress.json` that a driver follows.
+
+Both are rewritten whole, since an object store cannot append.
+"""
+
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from sparkseq.run.run_folder import HISTORY, PROGRESS
+from sparkseq.storage import Folder, StorageError
+from sparkseq.tasks.metrics.sums import Metrics
+from sparkseq.training.state import State
+
+_LOGGED_STEPS = 500
+_PROGRESS_SECONDS = 0.5
+_PROGRESS_SHARE = 0.01
+"""The most of its time that rank 0 spends on writing its progress, which is slow on an object store."""
+
+
+class Journal:
+    """With no folder, as on every rank but 0, it writes nothing."""
+
+    def __init__(self, folder: Folder | None, epochs: int, steps_per_epoch: int, notes: list[str]) -> None:
+        self._folder, self._epochs, self._steps_per_epoch = folder, epochs, steps_per_epoch
+        self.notes = notes
+        self._log_every = max(1, epochs * steps_per_epoch // _LOGGED_STEPS)
+        self._losses: list[float] = []
+        self._next_show = 0.0
+
+    def step(self, state: State, step: int, loss: float, rate: float) -> None:
+        self._losses.append(loss)
+        if step % self._log_every == 0:
+            mean = sum(self._losses) / len(self._losses)
+            state.history.append(self._line("step", state, state.epochs + 1, mean) | {"step": step, "lr": rate})
+            self._losses.clear()
+        if time.monotonic() > self._next_show:
+            self.show(state)
+
+    def epoch(self, state: State, validation: Metrics | None) -> None:
+        line = self._line("epoch", state, state.epochs, state.epoch_loss / self._steps_per_epoch)
+        state.history.append(line | {"validation": validation})
+        self.show(state)
+
+    def write_history(self, state: State) -> None:
+        if self._folder:
+            self._folder.write(HISTORY, "".join(json.dumps(line) + "\n" for line in state.history).encode())
+
+    def show(self, state: State) -> None:
+        if not self._folder:
+            return
+        into_epoch = state.steps - state.epochs * self._steps_per_epoch
+        finished = [line for line in state.history if line["kind"] == "epoch"]
+        last_loss = finished[-1]["loss"] if finished else None
+        progress = {
+            "notes": self.notes,
+            "epoch": min(state.epochs + 1, self._epochs),
+            "epochs": self._epochs,
+            "step": state.steps,
+            "steps": self._epochs * self._steps_per_epoch,
+            "loss": state.epoch_loss / into_epoch if into_epoch else last_loss,
+            "tokens": state.tokens,
+            "seconds": state.seconds,
+            "finished_epochs": finished,
+        }
+        began = time.monotonic()
+        with suppress(StorageError):  # Nothing is lost with it.
+            self._folder.write_json(PROGRESS, progress, durable=False)
+        took = time.monotonic() - began
+        self._next_show = time.monotonic() + max(_PROGRESS_SECONDS, took / _PROGRESS_SHARE)
+
+    def _line(self, kind: str, state: State, epoch: int, loss: float) -> dict[str, Any]:
+        speed = state.tokens / state.seconds
+        return {"kind": kind, "epoch": epoch, "step": state.steps, "loss": loss, "tokens_per_second": speed}

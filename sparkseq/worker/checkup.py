@@ -1,0 +1,50 @@
+"""A rank's part in `doctor --cluster`: it sets up as it would to train, and times a few sums."""
+
+import statistics
+import time
+from typing import Any
+
+import torch
+
+from sparkseq.distributed.backends import join, start_device, transport
+from sparkseq.distributed.collective import Collective
+from sparkseq.distributed.milestones import Milestones
+from sparkseq.distributed.rank_info import Place
+from sparkseq.nn.kernel.library import library
+from sparkseq.worker.launch_spec import Order
+
+_NUMBERS = {"cpu": 4_000_000, "cuda": 16_000_000}
+_REPEATS = 3
+
+
+def examine(order: Order, place: Place, milestones: Milestones) -> dict[str, Any]:
+    assert order.checkup
+    torch.set_num_threads(place.threads)
+    device, why_not_gpus = start_device("auto", place, milestones)
+    collective, why_not_horovod = join(order.checkup, place, device, milestones)
+    collective.check_sum(numbers := _NUMBERS[device.type])
+    found = {
+        "host": place.address,
+        "interface": place.interface,
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "was_assigned_gpu": place.gpu is not None,
+        "why_not_gpus": why_not_gpus,
+        "has_kernel": bool(library()),
+        "backend": collective.name,
+        "why_not_horovod": why_not_horovod,
+        "transport": transport(device),
+        "bytes": 4 * numbers,
+        "seconds": _seconds_to_sum(collective, numbers),
+        "latency": _seconds_to_sum(collective, 1),
+    }
+    collective.leave()
+    return found
+
+
+def _seconds_to_sum(collective: Collective, numbers: int) -> float:
+    tensor, laps = torch.zeros(numbers, device=collective.device), []
+    for _ in range(1 + _REPEATS):  # The first brings the ranks into step.
+        began = time.perf_counter()
+        collective.sum(tensor)[0].item()
+        laps.append(time.perf_counter() - began)
+    return statistics.median(laps[1:])
