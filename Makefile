@@ -16,9 +16,9 @@ demo: java setup data/flights.csv
 
 # The tests run in two lanes. Those that kill processes or watch time-outs often wait, and must not be starved, so all
 # others run beside them on idle time. The linters and the tests that need no Horovod begin while it is being built.
-URGENT := tests/cluster $(addprefix tests/training/test_,lease.py ranks.py rendezvous.py)
+URGENT := tests/cluster tests/run/test_lease.py tests/worker/test_ranks.py tests/distributed/test_rendezvous.py
 URGENT += $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
-EARLY := $(addprefix tests/,columns config autoconfig dataset files model nn tasks)
+EARLY := $(addprefix tests/,columns config autoconfig dataset examples files inference model nn tasks)
 EARLY += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
 IDLE_PYTEST := OMP_NUM_THREADS=1 nice $(BIN)/pytest -q -p no:cacheprovider
 

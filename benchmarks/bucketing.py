@@ -18,13 +18,13 @@ import quality
 
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
-from sparkseq.distributed.heartbeats import RollCall
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.heartbeats import HeartbeatMonitor
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.run.run_folder import METRICS, RunFolder
 from sparkseq.spark.session import cores
 from sparkseq.worker import rank
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 
 class Shuffled(Loader):
@@ -38,7 +38,7 @@ class Shuffled(Loader):
         order = np.random.default_rng([self.plan.seed, epoch]).permutation(len(rows))
         for chosen in np.array_split(order, self.plan.steps)[start:]:
             encoded = rows.take(chosen)
-            yield Batch.of(encoded, self._encoding, int(encoded["length"].to_numpy().max()))
+            yield Batch.of(encoded, self._preprocessor, int(encoded["length"].to_numpy().max()))
 
 
 def shuffled_twin(output: str) -> dict[str, float]:
@@ -48,9 +48,13 @@ def shuffled_twin(output: str) -> dict[str, float]:
         shutil.copytree(Path(output, "data"), str(twin.data), dirs_exist_ok=True)
         config = RunFolder(output).config()
         twin.save_config(config.model_copy(update={"train": config.train.model_copy(update={"backend": "torch"})}))
-        with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous, mock.patch.object(rank, "Loader", Shuffled):
+        with (
+            Rendezvous.serve(HeartbeatMonitor(["127.0.0.1"], 60)) as rendezvous,
+            mock.patch.object(rank, "Loader", Shuffled),
+        ):
             rank.train(
-                Order(output=str(twin.root)), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous, threads=cores())
+                LaunchSpec(output=str(twin.root)),
+                RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous, threads=cores()),
             )
     return twin.root.read_json(METRICS)["test"]
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from sparkseq.cli.terminal import Terminal
 from sparkseq.config.files import make_config
-from sparkseq.dataset.manifest import load_encoding
+from sparkseq.dataset.manifest import load_preprocessor
 from sparkseq.spark.job import Job
 from sparkseq.spark.session import get_session
 
@@ -55,7 +55,7 @@ def main() -> None:
                     job = Job(make_config(settings | {"inputs": inputs} | more), get_session, terminal)
                     scores.append(job.train()["validation"]["auc"])
             warped = sum(
-                bool(getattr(codec, "quantiles", None)) for codec in load_encoding(job.run.data).codecs.values()
+                bool(getattr(codec, "quantiles", None)) for codec in load_preprocessor(job.run.data).codecs.values()
             )
             each = ", ".join(f"{score:.3f}" for score in scores)
             table.append(f"| {name} | {scale} | {warped} of {len(numbers)} | {statistics.mean(scores):.3f} | {each} |")

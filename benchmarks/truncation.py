@@ -15,14 +15,14 @@ import pyarrow.parquet as pq
 from sparkseq.cli.terminal import Terminal
 from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
-from sparkseq.dataset.manifest import load_encoding
-from sparkseq.distributed.heartbeats import RollCall
-from sparkseq.distributed.rank_info import Place
+from sparkseq.dataset.manifest import load_preprocessor
+from sparkseq.distributed.heartbeats import HeartbeatMonitor
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.spark.job import Job
 from sparkseq.spark.session import get_session
 from sparkseq.worker import rank
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 LENGTHS, SEQUENCES, WINDOW = (10_000, 100_000), 8, 200
 
@@ -41,14 +41,14 @@ def prepared(folder: Path, length: int, truncate: int | None) -> Path:
     config = make_config(given)
     job = Job(config, get_session, Terminal())
     manifest = job.prepare()
-    job.run.save_config(resolve(config, manifest, load_encoding(job.run.data)))
+    job.run.save_config(resolve(config, manifest, load_preprocessor(job.run.data)))
     return output
 
 
 def peak_megabytes(run: Path) -> float:
     """Trains in this process, which must be a fresh one."""
-    with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous:
-        rank.train(Order(output=str(run)), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+    with Rendezvous.serve(HeartbeatMonitor(["127.0.0.1"], 60)) as rendezvous:
+        rank.train(LaunchSpec(output=str(run)), RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 

@@ -13,13 +13,15 @@ T = TypeVar("T", bound="Settings")
 class Settings(BaseModel):
     """An immutable record that refuses an unknown key, and suggests the nearest one."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, validate_by_name=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
+            if key not in cls.model_fields and key not in (field.alias for field in cls.model_fields.values()):
                 raise ValueError(f'unknown key "{key}".\n{suggest(str(key), cls.model_fields, "The keys")}')
         return given
 
@@ -30,6 +32,11 @@ def added_key(default: Any) -> Any:
     So what was stored without it is written again as it was, and keeps its digest.
     """
     return Field(default, exclude_if=lambda value: value == default)
+
+
+def stored_as(key: str) -> Any:
+    """A field whose name in the code is not the key that a released format gives it."""
+    return Field(alias=key)
 
 
 def by_type(given: Any, registry: Mapping[str, type[T]]) -> T:

@@ -65,8 +65,8 @@ def _connect(store: str, query: str) -> tuple[fs.FileSystem, str]:
             raise InputError(f"a {scheme}:// URI is not valid.\nPercent-encode any password in it.") from None
         if "Unrecognized filesystem" in str(error):
             raise InputError(f"sparkseq opens this path with Arrow, which has no {scheme}://.\n{_FORMS}") from None
-        mend = _LIBHDFS if scheme in ("hdfs", "viewfs") else _FORMS
-        raise InputError(f"Arrow cannot open {store}: {error}\n{mend}") from None
+        hint = _LIBHDFS if scheme in ("hdfs", "viewfs") else _FORMS
+        raise InputError(f"Arrow cannot open {store}: {error}\n{hint}") from None
     return system, prefix.rstrip("/")
 
 

@@ -18,11 +18,11 @@ from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
 from sparkseq.dataset import shards
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.manifest import load_encoding
-from sparkseq.dataset.statistics import Survey
+from sparkseq.dataset.manifest import load_preprocessor
+from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.distributed.collective import Collective
-from sparkseq.distributed.heartbeats import RollCall
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.heartbeats import HeartbeatMonitor
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.examples import tables
 from sparkseq.examples.binding import Schema, bind
@@ -31,7 +31,7 @@ from sparkseq.inference.model import Model
 from sparkseq.model.network import Network
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.worker import rank
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 from sparkseq.worker.process import run_rank
 from tests.processes import ranks_of
 
@@ -135,7 +135,7 @@ def parquet(table, path):
 
 
 def bound(table, job):
-    return bind(job.recipe(), Schema(table.schema, "the table"), True)
+    return bind(job.spec(), Schema(table.schema, "the table"), True)
 
 
 def loss_of(network, batch):
@@ -143,31 +143,33 @@ def loss_of(network, batch):
     return loss
 
 
-def examples_of(table, recipe, batch_rows=1000, labels=None, cuts=()):
-    rows = list(tables.stream(table, labels, recipe))
-    return list(read_examples(pa.Table.from_batches(rows).to_batches(batch_rows) if rows else [], recipe, True, cuts))
+def examples_of(table, spec, batch_rows=1000, labels=None, cutoffs=()):
+    rows = list(tables.stream(table, labels, spec))
+    return list(read_examples(pa.Table.from_batches(rows).to_batches(batch_rows) if rows else [], spec, True, cutoffs))
 
 
-def survey_of(table, job, batch_rows=1000, labels=None):
-    router, label_schema = job.data.router("train"), labels and Schema(labels.schema, "the labels")
-    survey = Survey(bind(job.recipe(), Schema(table.schema, "the table"), True, label_schema, router.cuts))
-    for examples in examples_of(table, survey.recipe, batch_rows, labels, router.cuts):
-        survey.add(examples, router(examples))
-    return survey
+def statistics_of(table, job, batch_rows=1000, labels=None):
+    assigner, label_schema = job.data.assigner("train"), labels and Schema(labels.schema, "the labels")
+    statistics = DatasetStatistics(
+        bind(job.spec(), Schema(table.schema, "the table"), True, label_schema, assigner.cutoffs)
+    )
+    for examples in examples_of(table, statistics.spec, batch_rows, labels, assigner.cutoffs):
+        statistics.add(examples, assigner(examples))
+    return statistics
 
 
-def batch_of(table, encoding, total_length=None):
-    encoded = pa.concat_batches([encoding.encode(chunk) for chunk in examples_of(table, encoding.recipe)])
-    return Batch.of(encoded, encoding, total_length or max(encoded["length"].to_pylist()))
+def batch_of(table, preprocessor, total_length=None):
+    encoded = pa.concat_batches([preprocessor.encode(chunk) for chunk in examples_of(table, preprocessor.spec)])
+    return Batch.of(encoded, preprocessor, total_length or max(encoded["length"].to_pylist()))
 
 
 def untrained(table, job, labels=None):
-    encoding = survey_of(table, job, labels=labels).fit()
+    preprocessor = statistics_of(table, job, labels=labels).fit()
     bidirectional = job.model.bidirectional
     if bidirectional is None and not job.model.encoder:
-        bidirectional = job.task.looks_ahead(encoding.recipe.events)
+        bidirectional = job.task.looks_ahead(preprocessor.spec.events)
     model = job.model.model_copy(update={"bidirectional": bidirectional})
-    return Network(encoding, model, job.task.resolve(encoding)).eval()
+    return Network(preprocessor, model, job.task.resolve(preprocessor)).eval()
 
 
 def untrained_model(table, job, labels=None):
@@ -176,19 +178,19 @@ def untrained_model(table, job, labels=None):
 
 def prepare(table, job, labels=None):
     """What `sparkseq prepare` leaves, with Arrow doing Spark's sorting."""
-    run, survey = RunFolder(job.output), survey_of(table, job, labels=labels)
+    run, statistics = RunFolder(job.output), statistics_of(table, job, labels=labels)
     run.begin(job)
-    encoding, router = survey.fit(), job.data.router("train")
-    layouts = {name: shards.Layout.of(survey.histogram(name), encoding) for name in job.data.splits()}
-    read = examples_of(table, encoding.recipe, labels=labels, cuts=router.cuts)
-    chunks = [shards.place(chunk, router(chunk), encoding, layouts) for chunk in read if len(chunk.lengths)]
-    placed = pa.Table.from_batches(chunks).sort_by([(name, "ascending") for name in shards.PLACE])
+    preprocessor, assigner = statistics.fit(), job.data.assigner("train")
+    layouts = {name: shards.Layout.of(statistics.histogram(name), preprocessor) for name in job.data.splits()}
+    read = examples_of(table, preprocessor.spec, labels=labels, cutoffs=assigner.cutoffs)
+    chunks = [shards.assign(chunk, assigner(chunk), preprocessor, layouts) for chunk in read if len(chunk.lengths)]
+    placed = pa.Table.from_batches(chunks).sort_by([(name, "ascending") for name in shards.SORT_KEY])
     written = list(shards.write_shards(placed.to_batches(100), run.data, layouts))
-    splits = {name: survey.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = survey.manifest(splits, job.origin(), warnings=survey.warnings(encoding))
-    manifest.save(run.data, encoding)
-    run.save_config(resolve(job, manifest, encoding))
-    return run, manifest, load_encoding(run.data)
+    splits = {name: statistics.split(name, layout.buckets, written) for name, layout in layouts.items()}
+    manifest = statistics.manifest(splits, job.origin(), warnings=statistics.warnings(preprocessor))
+    manifest.save(run.data, preprocessor)
+    run.save_config(resolve(job, manifest, preprocessor))
+    return run, manifest, load_preprocessor(run.data)
 
 
 class Alone(Collective):
@@ -197,14 +199,14 @@ class Alone(Collective):
     _begin = close = None
 
     def __init__(self):
-        super().__init__(Place(rank=0, hosts=["127.0.0.1"], rendezvous=Rendezvous("", 0, "")), torch.device("cpu"))
+        super().__init__(RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=Rendezvous("", 0, "")), torch.device("cpu"))
 
 
 def train_here(run):
     """Train a prepared run in this process, which only the torch backend can do twice."""
-    with Rendezvous.serve(RollCall(["127.0.0.1"], 60)) as rendezvous:
+    with Rendezvous.serve(HeartbeatMonitor(["127.0.0.1"], 60)) as rendezvous:
         try:
-            rank.train(Order(output=run.root.uri), Place(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+            rank.train(LaunchSpec(output=run.root.uri), RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
         finally:
             if torch.distributed.is_initialized():
                 torch.distributed.destroy_process_group()
@@ -214,14 +216,14 @@ def train_here(run):
 @contextmanager
 def started_ranks(run, workers, timeout=60, delay=0):
     """Each rank's task, as a future. The last starts after `delay` seconds."""
-    roll_call = RollCall(["127.0.0.1"] * workers, timeout)
+    monitor = HeartbeatMonitor(["127.0.0.1"] * workers, timeout)
 
     def task(number, rendezvous):
         time.sleep(delay * (number == workers - 1))
-        place = Place(rank=number, hosts=roll_call.hosts, rendezvous=rendezvous, timeout=timeout)
-        run_rank(Order(output=run.root.uri), place, None if number else roll_call)
+        rank_info = RankInfo(rank=number, hosts=monitor.hosts, rendezvous=rendezvous, timeout=timeout)
+        run_rank(LaunchSpec(output=run.root.uri), rank_info, None if number else monitor)
 
-    with Rendezvous.serve(roll_call) as rendezvous, ThreadPoolExecutor(workers) as pool:
+    with Rendezvous.serve(monitor) as rendezvous, ThreadPoolExecutor(workers) as pool:
         try:
             yield [pool.submit(task, number, rendezvous) for number in range(workers)]
         finally:

@@ -15,7 +15,7 @@ def numbered(rows):
 
 
 def fitted(table, **sections):
-    return support.survey_of(table, support.config(**sections), batch_rows=len(table)).fit().codecs
+    return support.statistics_of(table, support.config(**sections), batch_rows=len(table)).fit().codecs
 
 
 def test_the_values_of_a_category():

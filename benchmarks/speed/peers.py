@@ -46,7 +46,7 @@ def sorted_by_length(lengths: Tensor, batch_tokens: int) -> list[Tensor]:
     return [batches[index] for index in torch.randperm(len(batches))]
 
 
-def main(recipe: str, cell: str, device: str, data: str, result: str) -> None:
+def main(spec: str, cell: str, device: str, data: str, result: str) -> None:
     distributed.init_process_group("nccl" if device == "cuda" else "gloo")
     rank, size = distributed.get_rank(), distributed.get_world_size()
     if device == "cuda":
@@ -59,13 +59,13 @@ def main(recipe: str, cell: str, device: str, data: str, result: str) -> None:
     given = torch.load(data)
     lengths, labels = given["lengths"], given["labels"]
     sequences = given["ids"].split(lengths.tolist())
-    steps = (shuffled if recipe == "stock" else sorted_by_length)(lengths, given["batch_tokens"])
+    steps = (shuffled if spec == "stock" else sorted_by_length)(lengths, given["batch_tokens"])
     steps = [rows for rows in steps if len(rows) >= size]
     batches = [
         (pad_sequence([sequences[row] for row in own]).to(device), lengths[own], labels[own].to(device))
         for own in (rows[rank::size] for rows in steps)
     ]
-    model = Model(cell, given["words"], given["width"], packs=recipe == "stock").to(device)
+    model = Model(cell, given["words"], given["width"], packs=spec == "stock").to(device)
     model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     optimizer = torch.optim.Adam(model.parameters(), 0.003, fused=True)
 

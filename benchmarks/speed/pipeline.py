@@ -104,7 +104,7 @@ def _padding_udf(run: Path, device: str) -> Callable[[str], Column]:
     @F.pandas_udf("double")
     def probability(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         network = load_network(model_folder(run)).to(device)
-        text, vocabulary = network.encoding.recipe.inputs["review"], network.encoding.codecs["review"]
+        text, vocabulary = network.preprocessor.spec.inputs["review"], network.preprocessor.codecs["review"]
         lstm = torch.nn.LSTM(jobs.WIDTH, jobs.WIDTH).to(device)
         lstm.load_state_dict({f"{name}_l0": w for name, w in network.encoder.layers[0].cell.state_dict().items()})
         for reviews in batches:

@@ -20,7 +20,7 @@ from sparkseq.dataset.buckets import choose_edges
 from sparkseq.dataset.manifest import Bucket, Shard, Split
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.shards import BLOCK_BYTES, SHARD_BYTES
-from sparkseq.examples.row_counts import Account
+from sparkseq.examples.row_counts import RowCounts
 
 EVENT_ROWS, SEQUENCES, RANKS = 3_000_000, 1_000_000_000, 512
 FRAME_BYTES, MEMORY_CAP = 2_000_000_000, 1_200_000_000
@@ -77,7 +77,7 @@ def _plan_an_epoch(sequences: int) -> tuple[float, float, int]:
     shares = np.bincount(np.searchsorted(edges, lengths)) / len(lengths)
     count = int(4 * lengths.mean() * sequences / SHARD_BYTES) + 1
     split = Split(
-        account=Account(read=sequences, used=sequences),
+        row_counts=RowCounts(read=sequences, used=sequences),
         tokens=round(lengths.mean() * sequences),
         buckets=[Bucket(total_length=edge, block_rows=BLOCK_BYTES // (4 * edge)) for edge in edges],
         shards=[Shard(file="", rows=rows) for rows in random.multinomial(sequences // count, shares, count).tolist()],

@@ -25,13 +25,13 @@ DELAY_SECONDS = 0.03
 class Case:
     files: dict[str, bytes]
     """Of a prepared run."""
-    place: Callable[[str], str | Path]
+    rank_info: Callable[[str], str | Path]
     environment: dict[str, str] = field(default_factory=dict)
     speeds: list[float] = field(default_factory=list)
 
     def waiting(self) -> float:
         """One epoch in a new process, so nothing has been fetched before it."""
-        run = RunFolder(self.place(uuid.uuid4().hex))
+        run = RunFolder(self.rank_info(uuid.uuid4().hex))
         for name, content in self.files.items():
             run.root.write(name, content)
         with mock.patch.dict(os.environ, self.environment):

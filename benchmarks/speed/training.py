@@ -19,7 +19,7 @@ from pyspark.ml.torch.distributor import TorchDistributor
 from benchmarks.speed import jobs, peers, tables
 from benchmarks.speed.measure import Options, Row, in_turn, over
 from sparkseq.columns.vocabulary import FIRST_ID
-from sparkseq.dataset.manifest import load_encoding
+from sparkseq.dataset.manifest import load_preprocessor
 from sparkseq.worker.process import ALLOCATOR
 
 REVIEWS = 8_000
@@ -44,15 +44,15 @@ class Race:
         with ThreadPoolExecutor(2) as pool:
             return sum(training["tokens_per_second"] for training in pool.map(alone, ("first", "second")))
 
-    def peer(self, recipe: str, cell: str) -> float:
+    def peer(self, spec: str, cell: str) -> float:
         """The expert has our allocator's settings, and the stock recipe has glibc's own."""
         result, device = self.options.scratch / "peer.json", self.options.device
         result.unlink(missing_ok=True)
-        environment = {name: value for name, value in os.environ.items() if recipe == "expert" or name not in ALLOCATOR}
+        environment = {name: value for name, value in os.environ.items() if spec == "expert" or name not in ALLOCATOR}
         distributor = TorchDistributor(self.workers, local_mode=True, use_gpu=False)  # A peer picks its own GPU.
         distributor.logger.setLevel(logging.WARNING)
         with mock.patch.dict(os.environ, environment, clear=True), redirect_stdout(mock.Mock()):
-            distributor.run(peers.__file__, recipe, cell, device, str(self._for_peers), str(result))
+            distributor.run(peers.__file__, spec, cell, device, str(self._for_peers), str(result))
         return json.loads(result.read_text())
 
     def _train(self, name: str, cell: str, **train: Any) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Race:
             "ids": ids,
             "labels": labels - FIRST_ID,
             "lengths": torch.tensor(rows["length"].to_numpy()),
-            "words": FIRST_ID + len(load_encoding(data).codecs["review"].values),
+            "words": FIRST_ID + len(load_preprocessor(data).codecs["review"].values),
             "width": jobs.WIDTH,
             "batch_tokens": jobs.BATCH_TOKENS,
         }

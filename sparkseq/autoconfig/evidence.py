@@ -53,7 +53,7 @@ def with_more_keys(events: Events, candidates: list[Profile]) -> Events:
     return found if found.tied_share <= _FEW_TIES else events
 
 
-def doubts(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[str]:
+def data_warnings(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[str]:
     for columns, option in ((events.keys, "--group-by"), (events.order, "--order-by")):
         for column in columns:
             if column.empty_share > LARGE_SHARE:

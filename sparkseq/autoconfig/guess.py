@@ -22,7 +22,7 @@ _GIVE_A_FORMAT = "For a text file, give DATA as {path: ..., options: {timestampF
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Hints:
     """What the user has said."""
 
     target: str
@@ -43,7 +43,7 @@ def flattened(table: pa.Table) -> pa.Table:
     return pa.table([values for _, values in columns], names=[name for name, _ in columns])
 
 
-def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
+def guess(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draft:
     def named(names: list[str], option: str) -> list[Profile]:
         return [
             columns[sample.column_names.index(Names(sample.column_names).locate(name, "the table", option))]
@@ -52,9 +52,9 @@ def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
 
     names = zip(sample.column_names, sample.columns, strict=True)
     columns = [Profile(name, _known(arrays.widened(values).combine_chunks())) for name, values in names]
-    (found,) = named([wishes.target], "--target")
+    (found,) = named([hints.target], "--target")
     target = columns[columns.index(found)] = replace(found, is_target=True)
-    keys, order = named(wishes.group_by, "--group-by"), named(wishes.order_by, "--order-by")
+    keys, order = named(hints.group_by, "--group-by"), named(hints.order_by, "--order-by")
     _check(target, keys + order, is_whole_table)
     for column in order:
         if column.holds_unread_times:
@@ -65,17 +65,17 @@ def guess(sample: pa.Table, wishes: Wishes, is_whole_table: bool) -> Draft:
     has_arrays = any(own.is_list and own.type and len(set(own.lengths)) > 1 for own in columns)
     has_documents = any(own.type == "text" and own.lengths.mean() >= _WORDS_OF_A_DOCUMENT for own in others)
     if events and (keys or order or not (has_arrays or (has_documents and not events.is_constant(target)))):
-        for_events(draft, events, others, target, wishes.task, is_whole_table)
-        draft.doubts += evidence.doubts(events, target, is_key_guessed=not keys)
+        for_events(draft, events, others, target, hints.task, is_whole_table)
+        draft.data_warnings += evidence.data_warnings(events, target, is_key_guessed=not keys)
     else:
         try:
-            for_sequences(draft, others, target, wishes.task)
+            for_sequences(draft, others, target, hints.task)
         except InputError as error:
             raise InputError("\n".join([str(error), *_passed_over(others)])) from None
-    draft.doubts += [f"{_of_unread_times(own)} {_GIVE_A_FORMAT}" for own in others if own.holds_unread_times]
+    draft.data_warnings += [f"{_of_unread_times(own)} {_GIVE_A_FORMAT}" for own in others if own.holds_unread_times]
     for column in columns:
-        if column.seems_coded and (column in draft.usable(columns) or (column is target and wishes.task != "regress")):
-            draft.doubts.append(
+        if column.seems_coded and (column in draft.usable(columns) or (column is target and hints.task != "regress")):
+            draft.data_warnings.append(
                 f'"{column.name}" is taken for labels, since its numbers repeat and are unlike their neighbours. '
                 f"If they are amounts, {'use --task regress, or ' * (column is target)}make it a number."
             )

@@ -17,7 +17,7 @@ def set_task(draft: Draft, others: list[Profile], target: Profile, task: str, wh
     if task == "next":
         draft.set_input(target.name, "category" if target.holds_classes else target.type, target.in_brief())
         if target.is_single and target.is_whole and not (target.holds_classes or target.is_named_like_an_amount):
-            draft.doubts.append(f'"{target.name}" is taken for an amount. If it holds ids, make it a category.')
+            draft.data_warnings.append(f'"{target.name}" is taken for an amount. If it holds ids, make it a category.')
     else:
         leaks = {column: leak for column in draft.usable(others) if (leak := why_leaking(column, target))}
         for column, leak in leaks.items() if len(leaks) < len(draft.usable(others)) else ():

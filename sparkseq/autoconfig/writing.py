@@ -21,7 +21,7 @@ class _Line:
 @dataclass
 class Draft:
     _lines: dict[str, dict[str, _Line]] = field(default_factory=lambda: {section: {} for section in _SECTIONS})
-    doubts: list[str] = field(default_factory=list)
+    data_warnings: list[str] = field(default_factory=list)
     """Guesses that the sample does not bear out, or cannot."""
 
     def set(self, path: str, value: Any, remark: str = "") -> None:
@@ -42,7 +42,8 @@ class Draft:
 
     def text(self, heading: list[str], source: Any, output: str) -> str:
         rows = [
-            (f"# {_printable(sentence)}", "") for sentence in [*heading, *(f"Unsure: {own}" for own in self.doubts)]
+            (f"# {_printable(sentence)}", "")
+            for sentence in [*heading, *(f"Unsure: {own}" for own in self.data_warnings)]
         ]
         for section, lines in self._lines.items():
             lines = {"train": _Line(source, "")} | lines if section == "data" else lines

@@ -68,10 +68,10 @@ def init(
     verbose: Verbose = False,
 ) -> None:
     """Look at a table, and write a first config for it."""
-    from sparkseq.autoconfig.guess import Wishes
+    from sparkseq.autoconfig.guess import Hints
     from sparkseq.cli.first_config import write_config
 
-    write_config(table, Wishes(target, task, group_by or [], order_by or []), config, overwrite, verbose)
+    write_config(table, Hints(target, task, group_by or [], order_by or []), config, overwrite, verbose)
 
 
 @app.command()

@@ -77,8 +77,8 @@ def _for_training() -> Lines:
     elif os.environ.get(SWITCH) == "off":
         yield "absent", "Kernel", f"{SWITCH} is off, so the layers take the slower torch path."
     else:
-        mend = "Install sparkseq again with g++ at hand"
-        yield "absent", "Kernel", f"no build loads here, so the layers take the slower torch path. {mend}."
+        hint = "Install sparkseq again with g++ at hand"
+        yield "absent", "Kernel", f"no build loads here, so the layers take the slower torch path. {hint}."
 
     if gpu_fault:
         yield "warning", "GPU", f"this host has one that training cannot use: {gpu_fault}."

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from sparkseq.autoconfig.guess import Wishes, flattened, guess
+from sparkseq.autoconfig.guess import Hints, flattened, guess
 from sparkseq.config.files import from_yaml, read_source
 from sparkseq.credentials import public
 from sparkseq.errors import InputError
@@ -19,7 +19,7 @@ from sparkseq.spark.io.listing import check_exists
 from sparkseq.spark.session import get_session
 
 
-def write_config(table: str, wishes: Wishes, file: Path, overwrite: bool, verbose: bool) -> None:
+def write_config(table: str, hints: Hints, file: Path, overwrite: bool, verbose: bool) -> None:
     """The config goes to the standard output too, and nothing else does."""
     source = read_source(table, "DATA")
     spark = partial(get_session, verbose=verbose)
@@ -30,8 +30,8 @@ def write_config(table: str, wishes: Wishes, file: Path, overwrite: bool, verbos
         raise InputError(f"{file} already exists.\nName another with --config, or pass --overwrite.")
 
     print("Starting Spark, and reading the table.", file=sys.stderr)
-    names = {wishes.target: "--target"} | dict.fromkeys(wishes.group_by, "--group-by")
-    names |= dict.fromkeys(wishes.order_by, "--order-by")
+    names = {hints.target: "--target"} | dict.fromkeys(hints.group_by, "--group-by")
+    names |= dict.fromkeys(hints.order_by, "--order-by")
     opened = sources.read_unknown(spark(), source, names, "DATA")
     sample, is_whole = first_rows(opened.frame, "DATA")
     sample = flattened(sample)
@@ -40,14 +40,14 @@ def write_config(table: str, wishes: Wishes, file: Path, overwrite: bool, verbos
         "Check that each input will be known at the time of predicting.",
     ]
     as_given = source.model_dump(exclude_defaults=True) if table.startswith("{") else table
-    output = "runs/" + (re.sub(r"\W+", "_", wishes.target).strip("_") or "first")
-    draft = guess(sample, wishes, is_whole)
+    output = "runs/" + (re.sub(r"\W+", "_", hints.target).strip("_") or "first")
+    draft = guess(sample, hints, is_whole)
     text = draft.text(heading, public(as_given), output)
     config = from_yaml(text.encode(), str(file))
-    bind(config.recipe(), Schema(sample.schema, str(source)), labelled=True)
+    bind(config.spec(), Schema(sample.schema, str(source)), with_targets=True)
 
     print(text, end="", flush=True)
-    for warning in [*opened.warnings, *draft.doubts]:
+    for warning in [*opened.warnings, *draft.data_warnings]:
         print(f"warning: {warning}", file=sys.stderr)
     if file.exists() and file.read_bytes() not in (b"", text.encode()):
         print(f"\nThe config that was there is now {_set_aside(file)}.", file=sys.stderr)

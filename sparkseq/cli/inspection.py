@@ -5,7 +5,7 @@ import json
 from sparkseq.cli.terminal import describe_splits, show_results
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset import manifest
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.model import store
 from sparkseq.run import run_folder
@@ -45,30 +45,30 @@ def _data(folder: Folder, with_columns: bool = True) -> None:
     found = manifest.Manifest.load(folder)
     print("\n".join([*describe_splits(found), *(f"  warning: {warning}" for warning in found.warnings)]))
     if with_columns:
-        _columns(manifest.load_encoding(folder))
+        _columns(manifest.load_preprocessor(folder))
 
 
 def _model(folder: Folder) -> None:
     """From the description alone, so that a model with layers of its own needs no code to be looked at."""
-    description, encoding = store.Description.load(folder), Encoding.load(folder, store.FORMAT)
+    description, preprocessor = store.Description.load(folder), Preprocessor.load(folder, store.FORMAT)
     config, task = description.model, description.task
     directions = "both directions" if config.bidirectional else "one direction"
     named = f"{config.layers} {config.cell} layer(s) of {config.hidden}, in {directions}"
     print(f"Model {folder}")
     print(f"  task: {task.type} {task.target}, per {task.per}")
     print(f"  encoder: {json.dumps(config.encoder) if config.encoder else named}")
-    _columns(encoding)
+    _columns(preprocessor)
 
 
-def _columns(encoding: Encoding) -> None:
-    recipe = encoding.recipe
-    if recipe.events:
-        grouped = f"grouped by {', '.join(recipe.group_by)}" if recipe.group_by else "one series"
-        print(f"  events: {grouped}, ordered by {', '.join(recipe.order_by)}")
-    if recipe.label_table:
-        print(f"  labels: from a table{f', as of {recipe.as_of}' if recipe.as_of else ''}")
-    for name, column in recipe.columns(labelled=True).items():
-        codec = encoding.codecs[name]
+def _columns(preprocessor: Preprocessor) -> None:
+    spec = preprocessor.spec
+    if spec.events:
+        grouped = f"grouped by {', '.join(spec.group_by)}" if spec.group_by else "one series"
+        print(f"  events: {grouped}, ordered by {', '.join(spec.order_by)}")
+    if spec.label_table:
+        print(f"  labels: from a table{f', as of {spec.as_of}' if spec.as_of else ''}")
+    for name, column in spec.columns(with_targets=True).items():
+        codec = preprocessor.codecs[name]
         if isinstance(codec, Vocabulary):
             size = len(codec.values)
             learned = f"{size:,} values" + (f" ({', '.join(codec.values)})" if 0 < size <= 10 else "")
@@ -76,5 +76,5 @@ def _columns(encoding: Encoding) -> None:
             learned = f"{codec.width} feature(s)"
             if codec.quantiles:
                 learned += f", {len(codec.quantiles)} scaled by quantiles"
-        role = "input" if name in recipe.inputs else "target" if name == recipe.target else "weight"
+        role = "input" if name in spec.inputs else "target" if name == spec.target else "weight"
         print(f"  {role} {name}: {column.type} per {column.per}, {learned}")

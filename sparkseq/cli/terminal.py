@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from sparkseq.report.figures import figure, score_table
-from sparkseq.training.progress import News
+from sparkseq.training.progress import ProgressReader
 
 if TYPE_CHECKING:
     from sparkseq.dataset.manifest import Manifest
-    from sparkseq.examples.row_counts import Account
+    from sparkseq.examples.row_counts import RowCounts
     from sparkseq.run.run_folder import RunFolder
 
 _PLAIN_SECONDS = 30
@@ -24,7 +24,7 @@ class Terminal:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = TextColumn("{task.fields[epoch]}"), BarColumn(), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, transient=True) if sys.stdout.isatty() else None
-        self._news = News()
+        self._progress = ProgressReader()
         self._last_said = time.monotonic()
         self._began: tuple[float, int] | None = None
 
@@ -46,7 +46,7 @@ class Terminal:
             self.say(line)
 
     def progress(self, progress: dict[str, Any]) -> None:
-        notes, epochs = self._news.of(progress)
+        notes, epochs = self._progress.of(progress)
         for message in notes + [_epoch_line(line, progress["epochs"]) for line in epochs]:
             self.say(message)
 
@@ -86,10 +86,10 @@ class Terminal:
 def describe_splits(manifest: "Manifest") -> list[str]:
     lines, rows = [], "label rows" if manifest.events else "rows"
     for name, split in manifest.splits.items():
-        account = split.account
-        line = f"  {name}: {account.used:,} of {account.read:,} {rows}, as {split.sequences:,} sequences"
+        row_counts = split.row_counts
+        line = f"  {name}: {row_counts.used:,} of {row_counts.read:,} {rows}, as {split.sequences:,} sequences"
         lines.append(f"{line} of {split.tokens:,} tokens; {len(split.buckets)} buckets, {split.padding:.1%} padding")
-        lines += _remarks(account)
+        lines += _remarks(row_counts)
         if not split.sequences:
             lines.append(f"    warning: the {name} split is empty, so it gets no scores")
     if events := manifest.events:
@@ -97,12 +97,12 @@ def describe_splits(manifest: "Manifest") -> list[str]:
     return lines
 
 
-def _remarks(account: "Account") -> list[str]:
-    lines = [f"    {rows:,} row{'s' * (rows > 1)} skipped: {reason}" for reason, rows in account.skipped.items()]
-    if account.tokens_cut:
-        lines.append(f"    {account.tokens_cut:,} tokens cut by data.max_length")
-    if account.ties:
-        lines.append(f"    {account.ties:,} events tie on data.order_by, and were ordered by their content")
+def _remarks(row_counts: "RowCounts") -> list[str]:
+    lines = [f"    {rows:,} row{'s' * (rows > 1)} skipped: {reason}" for reason, rows in row_counts.skipped.items()]
+    if row_counts.tokens_cut:
+        lines.append(f"    {row_counts.tokens_cut:,} tokens cut by data.max_length")
+    if row_counts.ties:
+        lines.append(f"    {row_counts.ties:,} events tie on data.order_by, and were ordered by their content")
     return lines
 
 

@@ -17,16 +17,16 @@ Flags = NDArray[np.bool_]
 class BadValue(Exception):
     """A value that cannot be used, by its position in the array at hand. A caller names its row."""
 
-    def __init__(self, position: int, problem: str, mend: str) -> None:
+    def __init__(self, position: int, problem: str, hint: str) -> None:
         super().__init__(problem)
-        self.position, self.problem, self.mend = position, problem, mend
+        self.position, self.problem, self.hint = position, problem, hint
 
 
-def refuse(bad: Flags, problem: Callable[[int], str], mend: str) -> None:
+def refuse(bad: Flags, problem: Callable[[int], str], hint: str) -> None:
     """Raise for the first position where `bad` is true."""
     if bad.any():
         position = int(bad.argmax())
-        raise BadValue(position, problem(position), mend)
+        raise BadValue(position, problem(position), hint)
 
 
 def widen(dtype: pa.DataType) -> pa.DataType:

@@ -24,7 +24,7 @@ def are_mixed(counts: Mapping[str, int]) -> bool:
     return bool(counts.get("whole") and counts.get("pointed") and not counts.get("fraction"))
 
 
-def doubts(name: str, counts: Mapping[str, int]) -> list[str]:
+def data_warnings(name: str, counts: Mapping[str, int]) -> list[str]:
     sentences = []
     if empty := counts.get("empty"):
         sentences.append(

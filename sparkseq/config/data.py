@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 from sparkseq.columns.arrays import BadValue
 from sparkseq.credentials import scrubbed
 from sparkseq.examples.spec import Overlong
-from sparkseq.examples.splits import SPLITS, AnyCut, Cut, Router, ShareCut
+from sparkseq.examples.splits import SPLITS, Cutoff, ShareCutoff, SplitAssigner, TimeCutoff
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 
@@ -89,7 +89,7 @@ class After(Settings):
         if isinstance(given, bool) or not isinstance(given, str | int | float) or given == "":
             raise ValueError(f"expected a time or a number, got {given!r}.")
         try:
-            Cut("", given if isinstance(given, str) else float(given)).instant  # noqa: B018
+            TimeCutoff("", given if isinstance(given, str) else float(given)).instant  # noqa: B018
         except BadValue:
             raise ValueError(
                 f'"{given}" is not an ISO time.\nWrite times as 2024-01-31 or 2024-01-31 13:45:00.'
@@ -151,13 +151,13 @@ class DataConfig(Settings):
             )
         if sum(self.shares().values()) >= 1:
             raise ValueError("validation and test leave nothing to train on.\nLower their shares.")
-        by_time = [cut for cut in self.cuts() if isinstance(cut, Cut)]
-        for key in [*(f"{cut.split}.after" for cut in by_time), *["labels"] * bool(self.labels)]:
+        by_time = [cutoff for cutoff in self.cutoffs() if isinstance(cutoff, TimeCutoff)]
+        for key in [*(f"{cutoff.split}.after" for cutoff in by_time), *["labels"] * bool(self.labels)]:
             if not self.order_by:
                 raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
-        if self.labels and self.cuts() and not self.labels.as_of:
+        if self.labels and self.cutoffs() and not self.labels.as_of:
             raise ValueError("a split by time needs to know when each label was made.\nSet labels.as_of.")
-        instants = [cut.instant for cut in by_time]
+        instants = [cutoff.instant for cutoff in by_time]
         if len(instants) == 2 and (instants[0].kind != instants[1].kind or instants[0].values >= instants[1].values):
             raise ValueError("validation.after must be earlier than test.after.")
         return self
@@ -177,21 +177,21 @@ class DataConfig(Settings):
         splits = {"validation": self.validation, "test": self.test}
         return {name: share for name, share in splits.items() if isinstance(share, float) and share}
 
-    def cuts(self) -> tuple[AnyCut, ...]:
+    def cutoffs(self) -> tuple[Cutoff, ...]:
         """The earliest first."""
-        cuts: list[AnyCut] = []
+        cutoffs: list[Cutoff] = []
         for name, split in (("test", self.test), ("validation", self.validation)):
             if isinstance(split, After):
-                cuts.insert(0, Cut(name, split.after))
+                cutoffs.insert(0, TimeCutoff(name, split.after))
             elif self.is_one_series and name in self.shares():
-                cuts.insert(0, ShareCut(name, self.shares()[name], until=cuts[0] if cuts else None))
-        return tuple(cuts)
+                cutoffs.insert(0, ShareCutoff(name, self.shares()[name], until=cutoffs[0] if cutoffs else None))
+        return tuple(cutoffs)
 
-    def router(self, split: str) -> Router:
+    def assigner(self, split: str) -> SplitAssigner:
         """For the source of this split."""
         if split != "train":
-            return Router(split)
-        return Router(split, cuts=self.cuts(), **({} if self.is_one_series else self.shares()))
+            return SplitAssigner(split)
+        return SplitAssigner(split, cutoffs=self.cutoffs(), **({} if self.is_one_series else self.shares()))
 
     def tables(self) -> dict[str, Source]:
         """All that is read, by its key."""

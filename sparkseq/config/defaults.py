@@ -7,7 +7,7 @@ from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import Config, ModelConfig
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError, suggest
 from sparkseq.nn.cell import GatedCell
 from sparkseq.nn.stack import CELLS
@@ -22,32 +22,32 @@ _TARGETS_TO_PICK_BY = 100
 _LARGE_VOCABULARY = 8_192
 
 
-def check_fits(config: Config, encoding: Encoding) -> None:
+def check_fits(config: Config, preprocessor: Preprocessor) -> None:
     """Refuse the settings that only the data can show to be wrong."""
-    metrics = [*config.task.resolve(encoding).metric_names(encoding), "loss"]
+    metrics = [*config.task.resolve(preprocessor).metric_names(preprocessor), "loss"]
     if config.train.metric not in (None, *metrics):
         hint = suggest(str(config.train.metric), metrics, "Its metrics")
         raise InputError(f'train.metric: this task has no metric "{config.train.metric}".\n{hint}')
 
 
-def resolve(config: Config, manifest: Manifest, encoding: Encoding, *, on_gpus: bool = False) -> Config:
+def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, on_gpus: bool = False) -> Config:
     """The config with every value filled in. A run stores it, and so keeps its batch wherever it resumes."""
-    check_fits(config, encoding)
-    train, model, task = config.train, config.model, config.task.resolve(encoding)
-    split, decoded = manifest.splits["train"], encoding.target_lengths.mean if encoding.target_lengths else 0
+    check_fits(config, preprocessor)
+    train, model, task = config.train, config.model, config.task.resolve(preprocessor)
+    split, decoded = manifest.splits["train"], preprocessor.target_lengths.mean if preprocessor.target_lengths else 0
     mean_length = min(split.tokens / split.sequences, train.truncate or math.inf)
-    metric = train.metric or task.metric_names(encoding)[0]
+    metric = train.metric or task.metric_names(preprocessor)[0]
     bidirectional = model.bidirectional
     if bidirectional is None and not model.encoder:
-        bidirectional = task.looks_ahead(encoding.recipe.events) and not train.truncate
-    most = _gpu_batch(model, bool(bidirectional), encoding) if on_gpus else _CPU_BATCH
+        bidirectional = task.looks_ahead(preprocessor.spec.events) and not train.truncate
+    most = _gpu_batch(model, bool(bidirectional), preprocessor) if on_gpus else _CPU_BATCH
     batch_tokens = train.batch_tokens or _batch_tokens(split.tokens, mean_length, most)
     epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed, train.truncate).updates)
     # A tree of layers may have initial weights of its author's choosing, and `next` lives on the latest tokens.
     span = 1 if model.encoder or task.is_causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
     memory = model.memory or span
     keep = train.keep or ("best" if train.metric or train.patience or _can_pick_an_epoch(manifest) else "last")
-    sparse = _is_worth_sparse(encoding) and not train.weight_decay if train.sparse is None else train.sparse
+    sparse = _is_worth_sparse(preprocessor) and not train.weight_decay if train.sparse is None else train.sparse
     filled = {"sparse": sparse, "batch_tokens": batch_tokens, "epochs": epochs, "metric": metric, "keep": keep}
     return config.model_copy(
         update={
@@ -58,8 +58,8 @@ def resolve(config: Config, manifest: Manifest, encoding: Encoding, *, on_gpus: 
     )
 
 
-def _is_worth_sparse(encoding: Encoding) -> bool:
-    codecs = (encoding.codecs[name] for name in encoding.recipe.inputs)
+def _is_worth_sparse(preprocessor: Preprocessor) -> bool:
+    codecs = (preprocessor.codecs[name] for name in preprocessor.spec.inputs)
     return any(isinstance(codec, Vocabulary) and len(codec.values) > _LARGE_VOCABULARY for codec in codecs)
 
 
@@ -69,12 +69,12 @@ def _can_pick_an_epoch(manifest: Manifest) -> bool:
     return held_out * manifest.targets / manifest.splits["train"].sequences >= _TARGETS_TO_PICK_BY
 
 
-def _gpu_batch(model: ModelConfig, bidirectional: bool, encoding: Encoding) -> int:
+def _gpu_batch(model: ModelConfig, bidirectional: bool, preprocessor: Preprocessor) -> int:
     """As large as fits, since a GPU waits for Python on less. What other cells and trees need is not known."""
     cell = CELLS.get(model.cell)
     if model.encoder or not (cell and issubclass(cell, GatedCell)):
         return _CPU_BATCH
-    codecs = (encoding.codecs[name] for name in encoding.recipe.inputs)
+    codecs = (preprocessor.codecs[name] for name in preprocessor.spec.inputs)
     inputs = sum(codec.width if isinstance(codec, Scale) else model.embedding for codec in codecs)
     units = inputs + model.hidden * model.layers * (2 if bidirectional else 1)
     return max(int(2 ** math.floor(math.log2(_GPU_UNITS / units))), _CPU_BATCH)

@@ -18,7 +18,7 @@ from pydantic import (
 from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.credentials import public
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.nn.stack import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
@@ -183,8 +183,8 @@ class Config(Settings):
                 "Bound the length with data.max_length instead."
             )
 
-    def recipe(self) -> Recipe:
-        return Recipe(
+    def spec(self) -> DataSpec:
+        return DataSpec(
             inputs=self.inputs,
             label_table=bool(self.data.labels),
             as_of=self.data.labels and self.data.labels.as_of,
@@ -198,4 +198,4 @@ class Config(Settings):
 
     def origin(self) -> dict[str, Any]:
         """All that a prepared data set depends on, but for the sources' content."""
-        return {"data": self.stored()["data"], "recipe": self.recipe().model_dump(mode="json")}
+        return {"data": self.stored()["data"], "recipe": self.spec().model_dump(mode="json")}

@@ -14,7 +14,7 @@ from sparkseq.columns.column import Codec
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.bags import Bags
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
 
@@ -45,31 +45,31 @@ class Batch:
     """For what is random in a training step, and must be alike on all ranks."""
 
     @classmethod
-    def of(cls, encoded: pa.RecordBatch, encoding: Encoding, total_length: int, target_length: int = 0) -> Self:
-        recipe, lengths = encoding.recipe, torch.tensor(arrays.to_numpy(encoded["length"]))
+    def of(cls, encoded: pa.RecordBatch, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
+        spec, lengths = preprocessor.spec, torch.tensor(arrays.to_numpy(encoded["length"]))
         columns, target_tokens, stored = {}, 0, dict(zip(encoded.schema.names, encoded.columns, strict=True))
-        for index, name in enumerate(recipe.columns(labelled=True)):
+        for index, name in enumerate(spec.columns(with_targets=True)):
             if f"c{index}" not in stored:  # Rows to predict have no target, and rows to score no weight.
                 break
-            lists, codec = stored[f"c{index}"], encoding.codecs[name]
+            lists, codec = stored[f"c{index}"], preprocessor.codecs[name]
             counts = arrays.lengths_of(lists) // codec.width
-            axis = total_length if recipe.is_aligned(name) else 1
-            if recipe.decodes and name == recipe.target:
+            axis = total_length if spec.is_aligned(name) else 1
+            if spec.decodes and name == spec.target:
                 axis, target_tokens = max(target_length, counts.max(initial=1)), int(counts.sum())
             columns[name] = _column(lists.flatten(), codec, counts, axis)
         context = torch.tensor(arrays.to_numpy(stored["context"])) if "context" in stored else torch.zeros_like(lengths)
-        following = Padded(columns[recipe.target].values.roll(-1, 1), lengths - 1) if recipe.predicts_next else None
-        aligned = frozenset(filter(recipe.is_aligned, columns))
+        following = Padded(columns[spec.target].values.roll(-1, 1), lengths - 1) if spec.predicts_next else None
+        aligned = frozenset(filter(spec.is_aligned, columns))
         return cls(columns, aligned, lengths, total_length, context, following, target_tokens)
 
     @classmethod
-    def empty(cls, encoding: Encoding, total_length: int, target_length: int = 0) -> Self:
+    def empty(cls, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
         """A batch of no sequences."""
         encoded = {"length": pa.array([], pa.int64())}
-        for index, codec in enumerate(encoding.codecs.values()):
+        for index, codec in enumerate(preprocessor.codecs.values()):
             value = pa.float32() if isinstance(codec, Scale) else pa.int32()
             encoded[f"c{index}"] = pa.array([], pa.large_list(value))
-        return cls.of(pa.record_batch(encoded), encoding, total_length, target_length)
+        return cls.of(pa.record_batch(encoded), preprocessor, total_length, target_length)
 
     def __len__(self) -> int:
         return len(self.remaining)
@@ -131,16 +131,18 @@ class Batch:
         return replace(self, columns=columns, following=self.following and self.following.to(device))
 
 
-def by_length(encoded: pa.RecordBatch, encoding: Encoding, batch_tokens: int) -> Iterator[tuple[arrays.Ints, Batch]]:
+def by_length(
+    encoded: pa.RecordBatch, preprocessor: Preprocessor, batch_tokens: int
+) -> Iterator[tuple[arrays.Ints, Batch]]:
     """All the sequences, in batches of like length, each with the positions of its rows in `encoded`."""
     lengths = arrays.to_numpy(encoded["length"])
     order = np.argsort(-lengths, kind="stable")
     descending = lengths[order]
-    decoded = encoding.target_lengths.longest if encoding.target_lengths else 0
+    decoded = preprocessor.target_lengths.longest if preprocessor.target_lengths else 0
     while len(order):
         longest = int(descending[0])
         like = np.count_nonzero(descending[: max(1, batch_tokens // (longest + decoded))] * 2 >= longest)
-        yield order[:like], Batch.of(encoded.take(order[:like]), encoding, longest)
+        yield order[:like], Batch.of(encoded.take(order[:like]), preprocessor, longest)
         order, descending = order[like:], descending[like:]
 
 

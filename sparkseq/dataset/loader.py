@@ -13,7 +13,7 @@ import pyarrow as pa
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.blocks import Blocks
 from sparkseq.dataset.plan import Block, Plan, Step
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.shards import BLOCK_BYTES
 from sparkseq.scheduling import polite_threads
 from sparkseq.storage import Folder
@@ -31,13 +31,13 @@ class Loader:
     def __init__(
         self,
         folder: Folder,
-        encoding: Encoding,
+        preprocessor: Preprocessor,
         plan: Plan,
         rank: int = 0,
         ranks: int = 1,
         buffer_bytes: int = BUFFER_BYTES,
     ) -> None:
-        self.plan, self.blocks, self._encoding = plan, Blocks(folder, plan.split.shards, ranks), encoding
+        self.plan, self.blocks, self._preprocessor = plan, Blocks(folder, plan.split.shards, ranks), preprocessor
         self._rank, self._ranks, self._buffer_bytes = rank, ranks, buffer_bytes
         # For each bucket, the blocks that its lanes are in the middle of.
         self._held: dict[int, dict[Block, pa.RecordBatch]] = {}
@@ -90,9 +90,9 @@ class Loader:
 
     def _load(self, step: Step, reads: Reads) -> Batch:
         if not step.rows:
-            return Batch.empty(self._encoding, step.total_length, step.target_length)
+            return Batch.empty(self._preprocessor, step.total_length, step.target_length)
         encoded = pa.concat_batches(list(self._gather(step, reads)))
-        return Batch.of(encoded, self._encoding, step.total_length, step.target_length)
+        return Batch.of(encoded, self._preprocessor, step.total_length, step.target_length)
 
     def _gather(self, step: Step, reads: Reads) -> Iterator[pa.RecordBatch]:
         """A lane never goes back, so a block that this step does not touch is let go.

@@ -3,11 +3,11 @@
 import re
 from typing import Any, Self
 
-from sparkseq.dataset.preprocessor import Encoding
-from sparkseq.examples.row_counts import Account
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.examples.row_counts import RowCounts
 from sparkseq.formats import Format, checksum
 from sparkseq.ownership import sweep
-from sparkseq.settings import Settings, added_key
+from sparkseq.settings import Settings, added_key, stored_as
 from sparkseq.storage import Folder
 
 FORMAT = Format("prepared data set", "manifest.json", version=1)
@@ -38,7 +38,7 @@ class Shard(Settings):
 
 
 class Split(Settings):
-    account: Account
+    row_counts: RowCounts = stored_as("account")
     tokens: int
     buckets: list[Bucket]
     shards: list[Shard]
@@ -63,7 +63,7 @@ class Manifest(Settings):
     splits: dict[str, Split]
     targets: int
     """The known targets in the training split."""
-    events: Account | None = None
+    events: RowCounts | None = None
     """With a label table, the splits account for its rows, and this for the event rows."""
     origin: dict[str, Any]
     """The config that made the data set, with its sources and the way they were split."""
@@ -72,13 +72,13 @@ class Manifest(Settings):
     warnings: list[str] = added_key([])
     """Of many rows that were skipped, and of files that were not read or lack a column."""
 
-    def digest(self, encoding: Encoding) -> str:
+    def digest(self, preprocessor: Preprocessor) -> str:
         """Equal for two data sets that train the same model."""
         shards = {name: [shard.file for shard in split.shards] for name, split in self.splits.items()}
-        return checksum(f"{shards}{encoding.model_dump_json()}".encode())[:16]
+        return checksum(f"{shards}{preprocessor.model_dump_json()}".encode())[:16]
 
-    def save(self, folder: Folder, encoding: Encoding) -> None:
-        FORMAT.write(folder, self.model_dump(mode="json"), encoding.files())
+    def save(self, folder: Folder, preprocessor: Preprocessor) -> None:
+        FORMAT.write(folder, self.model_dump(mode="json"), preprocessor.files())
 
     @classmethod
     def load(cls, folder: Folder) -> Self:
@@ -91,5 +91,5 @@ def remove_prepared(folder: Folder) -> None:
     sweep(folder, FILES)
 
 
-def load_encoding(folder: Folder) -> Encoding:
-    return Encoding.load(folder, FORMAT)
+def load_preprocessor(folder: Folder) -> Preprocessor:
+    return Preprocessor.load(folder, FORMAT)

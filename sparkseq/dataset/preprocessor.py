@@ -1,4 +1,4 @@
-"""A recipe and what its columns learned from the training split: all that turns rows into numbers."""
+"""A data spec and what its columns learned from the training split: all that turns rows into numbers."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -13,9 +13,9 @@ from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.errors import InputError, quoted
 from sparkseq.examples.examples import Examples
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.formats import Format
-from sparkseq.settings import Settings
+from sparkseq.settings import Settings, stored_as
 from sparkseq.storage import Folder
 
 FILE = "encoding.json"
@@ -36,8 +36,8 @@ class TargetLengths(Settings):
     longest: int
 
 
-class Encoding(Settings):
-    recipe: Recipe
+class Preprocessor(Settings):
+    spec: DataSpec = stored_as("recipe")
     codecs: dict[str, Annotated[Codec, Field(discriminator="kind")]]
     lookup: Lookup | None = None
     target_lengths: TargetLengths | None = None
@@ -54,9 +54,9 @@ class Encoding(Settings):
             encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
 
-    def doubts(self, held_out: Callable[[str], Iterable[str]] = lambda name: ()) -> Iterator[str]:
+    def data_warnings(self, held_out: Callable[[str], Iterable[str]] = lambda name: ()) -> Iterator[str]:
         """What the data has that is allowed, and is probably a slip. `held_out` gives a column's other values."""
-        for name, column in self.recipe.columns(labelled=True).items():
+        for name, column in self.spec.columns(with_targets=True).items():
             codec = self.codecs[name]
             if not isinstance(codec, Vocabulary):
                 continue
@@ -65,8 +65,8 @@ class Encoding(Settings):
             if not isinstance(column, Text) and (pair := codec.lookalikes(held_out(name))):
                 yield f'"{name}" has both {quoted(pair[0])} and {quoted(pair[1])}, which count as different values.'
 
-    def with_recipe(self, recipe: Recipe) -> Self:
-        return self.model_copy(update={"recipe": recipe})
+    def with_spec(self, spec: DataSpec) -> Self:
+        return self.model_copy(update={"spec": spec})
 
     def files(self) -> dict[str, bytes]:
         return {FILE: self.model_dump_json().encode()}

@@ -20,11 +20,11 @@ from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.columns.hashing import scramble
 from sparkseq.dataset.buckets import Histogram, choose_shapes
 from sparkseq.dataset.manifest import Bucket, Shard
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import SparkseqError
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.reading import read_examples
-from sparkseq.examples.splits import SPLITS, AnyCut
+from sparkseq.examples.splits import SPLITS, Cutoff
 from sparkseq.formats import checksum
 from sparkseq.storage import Folder, StorageError
 
@@ -32,7 +32,7 @@ BLOCK_BYTES = 256 << 10
 SHARD_BYTES = 64 << 20
 UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
-PLACE = ["split", "shard", "bucket", "hash"]
+SORT_KEY = ["split", "shard", "bucket", "hash"]
 """The columns that `place` adds. `write_shards` needs its rows sorted by them."""
 
 
@@ -44,9 +44,9 @@ class Layout:
     shards: int
 
     @classmethod
-    def of(cls, histogram: Histogram, encoding: Encoding) -> Self:
-        widths = {name: encoding.codecs[name].width for name in encoding.recipe.columns(labelled=True)}
-        aligned = sum(width for name, width in widths.items() if encoding.recipe.is_aligned(name))
+    def of(cls, histogram: Histogram, preprocessor: Preprocessor) -> Self:
+        widths = {name: preprocessor.codecs[name].width for name in preprocessor.spec.columns(with_targets=True)}
+        aligned = sum(width for name, width in widths.items() if preprocessor.spec.is_aligned(name))
         single = sum(widths.values()) - aligned
 
         def row_bytes(length: int, target_length: int) -> int:
@@ -64,11 +64,13 @@ class Layout:
         return np.searchsorted(edges << 32 | inner, edges[np.searchsorted(edges, lengths)] << 32 | target_lengths)
 
 
-def place(examples: Examples, splits: arrays.Ints, encoding: Encoding, layouts: dict[str, Layout]) -> pa.RecordBatch:
-    """The examples' sequences, encoded, with the `PLACE` of each."""
-    encoded, split = encoding.encode(examples), splits[examples.owners]
+def assign(
+    examples: Examples, splits: arrays.Ints, preprocessor: Preprocessor, layouts: dict[str, Layout]
+) -> pa.RecordBatch:
+    """The examples' sequences, encoded, with the `SORT_KEY` of each."""
+    encoded, split = preprocessor.encode(examples), splits[examples.owners]
     hashes = fingerprint(encoded.columns, len(encoded))
-    if examples.recipe.events:  # Keys with equal histories are common, and should not crowd into one block.
+    if examples.spec.events:  # Keys with equal histories are common, and should not crowd into one block.
         hashes = scramble(hashes ^ examples.identities[examples.owners])
     order = (hashes >> np.uint64(1)).astype(np.int64)
     shard, bucket = np.zeros_like(split), np.zeros_like(split)
@@ -76,14 +78,14 @@ def place(examples: Examples, splits: arrays.Ints, encoding: Encoding, layouts: 
         layout, mine = layouts[SPLITS[index]], split == index
         shard[mine] = order[mine] % layout.shards
         bucket[mine] = layout.bucket_of(examples.lengths[mine], examples.target_lengths[mine])
-    return pa.record_batch([split, shard, bucket, order, *encoded.columns], PLACE + encoded.schema.names)
+    return pa.record_batch([split, shard, bucket, order, *encoded.columns], SORT_KEY + encoded.schema.names)
 
 
-def placed_schema(table: pa.Schema, encoding: Encoding, cuts: tuple[AnyCut, ...]) -> pa.Schema:
+def assigned_schema(table: pa.Schema, preprocessor: Preprocessor, cutoffs: tuple[Cutoff, ...]) -> pa.Schema:
     """The schema of what `place` gives for a table of this schema."""
     nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
-    encoded = encoding.encode(next(read_examples([nulls], encoding.recipe, True, cuts)))
-    return pa.schema([(name, pa.int64()) for name in PLACE] + list(encoded.schema))
+    encoded = preprocessor.encode(next(read_examples([nulls], preprocessor.spec, True, cutoffs)))
+    return pa.schema([(name, pa.int64()) for name in SORT_KEY] + list(encoded.schema))
 
 
 def write_shards(
@@ -94,7 +96,7 @@ def write_shards(
         split, table = SPLITS[split_index], pa.Table.from_batches([batch for _, batch in pieces])
         buckets = layouts[split].buckets
         rows = np.bincount(table["bucket"].to_numpy(), minlength=len(buckets))
-        table = table.drop_columns(PLACE)
+        table = table.drop_columns(SORT_KEY)
         table = pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
         blocks = [
             pa.concat_batches(table[start : min(start + bucket.block_rows, end)].to_batches())

@@ -20,27 +20,27 @@ from sparkseq.dataset import statistics_rows
 from sparkseq.dataset.buckets import Histogram
 from sparkseq.dataset.data_warnings import large_losses, outliers
 from sparkseq.dataset.manifest import Bucket, Manifest, Shard, Split
-from sparkseq.dataset.preprocessor import Encoding, Lookup, TargetLengths
+from sparkseq.dataset.preprocessor import Lookup, Preprocessor, TargetLengths
 from sparkseq.errors import InputError
 from sparkseq.examples.examples import Examples
-from sparkseq.examples.row_counts import Account
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.row_counts import RowCounts
+from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import SPLITS
 
 _MOST_PAIRS = 200_000
 _SEPARATOR = "\x1f"
 
 
-class Survey:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+class DatasetStatistics:
+    def __init__(self, spec: DataSpec) -> None:
+        self.spec = spec
         self._topics: defaultdict[str, Statistics] = defaultdict(Statistics)
 
     def add(self, examples: Examples, splits: Ints) -> None:
         for index in np.unique(splits):
             self._count(examples, splits == index, SPLITS[index])
         if examples.events:
-            self._add_account("events", examples.events)
+            self._add_row_counts("events", examples.events)
         for name, rows in examples.blanks().items():
             self._topics["blanks"].add(name, rows)
         for name, counts in examples.key_spellings().items():
@@ -57,11 +57,11 @@ class Survey:
     def _count(self, examples: Examples, chosen: Flags, split: str) -> None:
         mine, skipped = chosen[examples.owners], {why: int(n[chosen].sum()) for why, n in examples.skipped.items()}
         read, used = int(examples.sizes[chosen].sum()), int(examples.used[chosen].sum())
-        self._add_account(split, Account(read=read, used=used, skipped=skipped, **examples.remarks(chosen)))
+        self._add_row_counts(split, RowCounts(read=read, used=used, skipped=skipped, **examples.remarks(chosen)))
         self._topics[f"lengths/{split}"].count(pa.array((examples.target_lengths << 32 | examples.lengths)[mine]))
 
-    def _add_account(self, name: str, account: Account) -> None:
-        for topic, counts in (("rows", account.model_dump(exclude={"skipped"})), ("skipped", account.skipped)):
+    def _add_row_counts(self, name: str, row_counts: RowCounts) -> None:
+        for topic, counts in (("rows", row_counts.model_dump(exclude={"skipped"})), ("skipped", row_counts.skipped)):
             self._topics[f"{topic}/{name}"].add_counts(pa.array(list(counts), pa.string()), pa.array(counts.values()))
 
     def _observe(self, examples: Examples, name: str, chosen: Flags, topic: str) -> pa.Array:
@@ -81,9 +81,9 @@ class Survey:
         return examples.read(name, observe)
 
     def _count_targets(self, seen: dict[str, pa.Array], lengths: Ints) -> None:
-        targets, cue = seen[self.recipe.target], self._cue()
+        targets, cue = seen[self.spec.target], self._cue()
         cues = seen[cue] if cue else None
-        if self.recipe.predicts_next:
+        if self.spec.predicts_next:
             later = arrays.spans(arrays.starts_of(lengths) + 1, lengths - 1)
             targets, cues = targets.take(later), targets.take(later - 1) if cue else None
         self._topics["targets"].add("train", int((~arrays.missing(targets)).sum()))
@@ -93,17 +93,17 @@ class Survey:
 
     def _cue(self) -> str | None:
         """The input from which the baseline guesses a label for each token."""
-        columns = self.recipe.columns(labelled=True)
-        suited = [name for name, c in columns.items() if isinstance(c, Category) and self.recipe.is_aligned(name)]
-        if self.recipe.target not in suited:
+        columns = self.spec.columns(with_targets=True)
+        suited = [name for name, c in columns.items() if isinstance(c, Category) and self.spec.is_aligned(name)]
+        if self.spec.target not in suited:
             return None
-        if self.recipe.predicts_next:
-            return self.recipe.target
-        return next((name for name in suited if name != self.recipe.target), None)
+        if self.spec.predicts_next:
+            return self.spec.target
+        return next((name for name in suited if name != self.spec.target), None)
 
     def most_keys(self) -> dict[str, int]:
         """For the topics that could be huge, how many of the commonest keys are needed."""
-        columns = self.recipe.columns(labelled=True)
+        columns = self.spec.columns(with_targets=True)
         most = {f"column/{name}": column.most_counts() for name, column in columns.items()}
         most |= {f"{statistics_rows.SAMPLES}column/{name}": MOST_ROWS for name in columns}
         return most | {f"held_out/{name}": 2 * FEW_VALUES for name in columns} | {"pairs": _MOST_PAIRS}
@@ -112,19 +112,19 @@ class Survey:
         return statistics_rows.to_rows(self._topics)
 
     @classmethod
-    def from_rows(cls, recipe: Recipe, rows: pa.Table) -> Self:
-        survey = cls(recipe)
-        survey._topics = statistics_rows.from_rows(rows)
-        return survey
+    def from_rows(cls, spec: DataSpec, rows: pa.Table) -> Self:
+        statistics = cls(spec)
+        statistics._topics = statistics_rows.from_rows(rows)
+        return statistics
 
     def forget_samples(self) -> None:
         """Every number is then scaled by its mean and its deviation."""
         for statistics in self._topics.values():
             statistics.samples.clear()
 
-    def account(self, split: str) -> Account:
+    def row_counts(self, split: str) -> RowCounts:
         skipped = {reason: rows for reason, rows in self._topics[f"skipped/{split}"].counts().items() if rows}
-        return Account.model_validate(self._topics[f"rows/{split}"].counts() | {"skipped": skipped})
+        return RowCounts.model_validate(self._topics[f"rows/{split}"].counts() | {"skipped": skipped})
 
     def histogram(self, split: str) -> Histogram:
         counts = self._topics[f"lengths/{split}"].counts()
@@ -138,7 +138,7 @@ class Survey:
             lengths[-(-length // unit) * unit] += count
         return Split(
             lengths=lengths,
-            account=self.account(name),
+            row_counts=self.row_counts(name),
             tokens=sum(sum(lengths) * count for lengths, count in self.histogram(name).items()),
             buckets=buckets,
             shards=sorted((shard for split, shard in written if split == name), key=lambda shard: shard.file),
@@ -154,16 +154,16 @@ class Survey:
 
     def losses(self) -> list[str]:
         """A warning for each reason that costs a large share of some split's rows."""
-        accounts = {name: self.account(name) for name in (*SPLITS, "events")}
-        return large_losses(accounts, self._topics["blanks"].counts(), self.recipe)
+        row_counts = {name: self.row_counts(name) for name in (*SPLITS, "events")}
+        return large_losses(row_counts, self._topics["blanks"].counts(), self.spec)
 
-    def warnings(self, encoding: Encoding) -> list[str]:
+    def warnings(self, preprocessor: Preprocessor) -> list[str]:
         """Those that bear on every score, and so lead the run's output and its report."""
-        recipe = self.recipe
+        spec = self.spec
         found = self.losses()
-        for name in recipe.group_by:
-            found += key_spellings.doubts(name, self._topics[f"key_spellings/{name}"].counts())
-        return found + outliers(encoding.codecs[recipe.target], self._topics[f"column/{recipe.target}"], recipe)
+        for name in spec.group_by:
+            found += key_spellings.data_warnings(name, self._topics[f"key_spellings/{name}"].counts())
+        return found + outliers(preprocessor.codecs[spec.target], self._topics[f"column/{spec.target}"], spec)
 
     def manifest(
         self,
@@ -175,23 +175,23 @@ class Survey:
         return Manifest(
             splits=splits,
             targets=self.targets(),
-            events=self.account("events") if self.recipe.label_table else None,
+            events=self.row_counts("events") if self.spec.label_table else None,
             origin=origin,
             source_files=source_files,
             warnings=list(warnings),
         )
 
-    def fit(self, inherit: Callable[[dict[str, Codec]], dict[str, Codec]] = dict) -> Encoding:
+    def fit(self, inherit: Callable[[dict[str, Codec]], dict[str, Codec]] = dict) -> Preprocessor:
         """`inherit` may replace the codecs that were learned here with another model's."""
-        columns = self.recipe.columns(labelled=True)
+        columns = self.spec.columns(with_targets=True)
         self._check_vocabularies()
-        fits = {name: own.fit_target if name == self.recipe.target else own.fit for name, own in columns.items()}
+        fits = {name: own.fit_target if name == self.spec.target else own.fit for name, own in columns.items()}
         codecs = inherit({name: fit(self._topics[f"column/{name}"]) for name, fit in fits.items()})
-        labels = codecs[self.recipe.target]
+        labels = codecs[self.spec.target]
         if isinstance(labels, Vocabulary):
             self._check_labels(len(labels.values))
-        lengths = self._target_lengths() if self.recipe.decodes else None
-        return Encoding(recipe=self.recipe, codecs=codecs, lookup=self._lookup(codecs), target_lengths=lengths)
+        lengths = self._target_lengths() if self.spec.decodes else None
+        return Preprocessor(spec=self.spec, codecs=codecs, lookup=self._lookup(codecs), target_lengths=lengths)
 
     def _target_lengths(self) -> TargetLengths:
         histogram = self.histogram("train")
@@ -199,16 +199,16 @@ class Survey:
         return TargetLengths(mean=round(np.average(lengths, weights=list(histogram.values()))), longest=max(lengths))
 
     def _check_labels(self, count: int) -> None:
-        target = self.recipe.target
+        target = self.spec.target
         if count < 2:
             raise InputError(
                 f'task.target: "{target}" has fewer than two values in the training split.\n'
                 "There is nothing to tell apart. Check the column, and any min_count or max_vocab on it."
             )
-        column = self.recipe.target_column
+        column = self.spec.target_column
         if not isinstance(column, Category):
             return
-        if not self.recipe.decodes and count == column.max_vocab:  # `classify` allows one more than it means to.
+        if not self.spec.decodes and count == column.max_vocab:  # `classify` allows one more than it means to.
             raise InputError(
                 f'task.target: "{target}" has more than {count - 1:,} classes, which is the limit.\n'
                 "If it is a quantity, set task.type to regress. To raise the limit, set task.max_classes."
@@ -220,7 +220,7 @@ class Survey:
             )
 
     def _check_vocabularies(self) -> None:
-        for name, column in self.recipe.inputs.items():
+        for name, column in self.spec.inputs.items():
             if isinstance(column, Category) and column.overflows(self._topics[f"column/{name}"]):
                 raise InputError(
                     f"inputs.{name}: it has more than {column.max_vocab:,} different values, which is the limit.\n"
@@ -231,7 +231,7 @@ class Survey:
         cue, pairs = self._cue(), self._topics["pairs"].counts()
         if cue is None or not pairs:
             return None
-        cues, labels = codecs[cue], codecs[self.recipe.target]
+        cues, labels = codecs[cue], codecs[self.spec.target]
         assert isinstance(cues, Vocabulary)
         assert isinstance(labels, Vocabulary)
         index_of = {label: index for index, label in enumerate(labels.values)}

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from sparkseq.distributed.milestones import Milestones
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.errors import PeerError, SparkseqError
 
 
 class Collective(ABC):
     name: ClassVar[str]
 
-    def __init__(self, place: Place, device: torch.device) -> None:
-        self.rank, self.size, self.device = place.rank, place.size, device
+    def __init__(self, rank_info: RankInfo, device: torch.device) -> None:
+        self.rank, self.size, self.device = rank_info.rank, rank_info.size, device
         self.milestones: Milestones | None = None
         """From the end of set-up on."""
 

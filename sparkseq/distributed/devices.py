@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.errors import InputError
 from sparkseq.model.gpu_faults import gpu_fault
 
@@ -20,21 +20,21 @@ def unusable_gpus() -> str | None:
     return next(filter(None, faults), None) if _has_gpus() else None
 
 
-def choose_for_rank(wanted: str, place: Place) -> tuple[torch.device, str | None]:
+def choose_for_rank(wanted: str, rank_info: RankInfo) -> tuple[torch.device, str | None]:
     """The GPU that Spark assigned, or else one by local rank. `auto` takes GPUs only if every rank has its own.
 
     Also returns why `auto` left GPUs unused, if it did.
     """
     if wanted == "cpu":
         return torch.device("cpu"), None
-    index = place.local_rank if place.gpu is None else place.gpu
+    index = rank_info.local_rank if rank_info.gpu is None else rank_info.gpu
     fault = gpu_fault(index)
     own = {
         "uuid": None if fault else str(torch.cuda.get_device_properties(index).uuid),
-        "fault": fault and f"rank {place.rank}, on {place.address}, has no GPU that it can use: {fault}",
-        "is_equipped": not fault or place.gpu is not None or _has_gpus(),
+        "fault": fault and f"rank {rank_info.rank}, on {rank_info.address}, has no GPU that it can use: {fault}",
+        "is_equipped": not fault or rank_info.gpu is not None or _has_gpus(),
     }
-    ranks = list(map(json.loads, place.gather("gpu", json.dumps(own))))
+    ranks = list(map(json.loads, rank_info.gather("gpu", json.dumps(own))))
     faults = (rank["fault"] for rank in ranks if rank["fault"])
     if not (obstacle := next(faults, None) or _shared([rank["uuid"] for rank in ranks])):
         make_repeatable()

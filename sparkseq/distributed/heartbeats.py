@@ -35,7 +35,7 @@ class _Record:
     """Those that are open."""
 
 
-class RollCall:
+class HeartbeatMonitor:
     def __init__(self, hosts: list[str], timeout: float) -> None:
         self.hosts, self.timeout = hosts, timeout
         self._records = {rank: _Record() for rank in range(len(hosts))}

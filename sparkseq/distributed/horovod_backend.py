@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sparkseq.distributed.collective import Collective
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.errors import SparkseqError
 
 _POLL_SECONDS = 0.0001
@@ -25,34 +25,34 @@ HAS_NCCL = bool(hvd.nccl_built())
 class Horovod(Collective):
     name = "horovod"
 
-    def __init__(self, place: Place, device: torch.device) -> None:
-        super().__init__(place, device)
-        rendezvous = place.rendezvous
+    def __init__(self, rank_info: RankInfo, device: torch.device) -> None:
+        super().__init__(rank_info, device)
+        rendezvous = rank_info.rendezvous
         settings = {
-            "RANK": place.rank,
-            "SIZE": place.size,
-            "LOCAL_RANK": place.local_rank,
-            "LOCAL_SIZE": place.local_size,
-            "CROSS_RANK": place.counterparts.index(place.rank),
-            "CROSS_SIZE": len(place.counterparts),
-            "HOSTNAME": place.address,
+            "RANK": rank_info.rank,
+            "SIZE": rank_info.size,
+            "LOCAL_RANK": rank_info.local_rank,
+            "LOCAL_SIZE": rank_info.local_size,
+            "CROSS_RANK": rank_info.counterparts.index(rank_info.rank),
+            "CROSS_SIZE": len(rank_info.counterparts),
+            "HOSTNAME": rank_info.address,
             "CONTROLLER": "gloo",
             "CPU_OPERATIONS": "gloo",
             # Its client pastes this into a URL unchecked, which puts the secret at the start of the path.
             "GLOO_RENDEZVOUS_ADDR": f"{rendezvous.host}:{rendezvous.port}/{rendezvous.secret}/horovod",
             "GLOO_RENDEZVOUS_PORT": rendezvous.port,
-            "GLOO_IFACE": place.interface,
-            "GLOO_TIMEOUT_SECONDS": place.collective_timeout,
-            "STALL_SHUTDOWN_TIME_SECONDS": place.collective_timeout,
+            "GLOO_IFACE": rank_info.interface,
+            "GLOO_TIMEOUT_SECONDS": rank_info.collective_timeout,
+            "STALL_SHUTDOWN_TIME_SECONDS": rank_info.collective_timeout,
             # A sum on a GPU is done once it is queued, and torch's stream waits for it in place of the host.
             "ENABLE_ASYNC_COMPLETION": int(device.type == "cuda"),
         }
         os.environ.update({f"HOROVOD_{key}": str(value) for key, value in settings.items()})
         hvd.init()
         # A rank that misses its settings would train alone, and say nothing.
-        if (hvd.rank(), hvd.size()) != (place.rank, place.size):
+        if (hvd.rank(), hvd.size()) != (rank_info.rank, rank_info.size):
             raise SparkseqError(
-                f"Horovod started as rank {hvd.rank()} of {hvd.size()}, not {place.rank} of {place.size}."
+                f"Horovod started as rank {hvd.rank()} of {hvd.size()}, not {rank_info.rank} of {rank_info.size}."
             )
 
     def _begin(self, tensor: Tensor) -> Callable[[], object]:

@@ -20,10 +20,10 @@ _KEPT = 4096
 
 
 class SetUpFault(SparkseqError):
-    """A rank could not start its device or its backend. The roll call tells whether a lost rank was the cause."""
+    """A rank could not start its device or its backend. The monitor tells whether a lost rank was the cause."""
 
 
-class Step(NamedTuple):
+class Milestone(NamedTuple):
     """Of set-up."""
 
     doing: str
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 class Milestones:
-    def __init__(self, announce: Callable[[Step | None], None] = lambda step: None) -> None:
+    def __init__(self, announce: Callable[[Milestone | None], None] = lambda step: None) -> None:
         """`announce` is told each step of set-up as it begins, and None as it ends."""
         self._announce = announce
         self._recent: deque[tuple[int, Callable[[], bool]]] = deque([(0, lambda: True)], _KEPT)
@@ -48,7 +48,7 @@ class Milestones:
         return next((number for number, is_passed in reversed(recent) if is_passed()), recent[0][0] - 1)
 
     @contextmanager
-    def setting_up(self, step: Step) -> Iterator[None]:
+    def setting_up(self, step: Milestone) -> Iterator[None]:
         self._announce(step)
         self.add()
         try:

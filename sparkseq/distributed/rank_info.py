@@ -10,7 +10,7 @@ from sparkseq.errors import InputError, SparkseqError
 from sparkseq.settings import Settings
 
 
-class Place(Settings):
+class RankInfo(Settings):
     rank: int
     hosts: list[str]
     """Each rank's IP address."""
@@ -32,7 +32,7 @@ class Place(Settings):
 
     @property
     def collective_timeout(self) -> int:
-        """Only a last resort: the roll call gives up first, and says whom it gave up on."""
+        """Only a last resort: the heartbeat monitor gives up first, and says whom it gave up on."""
         return math.ceil((PATIENCE + 2) * self.timeout)
 
     def gather(self, topic: str, own: str) -> list[str]:

@@ -18,7 +18,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.heartbeats import HeartbeatMonitor
 from sparkseq.errors import PeerError
 
 _LARGEST_VALUE = 1 << 20
@@ -30,9 +30,9 @@ _CONNECTIONS = 4096
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, host: str, roll_call: RollCall) -> None:
+    def __init__(self, host: str, monitor: HeartbeatMonitor) -> None:
         super().__init__((host, 0), _Handler)
-        self.roll_call, self.secret, self.timeout = roll_call, secrets.token_hex(16), 0.05
+        self.monitor, self.secret, self.timeout = monitor, secrets.token_hex(16), 0.05
         self.values: dict[str, bytes] = {}
         self._room, self._lock = _BYTES_HELD, threading.Lock()
 
@@ -58,7 +58,7 @@ class _Server(ThreadingHTTPServer):
 
     def listen(self, stopped: threading.Event) -> None:
         """Connections that are open, which carry the heartbeats, outlive it."""
-        while not (stopped.is_set() or self.roll_call.all_joined):
+        while not (stopped.is_set() or self.monitor.all_joined):
             self.handle_request()
         self.socket.close()
 
@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         self.connection.settimeout(None)
-        self.server.roll_call.attend(int(self.path.rpartition("/")[2]), self.rfile, self.wfile)
+        self.server.monitor.attend(int(self.path.rpartition("/")[2]), self.rfile, self.wfile)
 
     def _reply(self, status: HTTPStatus, body: bytes = b"") -> None:
         self.send_response(status)
@@ -113,9 +113,9 @@ class Rendezvous:
 
     @classmethod
     @contextmanager
-    def serve(cls, roll_call: RollCall) -> Iterator[Self]:
+    def serve(cls, monitor: HeartbeatMonitor) -> Iterator[Self]:
         """On rank 0's address."""
-        server, stopped = _Server(roll_call.hosts[0], roll_call), threading.Event()
+        server, stopped = _Server(monitor.hosts[0], monitor), threading.Event()
         rendezvous = cls(*server.socket.getsockname(), server.secret)  # type: ignore[call-arg]
         listener = threading.Thread(target=server.listen, args=[stopped], daemon=True)
         listener.start()
@@ -134,7 +134,7 @@ class Rendezvous:
         return None
 
     def get(self, key: str) -> bytes:
-        """Waits for the key to be set. The roll call ends a wait for a rank that never comes."""
+        """Waits for the key to be set. The heartbeat monitor ends a wait for a rank that never comes."""
         while (value := self._request("GET", key)) is None:
             time.sleep(0.02)
         return value
@@ -147,7 +147,7 @@ class Rendezvous:
             return f"cannot reach rank 0 at {self.host}:{self.port}: {error}"
         return None
 
-    def line_to_roll_call(self, rank: int, timeout: float) -> socket.socket:
+    def line_to_monitor(self, rank: int, timeout: float) -> socket.socket:
         line = socket.create_connection((self.host, self.port), timeout)
         line.sendall(f"POST /{self.secret}/{rank} HTTP/1.0\r\n\r\n".encode())
         return line

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributed
 
 from sparkseq.distributed.collective import Collective
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.rendezvous import Rendezvous
 
 
@@ -36,18 +36,18 @@ class _Store(distributed.Store):  # type: ignore[name-defined,misc]
 class TorchDistributed(Collective):
     name = "torch"
 
-    def __init__(self, place: Place, device: torch.device) -> None:
-        super().__init__(place, device)
-        os.environ["GLOO_SOCKET_IFNAME"] = place.interface
+    def __init__(self, rank_info: RankInfo, device: torch.device) -> None:
+        super().__init__(rank_info, device)
+        os.environ["GLOO_SOCKET_IFNAME"] = rank_info.interface
         # With these on, NCCL's watchdog goes on using the store, which closes once the ranks have joined.
         os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"] = os.environ["TORCH_NCCL_PROPAGATE_ERROR"] = "0"
-        self._store = _Store(place.rendezvous)  # torch does not keep the Python object alive.
+        self._store = _Store(rank_info.rendezvous)  # torch does not keep the Python object alive.
         distributed.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
             store=self._store,
-            rank=place.rank,
-            world_size=place.size,
-            timeout=timedelta(seconds=place.collective_timeout),
+            rank=rank_info.rank,
+            world_size=rank_info.size,
+            timeout=timedelta(seconds=rank_info.collective_timeout),
         )
 
     def _begin(self, tensor: Tensor) -> Callable[[], object]:

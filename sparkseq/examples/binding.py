@@ -1,4 +1,4 @@
-"""The check of a table's schema against a recipe, and what the schema settles in it."""
+"""The check of a table's schema against a data spec, and what the schema settles in it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from sparkseq.columns.number import Number
 from sparkseq.errors import InputError
 from sparkseq.examples.names import fields_of
 from sparkseq.examples.ordering import Instants
-from sparkseq.examples.spec import Recipe
-from sparkseq.examples.splits import AnyCut, Cut
+from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import Cutoff, TimeCutoff
 
 
 @dataclass(frozen=True)
@@ -24,58 +24,58 @@ class Schema:
     fields: pa.Schema
     table: str
 
-    def types(self, recipe: Recipe, names: list[str]) -> dict[str, pa.DataType]:
-        located = recipe.locate(names, self.fields.names, self.table)
+    def types(self, spec: DataSpec, names: list[str]) -> dict[str, pa.DataType]:
+        located = spec.locate(names, self.fields.names, self.table)
         dtypes = {name: arrays.widen(self.fields.field(own).type) for name, own in located.items()}
         for name in dtypes:
-            if name in (*recipe.group_by, *recipe.order_by, recipe.as_of) and pa.types.is_nested(dtypes[name]):
+            if name in (*spec.group_by, *spec.order_by, spec.as_of) and pa.types.is_nested(dtypes[name]):
                 raise InputError(
-                    f'{recipe.key_of(name)}: "{name}" is {_spell(dtypes[name])} in {self.table}.\n'
+                    f'{spec.key_of(name)}: "{name}" is {_spell(dtypes[name])} in {self.table}.\n'
                     "Events are grouped and ordered by single values."
                 )
         return dtypes
 
 
 def bind(
-    recipe: Recipe, main: Schema, labelled: bool, labels: Schema | None = None, cuts: Sequence[AnyCut] = ()
-) -> Recipe:
+    spec: DataSpec, main: Schema, with_targets: bool, labels: Schema | None = None, cutoffs: Sequence[Cutoff] = ()
+) -> DataSpec:
     """Check the types of the columns, and settle what the config leaves to them."""
-    dtypes = main.types(recipe, recipe.names(labelled))
-    answers, answer_types = (labels, labels.types(recipe, recipe.label_names(labelled))) if labels else (main, dtypes)
-    inputs = {name: _bind(recipe, name, column, dtypes[name], main.table) for name, column in recipe.inputs.items()}
+    dtypes = main.types(spec, spec.names(with_targets))
+    answers, answer_types = (labels, labels.types(spec, spec.label_names(with_targets))) if labels else (main, dtypes)
+    inputs = {name: _bind(spec, name, column, dtypes[name], main.table) for name, column in spec.inputs.items()}
     if all(column.per == "sequence" for column in inputs.values()):
         raise InputError(
             f"inputs: none of them holds a sequence in {main.table}.\n"
             "If each row is one event, set data.group_by and data.order_by. "
             "If a string holds the sequence, give it the type text."
         )
-    if recipe.predicts_next and inputs[recipe.target].per == "sequence":
+    if spec.predicts_next and inputs[spec.target].per == "sequence":
         raise InputError(
-            f'task.target: "{recipe.target}" has one value for a whole sequence, so it has no next token.\n'
+            f'task.target: "{spec.target}" has one value for a whole sequence, so it has no next token.\n'
             "Predict an input that changes from token to token."
         )
     for name in inputs:
-        if recipe.clock_of(name) and not recipe.events:
+        if spec.clock_of(name) and not spec.events:
             raise InputError(f"inputs.{name}.clock: it is for event rows.\nAdd the two up with {{sql: ...}}.")
-    for cut in cuts:
-        if isinstance(cut, Cut):
-            events = Instants.of(pa.nulls(0, dtypes[recipe.order_by[0]]))
-            cut.instant.beside(events, recipe.order_unit, f"data.{cut.split}.after", recipe.order_by[0])
+    for cutoff in cutoffs:
+        if isinstance(cutoff, TimeCutoff):
+            events = Instants.of(pa.nulls(0, dtypes[spec.order_by[0]]))
+            cutoff.instant.beside(events, spec.order_unit, f"data.{cutoff.split}.after", spec.order_by[0])
 
     settled: dict[str, Any] = {"inputs": inputs}
-    target = inputs.get(recipe.target)
-    if labelled and target is None:
-        dtype = answer_types[recipe.target]
-        target = recipe.target_column or _second_sequence(recipe.target, dtype, answers.table)
-        settled["target_column"] = target = _bind(recipe, recipe.target, target, dtype, answers.table)
-    if labelled and recipe.weight and recipe.weight_column:
-        dtype = answer_types[recipe.weight]
-        settled["weight_column"] = _bind(recipe, recipe.weight, recipe.weight_column, dtype, answers.table)
-    if recipe.label_type is None and isinstance(target, Category):
-        label = arrays.innermost(answer_types[recipe.target])
+    target = inputs.get(spec.target)
+    if with_targets and target is None:
+        dtype = answer_types[spec.target]
+        target = spec.target_column or _second_sequence(spec.target, dtype, answers.table)
+        settled["target_column"] = target = _bind(spec, spec.target, target, dtype, answers.table)
+    if with_targets and spec.weight and spec.weight_column:
+        dtype = answer_types[spec.weight]
+        settled["weight_column"] = _bind(spec, spec.weight, spec.weight_column, dtype, answers.table)
+    if spec.label_type is None and isinstance(target, Category):
+        label = arrays.innermost(answer_types[spec.target])
         textual = arrays.is_text(label) or pa.types.is_null(label)
         settled["label_type"] = "string" if textual else "double" if pa.types.is_decimal(label) else str(label)
-    return recipe.model_copy(update=settled)
+    return spec.model_copy(update=settled)
 
 
 def _second_sequence(name: str, dtype: pa.DataType, table: str) -> Column:
@@ -89,9 +89,9 @@ def _second_sequence(name: str, dtype: pa.DataType, table: str) -> Column:
     return Number(per="token") if is_quantity else Category(per="token")
 
 
-def _bind(recipe: Recipe, name: str, column: Column, dtype: pa.DataType, table: str) -> Column:
-    found = f'{recipe.key_of(name)}: "{name}" is {_spell(dtype)} in {table}'
-    row_per_token = recipe.events and not (recipe.decodes and name == recipe.target)
+def _bind(spec: DataSpec, name: str, column: Column, dtype: pa.DataType, table: str) -> Column:
+    found = f'{spec.key_of(name)}: "{name}" is {_spell(dtype)} in {table}'
+    row_per_token = spec.events and not (spec.decodes and name == spec.target)
     is_sequence = not row_per_token and column.is_sequence(dtype)
     if row_per_token and column.per is None:
         column = column.model_copy(update={"per": "token"})
@@ -100,21 +100,21 @@ def _bind(recipe: Recipe, name: str, column: Column, dtype: pa.DataType, table: 
     unfolds = column.per == "token" and not row_per_token
     token = dtype.value_type if unfolds and arrays.is_list(dtype) and is_sequence else dtype
     if not column.takes(token):
-        mend = "Give it a type that fits, or convert it with {sql: ...} as the source."
+        hint = "Give it a type that fits, or convert it with {sql: ...} as the source."
         if fields := fields_of(pa.field(name, dtype)):
-            mend = f"Name its fields instead: {', '.join(fields)}."
-        raise InputError(f"{found}, but a {column.type} column takes {column.accepts}.\n{mend}")
+            hint = f"Name its fields instead: {', '.join(fields)}."
+        raise InputError(f"{found}, but a {column.type} column takes {column.accepts}.\n{hint}")
     if unfolds and not is_sequence and not pa.types.is_null(dtype):
         raise InputError(
             f"{found}: one value for the row, where one for each token is needed.\n"
             "Use an array column, or `per: sequence`."
         )
     is_bag = arrays.is_list(token) or (column.is_sequence(token) and not unfolds)
-    if name == recipe.target and isinstance(column, Category) and is_bag:
-        mend = "With a label for each token, set task.per to token."
-        if recipe.events or recipe.decodes or column.per == "token":
-            mend = "Use a column with one value for each token. To take a whole string as one, make it a category."
-        raise InputError(f"{found}: several values, where one label is needed.\n{mend}")
+    if name == spec.target and isinstance(column, Category) and is_bag:
+        hint = "With a label for each token, set task.per to token."
+        if spec.events or spec.decodes or column.per == "token":
+            hint = "Use a column with one value for each token. To take a whole string as one, make it a category."
+        raise InputError(f"{found}: several values, where one label is needed.\n{hint}")
     return column
 
 

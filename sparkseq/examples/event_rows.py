@@ -7,18 +7,18 @@ import numpy as np
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import fingerprint
-from sparkseq.examples.examples import Cells, Examples
+from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.groups import Groups
-from sparkseq.examples.splits import AnyCut
+from sparkseq.examples.splits import Cutoff
 
 
-def event_examples(groups: Groups, labelled: bool, cuts: Sequence[AnyCut]) -> Iterator[Examples]:
-    if not cuts:
-        yield EventRows(groups, labelled, 0, None, groups.lengths)
+def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
+    if not cutoffs:
+        yield EventRows(groups, with_targets, 0, None, groups.lengths)
         return
-    bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *map(groups.before_cut, cuts), groups.lengths])
-    for period in range(len(cuts) + 1):
-        yield EventRows(groups, labelled, period, bounds[period], bounds[period + 1])
+    bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *map(groups.before_cutoff, cutoffs), groups.lengths])
+    for period in range(len(cutoffs) + 1):
+        yield EventRows(groups, with_targets, period, bounds[period], bounds[period + 1])
 
 
 class EventRows(Examples):
@@ -27,8 +27,8 @@ class EventRows(Examples):
     An example accounts for its own period's events, and in the first period for the rows that have no place.
     """
 
-    def __init__(self, groups: Groups, labelled: bool, period: int, contexts: Ints | None, ends: Ints) -> None:
-        super().__init__(groups.rows, labelled, len(ends))
+    def __init__(self, groups: Groups, with_targets: bool, period: int, contexts: Ints | None, ends: Ints) -> None:
+        super().__init__(groups.rows, with_targets, len(ends))
         self.groups, self.whole_lengths, self.firsts = groups, ends, groups.firsts
         self.subjects = self.rows.take(self.firsts)
         self.periods += period
@@ -38,7 +38,7 @@ class EventRows(Examples):
         self.skipped = {"null_key": unplaced * groups.null_key, "null_order": unplaced * ~groups.null_key}
 
         kept = np.zeros_like(ends) if groups.surplus else self._kept(self.firsts)
-        usable = (np.minimum(kept, ends - self._begins) if self.recipe.keeps_last else kept - self._begins).clip(min=0)
+        usable = (np.minimum(kept, ends - self._begins) if self.spec.keeps_last else kept - self._begins).clip(min=0)
         self.skipped["overlong"] = ends - self._begins - usable
         for reason, unfit in self._read_columns().items():
             self.skipped[reason], usable = usable * unfit, usable * ~unfit
@@ -57,17 +57,17 @@ class EventRows(Examples):
 
     def _read_columns(self) -> dict[str, Flags]:
         """Returns the examples that their target rules out, by reason."""
-        recipe, rows, unfit, holders = self.recipe, self.rows, {}, self.firsts
-        if recipe.target in self.columns and not recipe.is_aligned(recipe.target):
+        spec, rows, unfit, holders = self.spec, self.rows, {}, self.firsts
+        if spec.target in self.columns and not spec.is_aligned(spec.target):
             holders = self._label_rows(self._begins, self.whole_lengths)
-            if recipe.reduce is None:
+            if spec.reduce is None:
                 self._check_constant(holders)
                 # A label that holds for the whole group was trained on with the group's earlier events.
                 unfit["label_seen_earlier"] = self._label_rows(np.zeros_like(holders), self._begins) >= 0
             unfit["null_target"] = holders < 0
         for name in self.columns:
-            if name in recipe.inputs or recipe.is_aligned(name):
-                self.cells[name] = Cells(rows, self.groups.values(name), self.firsts)
+            if name in spec.inputs or spec.is_aligned(name):
+                self.cells[name] = ColumnValues(rows, self.groups.values(name), self.firsts)
             else:
                 self._hold(name, rows, holders)
         return unfit
@@ -75,7 +75,7 @@ class EventRows(Examples):
     def _labelled_rows(self, begins: Ints, ends: Ints) -> tuple[Ints, Ints]:
         """The rows with a label among each group's events from `begins` to `ends`, and their groups."""
         rows = arrays.spans(self.firsts + begins, ends - begins)
-        known = ~arrays.missing(self.rows[self.recipe.target])[rows]
+        known = ~arrays.missing(self.rows[self.spec.target])[rows]
         return rows[known], arrays.owners_of(ends - begins)[known]
 
     def _label_rows(self, begins: Ints, ends: Ints) -> Ints:
@@ -87,9 +87,9 @@ class EventRows(Examples):
 
     def _check_constant(self, holders: Ints) -> None:
         rows, groups = self._labelled_rows(np.zeros_like(holders), self.whole_lengths)
-        labels = self.rows[self.recipe.target]
+        labels = self.rows[self.spec.target]
         hashes, last = fingerprint([labels], len(labels)), holders[groups]
         for i in np.flatnonzero((last >= 0) & (hashes[rows] != hashes[last]))[:1]:
             problem = f"it varies within a group ({labels[rows[i]]}, later {labels[last[i]]})"
-            mend = "Set task.per to token to predict it at every event, or task.reduce to last."
-            raise self.rows.error(int(rows[i]), self.recipe.target, problem, mend)
+            hint = "Set task.per to token to predict it at every event, or task.reduce to last."
+            raise self.rows.error(int(rows[i]), self.spec.target, problem, hint)

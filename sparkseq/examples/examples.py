@@ -12,14 +12,14 @@ from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.columns.hashing import Hashes
-from sparkseq.examples.row_counts import Account
+from sparkseq.examples.row_counts import RowCounts
 from sparkseq.examples.rows import Rows
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Cells:
+class ColumnValues:
     """A column's values, and where each example's lie among them."""
 
     rows: Rows
@@ -61,14 +61,14 @@ class Examples:
     contexts: Ints | None = None
     """Under a split by time, how many of its first tokens belong to an earlier period, and are not scored."""
 
-    events: Account | None = None
+    events: RowCounts | None = None
     """Where examples are label rows, what became of the event rows."""
 
-    def __init__(self, rows: Rows, labelled: bool, count: int) -> None:
-        self.rows, self.recipe = rows, rows.recipe
-        self.columns = self.recipe.columns(labelled)
+    def __init__(self, rows: Rows, with_targets: bool, count: int) -> None:
+        self.rows, self.spec = rows, rows.spec
+        self.columns = self.spec.columns(with_targets)
         self.sizes, self.periods, self.skipped = np.ones(count, np.int64), np.zeros(count, np.int64), {}
-        self.cells: dict[str, Cells] = {}
+        self.cells: dict[str, ColumnValues] = {}
         self.blanks: Callable[[], dict[str, int]] = dict
         """Counts the event rows in which each key or order column is empty, in one of the chunks that share them."""
         self.key_spellings: Callable[[], dict[str, dict[str, int]]] = dict
@@ -82,7 +82,7 @@ class Examples:
     @property
     def target_lengths(self) -> Ints:
         """For each sequence, the tokens of the second sequence that is its target, or 0."""
-        own = self.cells[self.recipe.target].lengths if self.recipe.target in self.cells else None
+        own = self.cells[self.spec.target].lengths if self.spec.target in self.cells else None
         return np.zeros_like(self.lengths) if own is None else own[self.owners]
 
     def remarks(self, chosen: Flags) -> dict[str, int]:
@@ -92,11 +92,11 @@ class Examples:
     @cached_property
     def identities(self) -> Hashes:
         """For each example, a hash of its group key, or of its inputs where it has none."""
-        if self.recipe.events:
-            return fingerprint([self.subjects[name] for name in self.recipe.group_by], len(self))
+        if self.spec.events:
+            return fingerprint([self.subjects[name] for name in self.spec.group_by], len(self))
         inputs = []
-        for name, column in sorted(self.recipe.inputs.items()):
-            with self.subjects.blaming(name):
+        for name, column in sorted(self.spec.inputs.items()):
+            with self.subjects.row_context(name):
                 inputs.append(column.identity(self.subjects[name]))
         return fingerprint(inputs, len(self))
 
@@ -120,7 +120,7 @@ class Examples:
             counts = np.ones_like(self.lengths)
         positions = arrays.spans(firsts, counts)
         blamed = positions if cells.holders is None else np.repeat(cells.holders[self.owners], counts)
-        with cells.rows.blaming(name, blamed):
+        with cells.rows.row_context(name, blamed):
             values = cells.values.take(positions)
             if name in self.earlier:
                 return then(column.read_after(self.earlier[name], values, counts), counts)
@@ -129,32 +129,32 @@ class Examples:
     def _hold(self, name: str, rows: Rows, holders: Ints) -> None:
         """Take a column of which each example has one cell, in the row `holders`, or none where that is -1."""
         column, cells = self.columns[name], arrays.pick(rows[name], holders)
-        if not (self.recipe.decodes and name == self.recipe.target):
-            self.cells[name] = Cells(rows, column.single(cells), np.arange(len(self)), holders)
+        if not (self.spec.decodes and name == self.spec.target):
+            self.cells[name] = ColumnValues(rows, column.single(cells), np.arange(len(self)), holders)
             return
         tokens = tokens_of(column.tokens, cells)
         lengths = arrays.lengths_of(tokens)
-        for example in np.flatnonzero(lengths > self.recipe.most_held)[:1]:
-            problem = f"a target has {lengths[example]:,} tokens and the limit is {self.recipe.most_held:,}"
+        for example in np.flatnonzero(lengths > self.spec.most_held)[:1]:
+            problem = f"a target has {lengths[example]:,} tokens and the limit is {self.spec.most_held:,}"
             raise rows.error(int(holders[example]), name, problem, "Set data.max_length higher, or shorten the target.")
-        self.cells[name] = Cells(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
+        self.cells[name] = ColumnValues(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
 
     def _kept(self, rows_to_blame: Ints) -> Ints:
         """How many tokens of each example `max_length` leaves."""
-        for example in np.flatnonzero(self.whole_lengths > self.recipe.length_limit)[:1]:
+        for example in np.flatnonzero(self.whole_lengths > self.spec.length_limit)[:1]:
             raise self.rows.too_long(int(rows_to_blame[example]), f"{self.whole_lengths[example]:,}")
-        return self.recipe.kept(self.whole_lengths)
+        return self.spec.kept(self.whole_lengths)
 
     def _make_sequences(self, kept: Ints, contexts: Ints | None = None) -> None:
         """Pieces are counted from the end, so that the last one is what `keep_last` would keep."""
-        piece = self.recipe.max_length or int(kept.max(initial=1))
+        piece = self.spec.max_length or int(kept.max(initial=1))
         pieces = -(-kept // piece)
         owners = arrays.owners_of(pieces)
         pieces_after = np.repeat(pieces - 1, pieces) - arrays.spans(np.zeros_like(pieces), pieces)
         ends = kept[owners] - pieces_after * piece
         lengths = np.minimum(ends, piece)
         starts = ends - lengths
-        if self.recipe.overlong == "keep_last":
+        if self.spec.overlong == "keep_last":
             starts += (self.whole_lengths - kept)[owners]
         if contexts is not None:
             scored = starts + lengths > contexts[owners]

@@ -18,7 +18,7 @@ from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.examples.ordering import Instants, sort_keys
 from sparkseq.examples.rows import Rows
-from sparkseq.examples.splits import AnyCut, Cut
+from sparkseq.examples.splits import Cutoff, TimeCutoff
 
 _DAY = 86_400 * 10**6
 
@@ -46,36 +46,36 @@ class Groups:
     def values(self, name: str) -> pa.Array:
         """Each row's value of a column. The examples of these groups share it."""
         if name not in self._values:
-            column = self.rows.recipe.column(name)
+            column = self.rows.spec.column(name)
             assert column
             self._values[name] = column.single(self.rows.cells(name))
         return self._values[name]
 
-    def before_cut(self, cut: AnyCut) -> Ints:
+    def before_cutoff(self, cutoff: Cutoff) -> Ints:
         """For each group, how many of its events come strictly before the cut."""
-        if isinstance(cut, Cut):
-            place, times = self._beside(cut.instant, f"data.{cut.split}.after")
+        if isinstance(cutoff, TimeCutoff):
+            place, times = self._beside(cutoff.instant, f"data.{cutoff.split}.after")
             return self._before(np.arange(len(self.sizes)), np.repeat(place, len(self.sizes)), times)
-        (end,) = self.before_cut(cut.until) if cut.until else self.lengths
-        first = max(end - round(cut.share * self.lengths[0]), 0)
+        (end,) = self.before_cutoff(cutoff.until) if cutoff.until else self.lengths
+        first = max(end - round(cutoff.share * self.lengths[0]), 0)
         # Events that tie stay together.
         return np.flatnonzero(~self.tied[: first + 1])[-1:] if first < end else np.array([end])
 
-    def before_labels(self, labels: Ints, cuts: Sequence[AnyCut] = ()) -> tuple[Ints, Ints, Flags]:
+    def before_labels(self, labels: Ints, cutoffs: Sequence[Cutoff] = ()) -> tuple[Ints, Ints, Flags]:
         """For the label rows at these positions: the events that each sees, its period, and whether it is undated."""
-        recipe, groups = self.rows.recipe, arrays.owners_of(self.sizes)[labels]
+        spec, groups = self.rows.spec, arrays.owners_of(self.sizes)[labels]
         periods = np.zeros_like(labels)
-        if recipe.as_of is None:
+        if spec.as_of is None:
             return self.lengths[groups], periods, np.zeros(len(labels), bool)
         rows = self.rows.take(labels).labels()
-        with rows.blaming(recipe.as_of):
-            as_of = Instants.of(rows[recipe.as_of])
+        with rows.row_context(spec.as_of):
+            as_of = Instants.of(rows[spec.as_of])
         moments, times = self._beside(as_of, "data.labels.as_of")
-        for cut in cuts:
-            if isinstance(cut, Cut):
-                place, own = cut.instant.beside(as_of, recipe.order_unit, f"data.{cut.split}.after", recipe.as_of)
+        for cutoff in cutoffs:
+            if isinstance(cutoff, TimeCutoff):
+                place, own = cutoff.instant.beside(as_of, spec.order_unit, f"data.{cutoff.split}.after", spec.as_of)
                 periods += own >= place
-            elif (first := self.before_cut(cut)[0]) < self.lengths[0]:
+            elif (first := self.before_cutoff(cutoff)[0]) < self.lengths[0]:
                 periods += moments >= times[first]
         undated = np.isnan(moments)
         return self._before(groups, moments, times) * ~undated, periods, undated
@@ -86,14 +86,14 @@ class Groups:
         return {name: int((blank & ~rows.is_label).sum()) for name, blank in _blanks(rows, _places(rows)).items()}
 
     def key_spellings(self) -> dict[str, dict[str, int]]:
-        keys = zip(self.rows.recipe.group_by, self.rows.keys, strict=True)
+        keys = zip(self.rows.spec.group_by, self.rows.keys, strict=True)
         return {name: key_spellings.count(own.take(self.firsts), self.lengths) for name, own in keys}
 
     @cached_property
     def _instants(self) -> Instants:
         """Of the first `order_by` column, with the time of day if it has dates and the second has that."""
-        name, *others = self.rows.recipe.order_by
-        with self.rows.blaming(name):
+        name, *others = self.rows.spec.order_by
+        with self.rows.row_context(name):
             instants = Instants.of(self.rows.order(name))
         if instants.kind != "times" or not others:
             return instants
@@ -101,8 +101,8 @@ class Groups:
         return Instants(instants.values + added * (instants.values % _DAY == 0), "times")
 
     def _beside(self, instants: Instants, key: str) -> tuple[Floats, Floats]:
-        recipe = self.rows.recipe
-        return instants.beside(self._instants, recipe.order_unit, key, recipe.order_by[0])
+        spec = self.rows.spec
+        return instants.beside(self._instants, spec.order_unit, key, spec.order_by[0])
 
     def _before(self, groups: Ints, instants: Floats, row_times: Floats) -> Ints:
         """Sorts the instants in among the events, ahead of any that are equal, and counts the events passed."""
@@ -134,7 +134,7 @@ def in_order(rows: Rows) -> Groups:
     group = np.cumsum(starts) - 1
     by_column = _places(rows)
     blanks, places = _blanks(rows, by_column), [key for keys in by_column.values() for key in keys]
-    null_key = np.any([np.zeros(len(rows), bool), *(blanks[name] for name in rows.recipe.group_by)], axis=0)
+    null_key = np.any([np.zeros(len(rows), bool), *(blanks[name] for name in rows.spec.group_by)], axis=0)
     unplaced = np.any(list(blanks.values()), axis=0)
     columns = [pa.array(group), pa.array(unplaced), *places]
     order = _sorted(columns)
@@ -152,21 +152,21 @@ def in_order(rows: Rows) -> Groups:
 def _places(rows: Rows) -> dict[str, list[pa.Array]]:
     """The sort keys of each `order_by` column."""
     places = {}
-    for name in rows.recipe.order_by:
-        with rows.blaming(name):
+    for name in rows.spec.order_by:
+        with rows.row_context(name):
             places[name] = sort_keys(rows.order(name))
     return places
 
 
 def _blanks(rows: Rows, places: dict[str, list[pa.Array]]) -> dict[str, Flags]:
     """For each key and `order_by` column, where it is empty."""
-    blanks = dict(zip(rows.recipe.group_by, map(arrays.missing, rows.keys), strict=True))
+    blanks = dict(zip(rows.spec.group_by, map(arrays.missing, rows.keys), strict=True))
     return blanks | {name: np.all([arrays.missing(key) for key in keys], axis=0) for name, keys in places.items()}
 
 
 def _check_constant_inputs(groups: Groups) -> None:
     rows = groups.rows
-    for name in [name for name, column in rows.recipe.inputs.items() if column.per == "sequence"]:
+    for name in [name for name, column in rows.spec.inputs.items() if column.per == "sequence"]:
         events, hashes = arrays.spans(groups.firsts, groups.lengths), fingerprint([rows.cells(name)], len(rows))
         varying = events[hashes[events] != np.repeat(hashes[groups.firsts], groups.lengths)]
         if len(varying):
@@ -180,12 +180,12 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
     The hash takes in the time, or one value would always precede another and a model would learn that.
     The inputs decide first, so that a model sees the same sequence whether the target is there or not.
     """
-    recipe, inputs = tied.recipe, []
-    for name, column in recipe.inputs.items():
-        with tied.blaming(name):
+    spec, inputs = tied.spec, []
+    for name, column in spec.inputs.items():
+        with tied.row_context(name):
             inputs.append(column.comparable(tied.cells(name)))
     first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
-    target = [tied[recipe.target]] if recipe.target in tied else []
+    target = [tied[spec.target]] if spec.target in tied else []
     named_once = [name for name, count in Counter(tied.own_columns).items() if count == 1]
     everything = [tied[name] for name in sorted(named_once)]
     second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (target, everything))

@@ -10,52 +10,54 @@ import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
-from sparkseq.examples.examples import Cells, Examples
+from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.groups import Groups
-from sparkseq.examples.row_counts import Account
-from sparkseq.examples.splits import AnyCut
+from sparkseq.examples.row_counts import RowCounts
+from sparkseq.examples.splits import Cutoff
 
 _CHUNK_TOKENS = 1 << 19
 
 
-def label_examples(groups: Groups, labelled: bool, cuts: Sequence[AnyCut]) -> Iterator[Examples]:
+def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
     """Chunks of a bounded size, since a key's examples repeat its events. The last has the events' account."""
     labels = np.flatnonzero(groups.rows.is_label)
     owners = arrays.owners_of(groups.sizes)[labels]
-    ends, periods, undated = groups.before_labels(labels, cuts)
-    chunks = np.cumsum(groups.rows.recipe.kept(ends)) // _CHUNK_TOKENS
+    ends, periods, undated = groups.before_labels(labels, cutoffs)
+    chunks = np.cumsum(groups.rows.spec.kept(ends)) // _CHUNK_TOKENS
     used = np.zeros(len(groups.rows), bool)
     for chosen in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(chunks)) + 1):
-        examples = LabelRows(groups, labelled, labels[chosen], owners[chosen], ends[chosen], undated[chosen])
+        examples = LabelRows(groups, with_targets, labels[chosen], owners[chosen], ends[chosen], undated[chosen])
         examples.periods = periods[chosen]
         used[examples.token_positions()] = True
         if not len(labels) or chosen[-1] == len(labels) - 1:
-            examples.events = _account(groups, np.bincount(owners, minlength=len(groups.sizes)), used)
+            examples.events = _row_counts(groups, np.bincount(owners, minlength=len(groups.sizes)), used)
         yield examples
 
 
 class LabelRows(Examples):
-    def __init__(self, groups: Groups, labelled: bool, labels: Ints, owners: Ints, ends: Ints, undated: Flags) -> None:
-        super().__init__(groups.rows, labelled, len(labels))
-        recipe, rows = self.recipe, self.rows
+    def __init__(
+        self, groups: Groups, with_targets: bool, labels: Ints, owners: Ints, ends: Ints, undated: Flags
+    ) -> None:
+        super().__init__(groups.rows, with_targets, len(labels))
+        spec, rows = self.spec, self.rows
         self.subjects = rows.take(labels).labels()
         self.whole_lengths, self.firsts = ends, groups.firsts[owners]
         for name in self.columns:
-            if name in recipe.inputs:
-                self.cells[name] = Cells(rows, groups.values(name), self.firsts)
+            if name in spec.inputs:
+                self.cells[name] = ColumnValues(rows, groups.values(name), self.firsts)
             else:
                 self._hold(name, self.subjects, np.arange(len(labels)))
 
         unfit = {"null_key": groups.null_key[owners], "null_as_of": undated, "no_events": ends == 0}
-        if labelled:
-            unfit["null_target"] = arrays.missing(self.subjects[recipe.target])
+        if with_targets:
+            unfit["null_target"] = arrays.missing(self.subjects[spec.target])
         self.used = np.ones_like(ends)
         for reason, flags in unfit.items():
             self.skipped[reason], self.used = self.used * flags, self.used * ~flags
         self._make_sequences(self._kept(self.firsts) * self.used)
 
 
-def _account(groups: Groups, labels: Ints, used: Flags) -> Account:
+def _row_counts(groups: Groups, labels: Ints, used: Flags) -> RowCounts:
     unplaced = groups.sizes - groups.lengths - labels
     skipped = {
         "null_key": unplaced[groups.null_key].sum(),
@@ -63,6 +65,6 @@ def _account(groups: Groups, labels: Ints, used: Flags) -> Account:
         "in_no_example": groups.lengths.sum() - used.sum(),
     }
     read, ties = (groups.sizes - labels).sum(), (groups.tied & used).sum()
-    return Account(
+    return RowCounts(
         read=int(read), used=int(used.sum()), skipped={k: int(n) for k, n in skipped.items()}, ties=int(ties)
     )

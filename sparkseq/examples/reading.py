@@ -9,22 +9,22 @@ from sparkseq.examples.examples import Examples
 from sparkseq.examples.label_rows import label_examples
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.sequence_rows import SequenceRows
-from sparkseq.examples.spec import Recipe
-from sparkseq.examples.splits import AnyCut
+from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import Cutoff
 from sparkseq.examples.streams import whole_groups
 
 
 def read_examples(
-    batches: Iterable[pa.RecordBatch], recipe: Recipe, labelled: bool, cuts: Sequence[AnyCut] = ()
+    batches: Iterable[pa.RecordBatch], spec: DataSpec, with_targets: bool, cutoffs: Sequence[Cutoff] = ()
 ) -> Iterator[Examples]:
     """Event rows must arrive with each key's rows adjacent, and any label rows first among them."""
-    if not recipe.events:
+    if not spec.events:
         for batch in filter(len, batches):
-            yield SequenceRows(Rows(pa.table(batch), recipe), labelled)
+            yield SequenceRows(Rows(pa.table(batch), spec), with_targets)
         return
-    for groups in whole_groups(batches, recipe, cuts):
+    for groups in whole_groups(batches, spec, cutoffs):
         if len(groups.rows):
-            chunks = (label_examples if recipe.label_table else event_examples)(groups, labelled, cuts)
+            chunks = (label_examples if spec.label_table else event_examples)(groups, with_targets, cutoffs)
             first = next(chunks)
             first.blanks, first.key_spellings = groups.blanks, groups.key_spellings
             yield first

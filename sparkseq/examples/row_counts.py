@@ -15,7 +15,7 @@ SKIP_REASONS = {
 }
 
 
-class Account(Settings):
+class RowCounts(Settings):
     """What became of a split's rows: `read` is `used` plus all the `skipped`."""
 
     read: int = 0

@@ -14,7 +14,7 @@ from sparkseq.columns import arrays, clock, keys
 from sparkseq.columns.time import Time
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 
 RESERVED = "__sparkseq_"
 """How the names of the columns that sparkseq adds on the way begin."""
@@ -28,10 +28,10 @@ KEY_PREFIX = f"{RESERVED}key__"
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows with all their own columns, of which `recipe`'s are reached by the names that it uses."""
+    """Rows with all their own columns, of which `spec`'s are reached by the names that it uses."""
 
     table: pa.Table
-    recipe: Recipe
+    spec: DataSpec
 
     def __len__(self) -> int:
         return len(self.table)
@@ -49,31 +49,31 @@ class Rows:
     @property
     def keys(self) -> list[pa.Array]:
         """What tells the groups apart."""
-        return [self[KEY_PREFIX + name if KEY_PREFIX + name in self else name] for name in self.recipe.group_by]
+        return [self[KEY_PREFIX + name if KEY_PREFIX + name in self else name] for name in self.spec.group_by]
 
     def spelled_key(self, name: str, other: pa.DataType) -> pa.Array:
-        with self.blaming(name):
+        with self.row_context(name):
             return keys.spelled(self[name], other)
 
     def cells(self, name: str) -> pa.Array:
         """A column as the model reads it: a date with its clock, or at midnight where that is empty."""
-        own_clock = self.recipe.clock_of(name)
+        own_clock = self.spec.clock_of(name)
         if own_clock is None:
             return self[name]
         clocks = self[own_clock]
         read = clock.since_midnight(clocks)
-        with self.blaming(own_clock):
+        with self.row_context(own_clock):
             unread = arrays.missing(read) & ~arrays.missing(clocks)
             arrays.refuse(unread, lambda i: f'"{clocks[i]}" is not a time of day', "Write it as 13:45 or 1:45 PM.")
-        with self.blaming(name):
-            return pc.add(self.recipe.inputs[name].comparable(self[name]), read.fill_null(0)).cast(pa.timestamp("us"))
+        with self.row_context(name):
+            return pc.add(self.spec.inputs[name].comparable(self[name]), read.fill_null(0)).cast(pa.timestamp("us"))
 
     def order(self, name: str) -> pa.Array:
         """An `order_by` column. Numbers that an input reads as times are times here too."""
-        column, values = self.recipe.inputs.get(name), self[name]
+        column, values = self.spec.inputs.get(name), self[name]
         if not (isinstance(column, Time) and arrays.is_numeric(values.type)):
             return values
-        with self.blaming(name):
+        with self.row_context(name):
             return column.comparable(values).cast(pa.timestamp("us"))
 
     @property
@@ -82,46 +82,46 @@ class Rows:
 
     @property
     def is_label(self) -> arrays.Flags:
-        return ~arrays.missing(self[IS_LABEL]) if self.recipe.label_table else np.zeros(len(self), bool)
+        return ~arrays.missing(self[IS_LABEL]) if self.spec.label_table else np.zeros(len(self), bool)
 
     def labels(self) -> Self:
         """These label rows as they were in their own table."""
         own = [index for index, name in enumerate(self.table.column_names) if name.startswith(LABEL_PREFIX)]
         table = self.table.select(own)
         names = [name.removeprefix(LABEL_PREFIX) for name in table.column_names]
-        return type(self)(table.rename_columns(names), self.recipe)
+        return type(self)(table.rename_columns(names), self.spec)
 
     def own_name(self, name: str) -> str:
         return self._names.matching(name)[0]
 
     def take(self, positions: arrays.Ints) -> Self:
-        return type(self)(self.table.take(positions), self.recipe)
+        return type(self)(self.table.take(positions), self.spec)
 
-    def error(self, row: int, name: str, problem: str, mend: str) -> InputError:
-        return InputError(f"{self.recipe.key_of(name)}: {problem}, in {self._describe(row)}.\n{mend}")
+    def error(self, row: int, name: str, problem: str, hint: str) -> InputError:
+        return InputError(f"{self.spec.key_of(name)}: {problem}, in {self._describe(row)}.\n{hint}")
 
     def too_long(self, row: int, length: str) -> InputError:
-        recipe = self.recipe
-        if recipe.max_length and recipe.overlong == "error":
-            limit, mend = f"data.max_length is {recipe.max_length:,}", "Raise it, or set data.overlong to keep_last."
+        spec = self.spec
+        if spec.max_length and spec.overlong == "error":
+            limit, hint = f"data.max_length is {spec.max_length:,}", "Raise it, or set data.overlong to keep_last."
         else:
-            limit = f"the limit is {recipe.length_limit:,}"
-            mend = "Set data.max_length: higher to allow it, or lower, with data.overlong at keep_last, to cut it."
-        name = (recipe.group_by or list(recipe.inputs))[0]
-        return self.error(row, name, f"a sequence has {length} tokens and {limit}", mend)
+            limit = f"the limit is {spec.length_limit:,}"
+            hint = "Set data.max_length: higher to allow it, or lower, with data.overlong at keep_last, to cut it."
+        name = (spec.group_by or list(spec.inputs))[0]
+        return self.error(row, name, f"a sequence has {length} tokens and {limit}", hint)
 
     @contextmanager
-    def blaming(self, name: str, row_of: arrays.Ints | None = None) -> Iterator[None]:
+    def row_context(self, name: str, row_of: arrays.Ints | None = None) -> Iterator[None]:
         """Turn a bad value in column `name` into an error about its row."""
         try:
             yield
         except arrays.BadValue as bad:
             row = bad.position if row_of is None else int(row_of[bad.position])
-            raise self.error(row, name, bad.problem, bad.mend) from None
+            raise self.error(row, name, bad.problem, bad.hint) from None
 
     def _describe(self, row: int) -> str:
         """A distributed table has no row numbers, so a row is named by its keys or its first values."""
-        naming = [*self.recipe.group_by, *self.recipe.order_by, self.recipe.as_of]
+        naming = [*self.spec.group_by, *self.spec.order_by, self.spec.as_of]
         names = list(dict.fromkeys(self.own_name(name) for name in naming if name and name in self))
         names = names or self.own_columns[:4]
         values = ", ".join(

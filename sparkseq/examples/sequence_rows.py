@@ -4,25 +4,25 @@ import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
-from sparkseq.examples.examples import Cells, Examples, tokens_of
+from sparkseq.examples.examples import ColumnValues, Examples, tokens_of
 from sparkseq.examples.rows import Rows
 
 
 class SequenceRows(Examples):
-    def __init__(self, rows: Rows, labelled: bool) -> None:
-        super().__init__(rows, labelled, len(rows))
-        recipe, self.subjects, numbers = self.recipe, rows, np.arange(len(rows))
-        has_target = labelled and not recipe.predicts_next
-        unlabelled = arrays.missing(rows[recipe.target]) if has_target else np.zeros(len(rows), bool)
+    def __init__(self, rows: Rows, with_targets: bool) -> None:
+        super().__init__(rows, with_targets, len(rows))
+        spec, self.subjects, numbers = self.spec, rows, np.arange(len(rows))
+        has_target = with_targets and not spec.predicts_next
+        unlabelled = arrays.missing(rows[spec.target]) if has_target else np.zeros(len(rows), bool)
         null_input, lengths = np.zeros(len(rows), bool), {}
         for name, column in self.columns.items():
-            if not recipe.is_aligned(name):
+            if not spec.is_aligned(name):
                 self._hold(name, rows, numbers)
                 continue
             tokens = tokens_of(column.tokens, rows[name])
             lengths[name] = arrays.lengths_of(tokens)
-            self.cells[name] = Cells(rows, tokens.flatten(), arrays.starts_of(lengths[name]), numbers)
-            if name in recipe.inputs:
+            self.cells[name] = ColumnValues(rows, tokens.flatten(), arrays.starts_of(lengths[name]), numbers)
+            if name in spec.inputs:
                 null_input |= arrays.missing(rows[name])
         self.whole_lengths = np.where(null_input, 0, self._common_lengths(lengths, null_input, unlabelled))
         self.firsts = arrays.starts_of(self.whole_lengths)
@@ -40,9 +40,9 @@ class SequenceRows(Examples):
     def _common_lengths(self, lengths: dict[str, Ints], null_input: Flags, unlabelled: Flags) -> Ints:
         (first, first_lengths), *others = lengths.items()
         for name, own in others:
-            excused = null_input if name in self.recipe.inputs else null_input | unlabelled
+            excused = null_input if name in self.spec.inputs else null_input | unlabelled
             for row in np.flatnonzero((own != first_lengths) & ~excused)[:1]:
                 problem = f'"{name}" has {own[row]} tokens and "{first}" has {first_lengths[row]}'
-                mend = "They must be equally long. Mark a column that describes the whole row `per: sequence`."
-                raise self.rows.error(int(row), name, problem, mend)
+                hint = "They must be equally long. Mark a column that describes the whole row `per: sequence`."
+                raise self.rows.error(int(row), name, problem, hint)
         return first_lengths

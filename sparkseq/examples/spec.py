@@ -17,7 +17,7 @@ from sparkseq.settings import Settings
 Overlong = Literal["keep_last", "keep_first", "split", "error"]
 
 
-class Recipe(Settings):
+class DataSpec(Settings):
     """Everything in a config that decides what the prepared sequences are."""
 
     inputs: dict[str, AnyColumn]
@@ -83,12 +83,12 @@ class Recipe(Settings):
         """For rows that are only scored: weights shape the training, and no metric."""
         return self.model_copy(update={"weight": None, "weight_column": None})
 
-    def columns(self, labelled: bool) -> dict[str, Column]:
+    def columns(self, with_targets: bool) -> dict[str, Column]:
         """The inputs, then if they are wanted the target and its weight, where those are columns of their own."""
         columns: dict[str, Column] = dict(self.inputs)
-        if labelled and self.target_column:
+        if with_targets and self.target_column:
             columns[self.target] = self.target_column
-        if labelled and self.weight and self.weight_column:
+        if with_targets and self.weight and self.weight_column:
             columns[self.weight] = self.weight_column
         return columns
 
@@ -106,15 +106,15 @@ class Recipe(Settings):
         column = self.inputs.get(name)
         return column.clock if isinstance(column, Time) else None
 
-    def names(self, labelled: bool) -> list[str]:
+    def names(self, with_targets: bool) -> list[str]:
         """The columns that the table of sequences or of events must have."""
-        answers = self._answers() if labelled and not self.label_table else []
+        answers = self._answers() if with_targets and not self.label_table else []
         clocks = filter(None, map(self.clock_of, self.inputs))
         return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *answers]))
 
-    def label_names(self, labelled: bool) -> list[str]:
+    def label_names(self, with_targets: bool) -> list[str]:
         """The columns that the label table must have."""
-        answers = self._answers() if labelled else []
+        answers = self._answers() if with_targets else []
         return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *answers]))
 
     def _answers(self) -> list[str]:

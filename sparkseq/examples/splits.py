@@ -14,7 +14,7 @@ SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
-class Cut:
+class TimeCutoff:
     """A split by time: what happens at `at` or later belongs to `split`, up to the next cut."""
 
     split: str
@@ -26,32 +26,32 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class ShareCut:
+class ShareCutoff:
     """A single series has no keys to hold out, so a share is its last events, up to the next cut."""
 
     split: str
     share: float
-    until: "Cut | ShareCut | None" = None
+    until: "TimeCutoff | ShareCutoff | None" = None
 
 
-AnyCut = Cut | ShareCut
+Cutoff = TimeCutoff | ShareCutoff
 
 
 @dataclass(frozen=True)
-class Router:
+class SplitAssigner:
     """Sends a source's examples to the split `home`, but for the shares and periods that go to another."""
 
     home: str
     validation: float = 0.0
     test: float = 0.0
-    cuts: tuple[AnyCut, ...] = ()
+    cutoffs: tuple[Cutoff, ...] = ()
 
     def __call__(self, examples: Examples) -> Ints:
         """For each example, an index into `SPLITS`.
 
         The two shares come from opposite ends of the hash's range, so changing one leaves the other alone.
         """
-        by_period = [SPLITS.index(name) for name in (self.home, *(cut.split for cut in self.cuts))]
+        by_period = [SPLITS.index(name) for name in (self.home, *(cutoff.split for cutoff in self.cutoffs))]
         splits = np.array(by_period)[examples.periods]
         if self.validation or self.test:
             place = (examples.identities >> np.uint64(11)) / 2.0**53

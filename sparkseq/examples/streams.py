@@ -9,53 +9,53 @@ from sparkseq.columns import arrays
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.examples.groups import Groups, in_order, starts_group
 from sparkseq.examples.rows import Rows
-from sparkseq.examples.spec import Recipe
-from sparkseq.examples.splits import AnyCut, ShareCut
+from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import Cutoff, ShareCutoff
 
 
-def whole_groups(batches: Iterable[pa.RecordBatch], recipe: Recipe, cuts: Sequence[AnyCut]) -> Iterator[Groups]:
+def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Sequence[Cutoff]) -> Iterator[Groups]:
     """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
     held: list[pa.Table] = []  # The last group's rows so far.
-    fewest_to_shed = 2 * (recipe.max_length or 0) + 1_000 if recipe.shortens else recipe.length_limit
+    fewest_to_shed = 2 * (spec.max_length or 0) + 1_000 if spec.shortens else spec.length_limit
     held_rows, most_held = 0, fewest_to_shed
     for table in map(pa.table, filter(len, batches)):
         before = [held[-1][-1:]] if held else []
-        starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), recipe))[len(before) :])
+        starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), spec))[len(before) :])
         if len(starts) and (held or starts[-1]):
-            yield in_order(Rows(pa.concat_tables([*held, table[: starts[-1]]]), recipe))
+            yield in_order(Rows(pa.concat_tables([*held, table[: starts[-1]]]), spec))
             held, held_rows, most_held, table = [], 0, fewest_to_shed, table[starts[-1] :]
         held.append(table)
         held_rows += len(table)
         if held_rows > most_held:
-            rest, surplus = _shed(in_order(Rows(pa.concat_tables(held), recipe)), cuts)
+            rest, surplus = _shed(in_order(Rows(pa.concat_tables(held), spec)), cutoffs)
             yield surplus
             # Labels can keep most of a group. Waiting until it has doubled keeps the sorting linear in all.
             held, held_rows, most_held = [rest.table], len(rest), max(fewest_to_shed, 2 * len(rest))
     if held:
-        yield in_order(Rows(pa.concat_tables(held), recipe))
+        yield in_order(Rows(pa.concat_tables(held), spec))
 
 
-def _shed(group: Groups, cuts: Sequence[AnyCut]) -> tuple[Rows, Groups]:
+def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
     """Part one long group's rows into those that can still matter, and those that cannot."""
-    rows, recipe, length = group.rows, group.rows.recipe, int(group.lengths[0])
-    if length > recipe.length_limit:
+    rows, spec, length = group.rows, group.rows.spec, int(group.lengths[0])
+    if length > spec.length_limit:
         raise rows.too_long(0, f"at least {length:,}")
     keep = rows.is_label
     # Where each of the group's examples ends.
-    if recipe.label_table:
+    if spec.label_table:
         ends = np.unique(group.before_labels(np.flatnonzero(keep))[0])
     else:
-        ends = np.concatenate([*map(group.before_cut, cuts), group.lengths])
-    kept = recipe.kept(ends)
-    firsts = ends - kept if recipe.keeps_last else np.zeros_like(ends)
+        ends = np.concatenate([*map(group.before_cutoff, cutoffs), group.lengths])
+    kept = spec.kept(ends)
+    firsts = ends - kept if spec.keeps_last else np.zeros_like(ends)
     opened, closed = (np.bincount(places, minlength=len(rows) + 1) for places in (firsts, firsts + kept))
     keep |= np.cumsum(opened - closed)[:-1] > 0
-    if any(isinstance(cut, ShareCut) for cut in cuts):  # Where it falls is known only at the end.
+    if any(isinstance(cutoff, ShareCutoff) for cutoff in cutoffs):  # Where it falls is known only at the end.
         keep[:length] = True
-    if not (recipe.label_table or recipe.is_aligned(recipe.target)) and recipe.target in rows:
+    if not (spec.label_table or spec.is_aligned(spec.target)) and spec.target in rows:
         for end in ends:
             # An example's label is its last one, and one that differs must survive to be refused.
-            labels = rows[recipe.target][:end]
+            labels = rows[spec.target][:end]
             known = np.flatnonzero(~arrays.missing(labels))
             hashes = fingerprint([labels], end)[known]
             keep[known[-1:]] = keep[known[hashes != hashes[-1:]][-1:]] = True

@@ -14,7 +14,7 @@ from sparkseq.columns.arrow_types import plain
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names, field_values, named_fields, starts
 from sparkseq.examples.rows import IS_LABEL, KEY_PREFIX, LABEL_PREFIX, ROW_NUMBER, Rows
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 
 _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 64 << 20
@@ -53,22 +53,22 @@ def numbered(table: pa.Table) -> pa.Table:
     return table.append_column(ROW_NUMBER, pa.array(np.arange(len(table))))
 
 
-def stream(table: pa.Table, labels: pa.Table | None, recipe: Recipe) -> Iterator[pa.RecordBatch]:
+def stream(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> Iterator[pa.RecordBatch]:
     """In bounded batches, with each key's rows adjacent and its label rows first."""
-    if recipe.events:
-        table = _widened(table) if labels is None else _union(_widened(table), _widened(labels), recipe)
-        if len(table) and (keys := Rows(table, recipe).keys):
+    if spec.events:
+        table = _widened(table) if labels is None else _union(_widened(table), _widened(labels), spec)
+        if len(table) and (keys := Rows(table, spec).keys):
             names = list(map(str, range(len(keys))))
             table = table.take(pc.sort_indices(pa.table(keys, names=names), [(name, "ascending") for name in names]))
     fit = _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
     yield from table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
 
 
-def _union(events: pa.Table, labels: pa.Table, recipe: Recipe) -> pa.Table:
+def _union(events: pa.Table, labels: pa.Table, spec: DataSpec) -> pa.Table:
     """Label rows, then event rows. Each has nulls in the other's columns."""
-    of_events, of_labels = Rows(events, recipe), Rows(labels, recipe)
+    of_events, of_labels = Rows(events, spec), Rows(labels, spec)
     keys = {}
-    for name in recipe.group_by:
+    for name in spec.group_by:
         own, theirs = of_events[name], of_labels[name]
         if own.type == theirs.type:
             keys[of_events.own_name(name)] = theirs

@@ -13,7 +13,7 @@ from sparkseq.examples.names import Names
 from sparkseq.files.file import File
 from sparkseq.files.headers import HEAD_LINES, Header, find_header
 
-Cells = list[list[str]]
+ColumnValues = list[list[str]]
 
 
 def read_sheet(file: File, sheet: str | None, names: Sequence[str], key: str) -> tuple[pa.Table, list[str]]:
@@ -38,7 +38,7 @@ def read_sheet(file: File, sheet: str | None, names: Sequence[str], key: str) ->
     return _below(sheets[chosen], headers[chosen]), warnings
 
 
-def _sheets(file: File, key: str) -> dict[str, Cells]:
+def _sheets(file: File, key: str) -> dict[str, ColumnValues]:
     """Without the empty rows, and the empty sheets."""
     if find_spec("python_calamine") is None:
         raise InputError(f"{key}: reading Excel needs the extra `excel`.\nRun `pip install python-calamine`.")
@@ -52,7 +52,7 @@ def _sheets(file: File, key: str) -> dict[str, Cells]:
     return {name: cells for name, cells in sheets.items() if cells}
 
 
-def _header(cells: Cells, names: Sequence[str]) -> Header:
+def _header(cells: ColumnValues, names: Sequence[str]) -> Header:
     lines = []
     for row in cells[:HEAD_LINES]:
         csv.writer(line := io.StringIO()).writerow(row)
@@ -60,7 +60,7 @@ def _header(cells: Cells, names: Sequence[str]) -> Header:
     return find_header(lines, names, ",", may_sniff=False)
 
 
-def _below(cells: Cells, header: Header) -> pa.Table:
+def _below(cells: ColumnValues, header: Header) -> pa.Table:
     rows = [row for row in cells[header.line + 1 :] if row != cells[header.line]]
     columns = [pa.array([row[index] or None for row in rows], pa.string()) for index in range(len(header.fields))]
     return pa.table(columns, names=[name or f"_c{index}" for index, name in enumerate(header.fields)])

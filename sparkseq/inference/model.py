@@ -16,7 +16,7 @@ from sparkseq.examples.binding import Schema
 from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
 from sparkseq.inference.scorer import Request, Scorer
-from sparkseq.inference.state_table import STATE, Histories, Records
+from sparkseq.inference.state_table import STATE, Records, StateTable
 from sparkseq.model import store
 from sparkseq.model.gpu_faults import gpu_fault
 from sparkseq.model.network import Network
@@ -42,8 +42,8 @@ class Model:
     @property
     def labels(self) -> list[Any] | None:
         """A categorical target's labels, in the order of `probabilities`."""
-        encoding = self._network.encoding
-        return labels_of(encoding).to_pylist() if encoding.recipe.label_type else None
+        preprocessor = self._network.preprocessor
+        return labels_of(preprocessor).to_pylist() if preprocessor.spec.label_type else None
 
     def predict(
         self, frame: Any, *, prefix: str = "", embeddings: bool = False, per: Per | None = None, labels: Any = None
@@ -54,7 +54,7 @@ class Model:
         `labels`, a table of keys and `as_of`, it is that table that gets the predictions.
         """
         scorer = self._scorer(Request(prefix, embeddings, per, label_table=labels is not None))
-        return _answered(scorer, frame if labels is None else labels, *_read(scorer, frame, labels, labelled=False))
+        return _answered(scorer, frame if labels is None else labels, *_read(scorer, frame, labels, with_targets=False))
 
     def advance(
         self, frame: Any, state: Any = None, *, prefix: str = "", embeddings: bool = False, per: Per | None = None
@@ -64,18 +64,18 @@ class Model:
         `state` is the table that the call before returned.
         """
         scorer = self._scorer(Request(prefix, embeddings, per))
-        table, _ = _read(scorer, frame, None, labelled=False)
-        histories = Histories(self._records, table, None if state is None else tables.to_arrow(state, [STATE], "state"))
-        predictions = _answered(scorer, frame, table, None, histories)
-        state = histories.table()
+        table, _ = _read(scorer, frame, None, with_targets=False)
+        states = StateTable(self._records, table, None if state is None else tables.to_arrow(state, [STATE], "state"))
+        predictions = _answered(scorer, frame, table, None, states)
+        state = states.table()
         return predictions, state.to_pandas() if isinstance(frame, pd.DataFrame) else state
 
     def evaluate(self, frame: Any, *, labels: Any = None) -> Metrics:
         """The task's metrics on a table that has the target, or on events and a label table that has it."""
         scorer = self._scorer(Request(label_table=labels is not None))
         scorer.check_evaluable()
-        rows = tables.stream(*_read(scorer, frame, labels, labelled=True), scorer.recipe)
-        return scorer.metrics(scorer.tally(rows))
+        rows = tables.stream(*_read(scorer, frame, labels, with_targets=True), scorer.spec)
+        return scorer.metrics(scorer.metric_sums(rows))
 
     @cached_property
     def _records(self) -> Records:
@@ -87,30 +87,30 @@ class Model:
         return self._scorers[request]
 
 
-def _read(scorer: Scorer, frame: Any, labels: Any, labelled: bool) -> tuple[pa.Table, pa.Table | None]:
-    recipe = scorer.recipe
-    table = tables.to_arrow(frame, recipe.names(labelled), "frame")
-    rows = None if labels is None else tables.to_arrow(labels, recipe.label_names(labelled), "labels")
+def _read(scorer: Scorer, frame: Any, labels: Any, with_targets: bool) -> tuple[pa.Table, pa.Table | None]:
+    spec = scorer.spec
+    table = tables.to_arrow(frame, spec.names(with_targets), "frame")
+    rows = None if labels is None else tables.to_arrow(labels, spec.label_names(with_targets), "labels")
     if len(table) or rows is not None:
         scorer.check(
-            Schema(table.schema, "the input"), None if rows is None else Schema(rows.schema, "labels"), labelled
+            Schema(table.schema, "the input"), None if rows is None else Schema(rows.schema, "labels"), with_targets
         )
     else:
-        recipe.locate(recipe.names(labelled), table.column_names, "the input")
+        spec.locate(spec.names(with_targets), table.column_names, "the input")
     return tables.numbered(table), None if rows is None else tables.numbered(rows)
 
 
 def _answered(
-    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, histories: Histories | None = None
+    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, states: StateTable | None = None
 ) -> Any:
     """`frame`, or the rows of it that stand for the groups, with the predictions beside it."""
     is_pandas = isinstance(frame, pd.DataFrame)
     names = [str(name) for name in frame.columns] if is_pandas else frame.schema.names
     if scorer.by_group and labels is None:
-        frame, names = _with_fields(frame, names, table, scorer.recipe.group_by)
+        frame, names = _with_fields(frame, names, table, scorer.spec.group_by)
     schema = scorer.added(names)
     numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
-    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.recipe), histories):
+    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), states):
         numbers.append(rows[ROW_NUMBER].to_numpy())
         parts.append(pa.table(columns, schema=schema))
     positions, added = np.concatenate(numbers), pa.concat_tables(parts)

@@ -13,7 +13,7 @@ from sparkseq.examples.rows import Rows
 
 def find(rows: Rows, saved: Rows) -> arrays.Ints:
     """For each row, its key's row in the state, or -1."""
-    for name in rows.recipe.group_by:
+    for name in rows.spec.group_by:
         _check_can_meet(name, rows[name], saved[name])
     known = _joint_keys(saved, rows)
     if len(known.unique()) < len(known):
@@ -45,7 +45,7 @@ def _retyped(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.Array:
 def _joint_keys(rows: Rows, others: Rows) -> pa.Array:
     """For each row, bytes that equal those of the same key among `others`."""
     joint = pa.repeat(pa.scalar(b"", pa.large_binary()), len(rows))
-    for name in rows.recipe.group_by:
+    for name in rows.spec.group_by:
         own, other = rows[name], others[name].type
         if own.type != other:
             own = rows.spelled_key(name, other)

@@ -22,7 +22,7 @@ from sparkseq.inference import state_keys
 from sparkseq.model.network import Network
 from sparkseq.nn.state import leaves, map_state
 from sparkseq.nn.store import snapshot
-from sparkseq.tasks.encoder_output import Past
+from sparkseq.tasks.encoder_output import StreamState
 
 VERSION = 1
 STATE = "state_bytes"
@@ -31,18 +31,18 @@ _NO_VALUE = np.iinfo(np.int64).min
 
 
 class Records:
-    """One model's packing of a `Past`, with a row for each sequence."""
+    """One model's packing of a `StreamState`, with a row for each sequence."""
 
     def __init__(self, network: Network) -> None:
-        if not network.can_carry_on:
+        if not network.is_streamable:
             why = "decodes from" if network.task.decodes else "reads in both directions, so it needs"
             raise InputError(
                 f"advance: this model {why} a whole history at once.\n"
                 "Use predict, or train a classify, regress or next model with model.bidirectional: false."
             )
-        self.network, self.recipe = network, network.encoding.recipe
-        self.looking_back = [name for name, column in self.recipe.inputs.items() if column.looks_back]
-        self._like = network.predict(Batch.empty(network.encoding, 1), network.task.per)[1]
+        self.network, self.spec = network, network.preprocessor.spec
+        self.looking_back = [name for name, column in self.spec.inputs.items() if column.looks_back]
+        self._like = network.predict(Batch.empty(network.preprocessor, 1), network.task.per)[1]
         self.model = hashlib.sha256(safetensors.torch.save(snapshot(network))).digest()[:8]
         parts = [
             (f"past{i}", part.cpu().numpy().dtype.newbyteorder("<"), part.shape[1:])
@@ -56,11 +56,11 @@ class Records:
         records["version"], records["model"] = VERSION, self.model
         return records
 
-    def past(self, records: np.ndarray) -> Past:
+    def past(self, records: np.ndarray) -> StreamState:
         parts = (torch.tensor(records[f"past{i}"].copy()) for i in range(len(leaves(self._like))))
-        return Past(*map_state(lambda like: next(parts).to(like.device), self._like))
+        return StreamState(*map_state(lambda like: next(parts).to(like.device), self._like))
 
-    def fill(self, records: np.ndarray, rows: Ints, past: Past) -> None:
+    def fill(self, records: np.ndarray, rows: Ints, past: StreamState) -> None:
         for i, part in enumerate(leaves(past)):
             records[f"past{i}"][rows] = part.cpu().numpy()
 
@@ -78,16 +78,16 @@ class Records:
         return records
 
 
-class Histories:
+class StateTable:
     """The states of one call: those given, and those that its rows make of them.
 
     Event rows find their state by key. Sequence rows have no key, so theirs is the state's row of the same number.
     """
 
     def __init__(self, records: Records, table: pa.Table, saved: pa.Table | None) -> None:
-        self._records, self._recipe = records, records.recipe
-        self._names = list(dict.fromkeys([*self._recipe.group_by, *self._recipe.order_by]))
-        self._saved = None if saved is None else Rows(saved, self._recipe)
+        self._records, self._spec = records, records.spec
+        self._names = list(dict.fromkeys([*self._spec.group_by, *self._spec.order_by]))
+        self._saved = None if saved is None else Rows(saved, self._spec)
         self._saved_row = np.full(len(table), -1) if self._saved is None else self._match(table, self._saved)
         self._rows = len(table)
         self._made: list[tuple[Rows, Ints, np.ndarray]] = []
@@ -95,11 +95,11 @@ class Histories:
 
     def open(self, examples: Examples) -> Flags:
         """Begin a chunk, and return which of its sequences have a past."""
-        recipe, records = self._recipe, self._records
+        spec, records = self._spec, self._records
         positions = examples.token_positions()
         firsts = positions[arrays.starts_of(examples.lengths)]
         lasts = firsts + examples.lengths - 1
-        first_rows, last_rows = (examples.rows.take(at if recipe.events else examples.owners) for at in (firsts, lasts))
+        first_rows, last_rows = (examples.rows.take(at if spec.events else examples.owners) for at in (firsts, lasts))
         source = self._saved_row[arrays.to_numpy(first_rows[ROW_NUMBER])]
         has_past, self._before, made = source >= 0, records.blank(len(source)), records.blank(len(source))
         if self._saved and has_past.any():
@@ -110,26 +110,26 @@ class Histories:
 
         for index, name in enumerate(records.looking_back):
             field, cells = f"earlier{index}", examples.cells[name]
-            if recipe.is_aligned(name):
+            if spec.is_aligned(name):
                 unknown = ~has_past | (self._before[field] == _NO_VALUE)
                 examples.earlier[name] = pa.array(self._before[field].copy(), mask=unknown)
                 at = cells.firsts[examples.owners] + examples.lengths - 1
-                with last_rows.blaming(name):
-                    last = recipe.inputs[name].comparable(cells.values.take(at))
+                with last_rows.row_context(name):
+                    last = spec.inputs[name].comparable(cells.values.take(at))
                 made[field] = arrays.to_numpy(last.fill_null(_NO_VALUE))
         self._made.append((last_rows, source, made))
         return has_past
 
-    def recall(self, sequences: Ints) -> Past:
+    def recall(self, sequences: Ints) -> StreamState:
         return self._records.past(self._before[sequences])
 
-    def remember(self, sequences: Ints, past: Past) -> None:
+    def remember(self, sequences: Ints, past: StreamState) -> None:
         self._records.fill(self._made[-1][2], sequences, past)
 
     def table(self) -> pa.Table:
         """The new states, and the given ones that no row has touched."""
         states = self._records.to_arrow(np.concatenate([self._records.blank(0), *(made for _, _, made in self._made)]))
-        if not self._recipe.events:
+        if not self._spec.events:
             source = np.full(self._rows, -1)
             numbers = [arrays.to_numpy(rows[ROW_NUMBER]) for rows, _, _ in self._made]
             source[np.concatenate([np.empty(0, np.int64), *numbers])] = np.arange(len(states))
@@ -154,22 +154,22 @@ class Histories:
             raise InputError(f'state: it has no column "{lacking[0]}".\nPass the state that advance returned.')
         if not (saved[STATE].type in (pa.binary(), pa.large_binary()) or saved[STATE].null_count == len(saved)):
             raise InputError(f'state: "{STATE}" no longer holds bytes.\nKeep the state as Parquet, not as CSV or JSON.')
-        if not self._recipe.events:
+        if not self._spec.events:
             if len(saved) != len(table):
                 raise InputError(f"state: it has {len(saved):,} rows and the input {len(table):,}.\nGive one for each.")
             return np.where(arrays.missing(saved[STATE]), -1, np.arange(len(table)))
-        return state_keys.find(Rows(table, self._recipe), saved)
+        return state_keys.find(Rows(table, self._spec), saved)
 
     def _check_later(self, saved: Rows, first_rows: Rows) -> None:
-        if order_by := self._recipe.order_by:
+        if order_by := self._spec.order_by:
             later = precedes(list(map(saved.order, order_by)), list(map(first_rows.order, order_by)))
             for row in np.flatnonzero(~later)[:1]:
                 problem = f"an event is not later than the last in the state ({saved[order_by[0]][row]})"
-                mend = "Pass only new events, or start this key again from its whole history, with no state."
-                raise first_rows.error(int(row), order_by[0], problem, mend)
+                hint = "Pass only new events, or start this key again from its whole history, with no state."
+                raise first_rows.error(int(row), order_by[0], problem, hint)
 
     def _check_length(self, examples: Examples, tokens_before: Ints) -> None:
-        if most := self._recipe.max_length:
+        if most := self._spec.max_length:
             cut = examples.skipped.get("overlong", np.zeros(1)).any()
             over = np.flatnonzero(tokens_before + examples.whole_lengths[examples.owners] > most)
             if cut or len(over):

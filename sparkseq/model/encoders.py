@@ -17,7 +17,7 @@ from sparkseq.tasks.task import Task
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _config_context(key: str) -> Iterator[None]:
     """A layer's complaint about its arguments or its input is a mistake in the config."""
     try:
         yield
@@ -36,8 +36,8 @@ def make_encoder(config: ModelConfig, task: Task, truncate: int | None = None) -
     normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
     if task.is_causal and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
-        mend = "Make the encoder read in one direction." if encoder.looks_ahead else "Remove batch_norm."
-        raise InputError(f"model: {what} would let a {task.type} model see the token that it predicts.\n{mend}")
+        hint = "Make the encoder read in one direction." if encoder.looks_ahead else "Remove batch_norm."
+        raise InputError(f"model: {what} would let a {task.type} model see the token that it predicts.\n{hint}")
     if task.decodes and grid_dims(encoder):
         raise InputError(
             "model: seq2seq decodes from vectors, not from frames.\nTo forecast frames, use the task next."
@@ -55,7 +55,7 @@ def make_decoder(config: ModelConfig, signs: int) -> RNNDecoder:
     embedding = nn.Embedding(signs, embedding_width(signs, config.embedding))
     nn.init.normal_(embedding.weight, std=0.1)
     dropped = nn.Sequential(embedding, nn.Dropout(config.dropout))
-    with _blaming("model"):
+    with _config_context("model"):
         return RNNDecoder(config.cell, input_size=embedding.embedding_dim, embedding=dropped, **_options(config))
 
 
@@ -66,7 +66,7 @@ def grid_dims(encoder: Layer) -> int:
 
 def fit_encoder(encoder: Layer, config: ModelConfig, token: tuple[int, ...]) -> tuple[int, ...]:
     """Infer the encoder's sizes from the shape of an input token, and return that of an output token."""
-    with _blaming(key_of(config)), inferring(encoder):
+    with _config_context(key_of(config)), inferring(encoder):
         return tuple(encoder(torch.ones(1, 1, *token))[0].shape[2:])
 
 
@@ -92,7 +92,7 @@ def check_decoder(config: ModelConfig) -> None:
 
 
 def _described(config: ModelConfig) -> Layer:
-    with _blaming(key_of(config)):
+    with _config_context(key_of(config)):
         encoder = build(config.encoder) if config.encoder else _named(config)
         if not isinstance(encoder, Layer):
             raise TypeError(

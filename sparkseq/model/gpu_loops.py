@@ -13,15 +13,15 @@ def loops_on_a_gpu(network: Network) -> list[str]:
     """A sentence for each, with what to use instead. A decoder has the keys of `model`, even beside a tree."""
     found = [*_keys(network.encoder, is_tree=bool(network.config.encoder)), *_keys(network.head, is_tree=False)]
     return [
-        f"{key} runs in a Python loop over time, since cuDNN has no kernel for it, so the GPU will mostly wait. {mend}."
-        for key, mend in dict.fromkeys(found)
+        f"{key} runs in a Python loop over time, since cuDNN has no kernel for it, so the GPU will mostly wait. {hint}."
+        for key, hint in dict.fromkeys(found)
     ]
 
 
 def _keys(part: nn.Module, is_tree: bool) -> Iterator[tuple[str, str]]:
     for layer in part.modules():
-        for key, mend in _options(layer) if isinstance(layer, Recurrent) else ():
-            yield f"{key.removeprefix('cell_options.')} in model.encoder" if is_tree else f"model.{key}", mend
+        for key, hint in _options(layer) if isinstance(layer, Recurrent) else ():
+            yield f"{key.removeprefix('cell_options.')} in model.encoder" if is_tree else f"model.{key}", hint
 
 
 def _options(layer: Recurrent) -> Iterator[tuple[str, str]]:

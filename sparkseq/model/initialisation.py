@@ -12,7 +12,7 @@ from sparkseq.nn import GRUCell, LSTMCell
 
 
 @torch.no_grad()
-def spread_memory(encoder: nn.Module, span: int) -> None:
+def chrono_init(encoder: nn.Module, span: int) -> None:
     """A unit whose keep gate has the bias log T forgets in about T time steps. A span of 1 changes nothing."""
     for cell in encoder.modules():
         if isinstance(cell, LSTMCell | GRUCell):

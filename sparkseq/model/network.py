@@ -15,7 +15,7 @@ from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.bags import Bags, ids_of
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import (
     check_decoder,
@@ -31,17 +31,17 @@ from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn import Layer, Padded, detach_state
 from sparkseq.nn.pooling import POOLINGS
 from sparkseq.nn.state import State, map_state
-from sparkseq.tasks.encoder_output import Encoded, Past
-from sparkseq.tasks.metrics.sums import Metrics, Tally, ratio
+from sparkseq.tasks.encoder_output import EncoderOutput, StreamState
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
 from sparkseq.tasks.task import Features, Task
 
 
 class Network(nn.Module):
-    def __init__(self, encoding: Encoding, config: ModelConfig, task: Task, is_stored: bool = False) -> None:
+    def __init__(self, preprocessor: Preprocessor, config: ModelConfig, task: Task, is_stored: bool = False) -> None:
         """One that `is_stored` is about to get its trained weights, so its layers are taken as they are."""
         super().__init__()
-        self.encoding, self.config, self.task, self._is_stored = encoding, config, task, is_stored
-        codecs = {name: encoding.codecs[name] for name in encoding.recipe.inputs}
+        self.preprocessor, self.config, self.task, self._is_stored = preprocessor, config, task, is_stored
+        codecs = {name: preprocessor.codecs[name] for name in preprocessor.spec.inputs}
         self._categories = [name for name, codec in codecs.items() if isinstance(codec, Vocabulary)]
         inputs: list[Embedded | Standardised] = [
             Embedded(c, config.embedding, config.dropout) if isinstance(c, Vocabulary) else Standardised(c)
@@ -57,11 +57,11 @@ class Network(nn.Module):
         self._token = tuple(sample.shape[2:])
         width, *grid = fit_encoder(self.encoder, config, self._token)
         # A target on the same grid is predicted at each position. For any other, the positions are averaged.
-        self._keeps_grid = is_on(tuple(grid), encoding.codecs[encoding.recipe.target])
+        self._keeps_grid = is_on(tuple(grid), preprocessor.codecs[preprocessor.spec.target])
 
         kept_grid = tuple(grid) if self._keeps_grid else ()
         features = Features(width, kept_grid, config.dropout, self.encoder.state_widths, partial(make_decoder, config))
-        self.head = task.head(encoding, features)
+        self.head = task.head(preprocessor, features)
         self.floats_per_token = max(self.head.outputs, width * math.prod(grid))
         if not is_stored:
             self._check_hides_the_answer()
@@ -77,7 +77,7 @@ class Network(nn.Module):
             )
 
     def check_truncate(self, window: int | None) -> None:
-        if window and not self._is_stored and not self.can_carry_on:
+        if window and not self._is_stored and not self.is_streamable:
             raise InputError(
                 "train.truncate: a layer's output changes with later tokens, so it needs a whole sequence at once.\n"
                 "Make it read in one direction, or bound the length with data.max_length."
@@ -88,7 +88,7 @@ class Network(nn.Module):
         return next(self.parameters()).device
 
     @cached_property
-    def can_carry_on(self) -> bool:
+    def is_streamable(self) -> bool:
         """Whether a sequence can be read in pieces."""
         return not (self.encoder.looks_ahead or self.task.decodes or is_found_to_read_ahead(self.config, self._token))
 
@@ -104,7 +104,7 @@ class Network(nn.Module):
         for name, module in parts.items():
             module.load_state_dict(by_part[name])
 
-    def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> Encoded:
+    def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> EncoderOutput:
         """With `mixed`, the encoder computes in bfloat16."""
         tokens = self._tokens(batch)
         with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
@@ -114,10 +114,10 @@ class Network(nn.Module):
             state = map_state(lambda part: part.float() if part.is_floating_point() else part, state)
         if outputs.values.dim() > 3 and not self._keeps_grid:
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
-        return Encoded(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
+        return EncoderOutput(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
 
     def _tokens(self, batch: Batch) -> Padded:
-        names, first = list(self.encoding.recipe.inputs), self.inputs[0]
+        names, first = list(self.preprocessor.spec.inputs), self.inputs[0]
         # A tree of the user's own layers gets a plain batch, and is free to change it in place.
         is_alone = len(names) == 1 and names[0] in batch.aligned and not self.config.encoder
         if is_alone and isinstance(first, Embedded) and (looked_up := first.looked_up(batch.columns[names[0]])):
@@ -149,9 +149,9 @@ class Network(nn.Module):
 
     def _window(self, batch: Batch, window: int | None) -> int | None:
         """For reading without learning: `window` if the batch needs it, and it changes no result."""
-        return window if window and window < batch.total_length and self.can_carry_on else None
+        return window if window and window < batch.total_length and self.is_streamable else None
 
-    def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[Encoded, Batch]]:
+    def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[EncoderOutput, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
         state = None
         for part in batch.windows(window):
@@ -162,8 +162,8 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def predict(
-        self, batch: Batch, per: Per, window: int | None = None, past: Past | None = None
-    ) -> tuple[pa.RecordBatch, Past]:
+        self, batch: Batch, per: Per, window: int | None = None, past: StreamState | None = None
+    ) -> tuple[pa.RecordBatch, StreamState]:
         """The predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
         answers, target = [], self.task.target if self.task.is_causal else None
         with gpu_arithmetic(self.device):
@@ -172,25 +172,25 @@ class Network(nn.Module):
                 encoded = replace(self(part, past and past.state), past=past)
                 if per == "token" or part.start + part.total_length == batch.total_length:
                     answers.append(self.head.predict(encoded, part, per))
-                past = encoded.as_past(part.columns[target] if target else None)
+                past = encoded.as_stream_state(part.columns[target] if target else None)
         assert past
         return pa.concat_batches(answers), past
 
     @torch.no_grad()
-    def tally(self, batch: Batch | None = None, window: int | None = None) -> Tally:
+    def metric_sums(self, batch: Batch | None = None, window: int | None = None) -> MetricSums:
         """What a batch adds to the metrics. With no batch, the tally of nothing."""
-        batch = Batch.empty(self.encoding, 1) if batch is None else batch
+        batch = Batch.empty(self.preprocessor, 1) if batch is None else batch
         windows = self._read(batch, self._window(batch, window) if self.task.learns_per_token else None)
         with gpu_arithmetic(self.device):
-            tally = self.head.tally_windows(windows) | {"sequences": torch.tensor(len(batch))}
+            sums = self.head.window_sums(windows) | {"sequences": torch.tensor(len(batch))}
         for name in self._categories:
             ids = ids_of(batch.columns[name])
-            tally[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
-        return tally
+            sums[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
+        return sums
 
-    def metrics(self, tally: Tally) -> Metrics:
+    def metrics(self, sums: MetricSums) -> Metrics:
         """The task's own metrics first, then the rest."""
-        found = self.head.metrics(tally)
-        ordered = {name: found[name] for name in self.task.metric_names(self.encoding)} | found
-        unseen = {f"unseen_rate.{name}": ratio(*tally[f"unseen/{name}"]) for name in self._categories}
-        return ordered | {"sequences": int(tally["sequences"])} | unseen
+        found = self.head.metrics(sums)
+        ordered = {name: found[name] for name in self.task.metric_names(self.preprocessor)} | found
+        unseen = {f"unseen_rate.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
+        return ordered | {"sequences": int(sums["sequences"])} | unseen

@@ -9,9 +9,9 @@ import torch
 from pydantic import ValidationError
 
 from sparkseq.config.schema import ModelConfig
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.formats import Format
 from sparkseq.model import allocation_limit
 from sparkseq.model.network import Network
@@ -35,16 +35,16 @@ class Description(Settings):
         except ValidationError as error:
             raise _damaged(folder, error) from None
 
-    def check(self, recipe: Recipe) -> None:
-        """Raise a ValueError unless this is a model of the data that `recipe` reads."""
-        task, own, read = self.task, self.task.target_column(), recipe.target_column
-        if task.target != recipe.target:
-            raise ValueError(f'its task has the target "{task.target}", and its encoding "{recipe.target}".')
+    def check(self, spec: DataSpec) -> None:
+        """Raise a ValueError unless this is a model of the data that `spec` reads."""
+        task, own, read = self.task, self.task.target_column(), spec.target_column
+        if task.target != spec.target:
+            raise ValueError(f'its task has the target "{task.target}", and its encoding "{spec.target}".')
         is_alike = own is None or (read is not None and (own.type, own.per) == (read.type, read.per))
-        if not is_alike or (task.is_causal, task.decodes) != (recipe.predicts_next, recipe.decodes):
+        if not is_alike or (task.is_causal, task.decodes) != (spec.predicts_next, spec.decodes):
             raise ValueError(f'its encoding does not read "{task.target}" for {task.type} per {task.per}.')
         self.model.check(task)
-        task.check(recipe.inputs, self.model.bidirectional)
+        task.check(spec.inputs, self.model.bidirectional)
 
 
 def model_folder(path: str | Path | Folder) -> Folder:
@@ -60,7 +60,7 @@ def model_folder(path: str | Path | Folder) -> Folder:
 
 
 def save_network(network: Network, folder: Folder) -> None:
-    files = network.encoding.files() | {WEIGHTS: safetensors.torch.save(snapshot(network))}
+    files = network.preprocessor.files() | {WEIGHTS: safetensors.torch.save(snapshot(network))}
     # Which code to run is for whoever loads the model to say, so the modules are not part of it.
     config = network.config.model_copy(update={"modules": []})
     FORMAT.write(folder, Description(model=config, task=network.task).model_dump(mode="json"), files)
@@ -68,16 +68,16 @@ def save_network(network: Network, folder: Folder) -> None:
 
 def load_network(folder: Folder) -> Network:
     """The description is trusted only as far as the encoding and the weights bear it out."""
-    description, encoding = Description.load(folder), Encoding.load(folder, FORMAT)
+    description, preprocessor = Description.load(folder), Preprocessor.load(folder, FORMAT)
     try:
         weights = safetensors.torch.load(FORMAT.read_file(folder, WEIGHTS))
     except (FileNotFoundError, safetensors.SafetensorError) as error:
         raise _damaged(folder, error) from None
-    build = partial(Network, encoding, description.model, description.task, is_stored=True)
+    build = partial(Network, preprocessor, description.model, description.task, is_stored=True)
     try:
-        description.check(encoding.recipe)
+        description.check(preprocessor.spec)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
-            network = allocation_limit.within(weights, len(encoding.codecs), build)
+            network = allocation_limit.within(weights, len(preprocessor.codecs), build)
         network.take(weights)
     except allocation_limit.Exceeded:
         raise _damaged(folder, f"{FORMAT.file} describes a far larger model than {WEIGHTS} holds.") from None

@@ -16,7 +16,7 @@ from sparkseq.config.files import make_config
 from sparkseq.config.schema import DECODER_KEYS, Config, ModelConfig
 from sparkseq.dataset import preprocessor
 from sparkseq.errors import InputError
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.model import store
 from sparkseq.model.network import Network
 from sparkseq.model.user_modules import import_modules
@@ -35,7 +35,7 @@ class WarmStart:
         self._folder, self._recounts = store.model_folder(path), recounts
         try:
             self._description = store.Description.load(self._folder)
-            self._encoding = preprocessor.Encoding.load(self._folder, store.FORMAT)
+            self._preprocessor = preprocessor.Preprocessor.load(self._folder, store.FORMAT)
         except (InputError, FileNotFoundError) as error:
             raise InputError(f"{_KEY}: {error}") from None
 
@@ -56,7 +56,7 @@ class WarmStart:
             store.load_network(self._folder)
         except InputError as error:
             raise InputError(f"{_KEY}: {error}") from None
-        theirs = self._encoding.recipe.inputs
+        theirs = self._preprocessor.spec.inputs
         if set(theirs) != set(config.inputs):
             raise InputError(
                 f"{_KEY}: that model reads {', '.join(theirs)}, and this one {', '.join(config.inputs)}.\n"
@@ -88,30 +88,30 @@ class WarmStart:
         adopted = make_config(config.model_dump() | {"inputs": inputs, "model": config.model.model_dump() | layers})
         if not is_continued:
             return adopted
-        task = adopted.task.continuing(self._description.task, self._encoding, config.task.model_fields_set)
+        task = adopted.task.continuing(self._description.task, self._preprocessor, config.task.model_fields_set)
         return adopted.model_copy(update={"task": task})
 
-    def codecs(self, recipe: Recipe, learned: dict[str, Codec]) -> dict[str, Codec]:
+    def codecs(self, spec: DataSpec, learned: dict[str, Codec]) -> dict[str, Codec]:
         """That model's ids and scales for the inputs, and for the target too if its head can serve.
 
         The counts, and a target's mean and outliers, are this run's own: baselines and weights come from them.
         """
-        theirs = self._encoding.codecs
-        for name in recipe.inputs:
+        theirs = self._preprocessor.codecs
+        for name in spec.inputs:
             if (own := _shape(learned[name])) != (other := _shape(theirs[name])):
                 raise InputError(f"inputs.{name}: a token has the shape {own}, but {other} in the model of {_KEY}.")
-        target, other_recipe = recipe.target, self._encoding.recipe
-        same_target = target == other_recipe.target and recipe.target_column == other_recipe.target_column
-        shared = [*recipe.inputs, *[target] * (same_target and _covers(theirs[target], learned[target]))]
+        target, other_spec = spec.target, self._preprocessor.spec
+        same_target = target == other_spec.target and spec.target_column == other_spec.target_column
+        shared = [*spec.inputs, *[target] * (same_target and _covers(theirs[target], learned[target]))]
         if not self._recounts:
             return learned | {name: theirs[name] for name in shared}
-        return learned | {name: _recounted(theirs[name], learned[name], name in recipe.inputs) for name in shared}
+        return learned | {name: _recounted(theirs[name], learned[name], name in spec.inputs) for name in shared}
 
     def load_into(self, network: Network) -> str:
         """Returns a note that says what was taken."""
         weights = safetensors.torch.load(store.FORMAT.read_file(self._folder, store.WEIGHTS))
-        own, codecs, theirs = network.state_dict(), network.encoding.codecs, self._encoding.codecs
-        if not all(_reads_alike(codecs[name], theirs.get(name)) for name in network.encoding.recipe.inputs):
+        own, codecs, theirs = network.state_dict(), network.preprocessor.codecs, self._preprocessor.codecs
+        if not all(_reads_alike(codecs[name], theirs.get(name)) for name in network.preprocessor.spec.inputs):
             raise InputError(f"{_KEY}: {self._folder} has changed since the data was prepared.\nPass --overwrite.")
         target, is_continued = network.task.target, self._has_task(network.task)
         takes_head = (
@@ -146,15 +146,15 @@ class WarmStart:
         task, source = network.task, self._description
         for section, own, theirs, keys in (
             ("model", network.config, source.model, ("pooling", "cell", "cell_options", "layers", "hidden")),
-            ("task", task.resolve(network.encoding), source.task, ("per", *task.prediction_keys)),
-            ("data", network.encoding.recipe, self._encoding.recipe, ("max_length", "overlong")),
+            ("task", task.resolve(network.preprocessor), source.task, ("per", *task.prediction_keys)),
+            ("data", network.preprocessor.spec, self._preprocessor.spec, ("max_length", "overlong")),
         ):
             for key in keys:
                 if getattr(own, key) != getattr(theirs, key):
                     yield f"{section}.{key} is {getattr(own, key)} here and {getattr(theirs, key)} there"
 
     def _check_same(self, name: str, own: Column) -> None:
-        theirs = self._encoding.recipe.inputs[name]
+        theirs = self._preprocessor.spec.inputs[name]
         for key in type(own).model_fields:
             if key != "per" and getattr(own, key) != getattr(theirs, key, None):
                 raise InputError(

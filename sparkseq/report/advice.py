@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sparkseq.config.schema import Config
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.report.figures import figure
 from sparkseq.tasks.classify import Classify
 from sparkseq.tasks.task import LOWER_IS_BETTER
@@ -39,7 +39,7 @@ def missed(scores: dict[str, Any], metric: str) -> list[str]:
 def advice(
     metrics: dict[str, Any],
     history: list[dict[str, Any]],
-    encoding: Encoding,
+    preprocessor: Preprocessor,
     metric: str,
     config: Config | None = None,
 ) -> Iterator[str]:
@@ -49,17 +49,17 @@ def advice(
         yield "Nothing was held out, so nothing shows how the model does on new data. Set data.validation."
     elif names := missed(scores, metric):
         yield " ".join(_on_the_baseline(scores, metric, names, config))
-    is_one_series = encoding.recipe.events and not encoding.recipe.group_by
+    is_one_series = preprocessor.spec.events and not preprocessor.spec.group_by
     if scores and scores["sequences"] < _FEW_SEQUENCES and not is_one_series:
         yield f"Only {scores['sequences']} sequence(s) were scored, so the scores are rough. Hold out more."
-    yield from encoding.doubts()
-    for split, account in metrics["data"].items():
-        skipped = sum(rows for why, rows in account["skipped"].items() if why not in (*_WARNED_OF, _UNNEEDED))
-        if skipped > _MANY_SKIPPED * account["read"]:
-            yield f"{skipped / account['read']:.0%} of the {split} rows were skipped. The table of rows says why."
-    for name in encoding.recipe.inputs:
+    yield from preprocessor.data_warnings()
+    for split, row_counts in metrics["data"].items():
+        skipped = sum(rows for why, rows in row_counts["skipped"].items() if why not in (*_WARNED_OF, _UNNEEDED))
+        if skipped > _MANY_SKIPPED * row_counts["read"]:
+            yield f"{skipped / row_counts['read']:.0%} of the {split} rows were skipped. The table of rows says why."
+    for name in preprocessor.spec.inputs:
         if (rate := scores.get(f"unseen_rate.{name}") or 0) > _MANY_UNSEEN:
-            yield f'{rate:.0%} of the held-out values of "{name}" are new. {_on_new_values(name, encoding, config)}'
+            yield f'{rate:.0%} of the held-out values of "{name}" are new. {_on_new_values(name, preprocessor, config)}'
     yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history], config)
     if training["phases"]["data"] > _LONG_WAIT * max(training["seconds"], _SHORT_RUN_SECONDS):
         yield "The workers often waited for data. Put output on a faster store."
@@ -84,13 +84,13 @@ def _on_the_baseline(scores: dict[str, Any], metric: str, names: list[str], conf
         yield f"To count rare classes in picking the epoch, set train.metric to {fairer}."
 
 
-def _on_new_values(name: str, encoding: Encoding, config: Config | None) -> str:
+def _on_new_values(name: str, preprocessor: Preprocessor, config: Config | None) -> str:
     if config and config.train.warm_start:
         return "A warm start knows only the values of its first model. To learn the new ones, remove train.warm_start."
-    if name == encoding.recipe.target:
+    if name == preprocessor.spec.target:
         return "The model can never predict those, so train on data that has more of them."
-    others = (other for other in encoding.recipe.inputs if other != name)
-    if any(map(encoding.recipe.is_aligned, others)):
+    others = (other for other in preprocessor.spec.inputs if other != name)
+    if any(map(preprocessor.spec.is_aligned, others)):
         return "If it is an identifier, leave it out."
     return "If it is an identifier, the model needs another input."
 

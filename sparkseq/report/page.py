@@ -16,7 +16,7 @@ from sparkseq.model.store import load_network
 from sparkseq.report import charts, error_analysis, plots
 from sparkseq.report.advice import advice, beats_baseline, missed
 from sparkseq.report.figures import figure, score_table
-from sparkseq.report.sample_evaluation import Trial
+from sparkseq.report.sample_evaluation import SampleEvaluation
 from sparkseq.report.samples import samples, shown_input
 from sparkseq.run.run_folder import METRICS, REPORT, RunFolder
 
@@ -27,13 +27,13 @@ def write_report(run: RunFolder) -> None:
     metrics, network = run.root.read_json(METRICS), load_network(run.model)
     scores = {split: metrics[split] for split in ("validation", "test") if metrics[split]}
     training, tried_on = metrics["training"], next(iter(scores), "train")
-    trial = Trial.of(network, run.data, manifest.splits[tried_on])
-    metric = config.train.metric or network.task.metric_names(network.encoding)[0]
+    evaluation = SampleEvaluation.of(network, run.data, manifest.splits[tried_on])
+    metric = config.train.metric or network.task.metric_names(network.preprocessor)[0]
     curves = [plots.loss_curves(history)] if history else []
     if history and metrics["validation"]:
         curves.append(plots.score_curve(history, metric, training["best_epoch"]))
     # Short bands may each hold one class, and so have no AUC.
-    banded = metric if all(band.metrics[metric] is not None for band in trial.bands) else "loss"
+    banded = metric if all(band.metrics[metric] is not None for band in evaluation.bands) else "loss"
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("sparkseq.report", ""),
@@ -54,32 +54,32 @@ def write_report(run: RunFolder) -> None:
         metric=metric,
         scores=scores,
         score_rows=score_table(scores, metric) if scores else [],
-        advice=list(advice(metrics, history, network.encoding, metric, config)),
+        advice=list(advice(metrics, history, network.preprocessor, metric, config)),
         curves=curves,
         tried_on=tried_on,
-        trial=trial,
-        by_length=plots.by_length(trial.bands, banded),
-        **_mistakes(network, trial),
+        evaluation=evaluation,
+        by_length=plots.by_length(evaluation.bands, banded),
+        **_error_analysis(network, evaluation),
         shown_input=shown_input(network),
-        samples=samples(network, trial.answers),
+        samples=samples(network, evaluation.answers),
         split=manifest.splits["train"],
         lengths=plots.lengths(manifest.splits["train"]),
         padding=paddings(manifest.splits["train"], config.train.batch_tokens or 1),
         reasons=SKIP_REASONS,
         phases={phase: spent / training["seconds"] for phase, spent in training["phases"].items()},
-        baseline=network.task.baseline_in_words(network.encoding),
+        baseline=network.task.baseline_in_words(network.preprocessor),
     )
     run.root.write(REPORT, page.encode())
 
 
-def _mistakes(network: Network, trial: Trial) -> dict[str, Any]:
-    codec = network.encoding.codecs[network.task.target]
+def _error_analysis(network: Network, evaluation: SampleEvaluation) -> dict[str, Any]:
+    codec = network.preprocessor.codecs[network.task.target]
     if not isinstance(codec, Vocabulary):
-        true, predicted = error_analysis.numbers(trial.answers)
+        true, predicted = error_analysis.numbers(evaluation.answers)
         return {"confusion": None, "errors": plots.residuals(true, predicted) if len(true) else []}
     if network.task.decodes:
-        return {"confusion": None, "errors": [plots.edit_counts(error_analysis.edits(trial.answers, codec))]}
-    return {"confusion": error_analysis.confusion(trial.answers, codec), "errors": []}
+        return {"confusion": None, "errors": [plots.edit_counts(error_analysis.edits(evaluation.answers, codec))]}
+    return {"confusion": error_analysis.confusion(evaluation.answers, codec), "errors": []}
 
 
 def paddings(split: Split, batch_tokens: int) -> dict[str, float]:

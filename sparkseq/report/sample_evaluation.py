@@ -53,7 +53,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SampleEvaluation:
     sequences: int
     bands: list[Band]
     answers: list[Answers]
@@ -69,8 +69,8 @@ class Trial:
         bands, answers = [], []
         for band, edge in enumerate(edges):
             own = np.flatnonzero(np.searchsorted(edges, lengths) == band)
-            batches = [batch for _, batch in by_length(rows.take(own), network.encoding, window)]
-            total = reduce(add, (network.tally(batch, window) for batch in batches), network.tally())
+            batches = [batch for _, batch in by_length(rows.take(own), network.preprocessor, window)]
+            total = reduce(add, (network.metric_sums(batch, window) for batch in batches), network.metric_sums())
             bands.append(Band(int(lengths[own].min()), int(edge), network.metrics(total)))
             answers += [_answer(network, batch, window) for batch in batches]
         return cls(len(rows), bands, answers)
@@ -98,13 +98,13 @@ def _sample(folder: Folder, split: Split, tokens: float) -> Iterator[pa.RecordBa
 
 
 def _answer(network: Network, batch: Batch, window: int) -> Answers:
-    task, encoding = network.task, network.encoding
-    codec, target = encoding.codecs[task.target], batch.columns[task.target]
+    task, preprocessor = network.task, network.preprocessor
+    codec, target = preprocessor.codecs[task.target], batch.columns[task.target]
     everywhere = replace(batch, context=torch.zeros_like(batch.context))
     predicted = network.predict(everywhere, "token" if task.learns_per_token else "sequence", window)[0]["prediction"]
     if not task.decodes:
         predicted = arrays.nest(arrays.widened(predicted), target.lengths.numpy())
-    elif isinstance(column := encoding.recipe.target_column, Text):
+    elif isinstance(column := preprocessor.spec.target_column, Text):
         predicted = column.tokens(predicted)
     if not isinstance(codec, Scale):
         predicted = arrays.widened(predicted).cast(pa.large_list(pa.large_string()))

@@ -1,4 +1,4 @@
-"""A few of a trial's sequences, as text."""
+"""A few of the sampled sequences, as text."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,13 +31,13 @@ class Sample:
 
 def shown_input(network: Network) -> str:
     """The input that a reader makes most of: the target's own past, or else words before numbers before times."""
-    recipe = network.encoding.recipe
+    spec = network.preprocessor.spec
 
     def merit(name: str) -> tuple[bool, ...]:
-        is_words = not isinstance(network.encoding.codecs[name], Scale)
-        return name == recipe.target, is_words, not isinstance(recipe.inputs[name], Time)
+        is_words = not isinstance(network.preprocessor.codecs[name], Scale)
+        return name == spec.target, is_words, not isinstance(spec.inputs[name], Time)
 
-    return max(filter(recipe.is_aligned, recipe.inputs), key=merit)
+    return max(filter(spec.is_aligned, spec.inputs), key=merit)
 
 
 def samples(network: Network, answers: list[Answers]) -> list[Sample]:
@@ -55,7 +55,7 @@ def _is_scored(answers: Answers) -> arrays.Flags:
 
 
 def _sample(network: Network, answers: Answers, row: int, random: np.random.Generator) -> Sample:
-    name, recipe, length = shown_input(network), network.encoding.recipe, int(answers.batch.lengths[row])
+    name, spec, length = shown_input(network), network.preprocessor.spec, int(answers.batch.lengths[row])
     true, predicted = answers.true[row].values, answers.predicted[row].as_py() or []
     if network.task.learns_per_token:
         scored = np.flatnonzero(~arrays.missing(true))
@@ -65,18 +65,18 @@ def _sample(network: Network, answers: Answers, row: int, random: np.random.Gene
         return Sample(length, shown.start, given, _texts(true[shown].to_pylist()), _texts(predicted[shown]))
 
     def joined(column: str, tokens: list[str]) -> list[str]:
-        declared = recipe.columns(labelled=True)[column]
+        declared = spec.columns(with_targets=True)[column]
         joint = "" if isinstance(declared, Text) and declared.split == "chars" else " "
         return [joint.join(tokens[:_TOKENS_WHOLE]) + " …" * (len(tokens) > _TOKENS_WHOLE)]
 
     shown = slice(max(length - _TOKENS_WHOLE, 0), length)
     given = joined(name, _tokens(network, answers.batch, name, row, shown))
-    true, predicted = (joined(recipe.target, _texts(side)) for side in (true.to_pylist(), predicted))
+    true, predicted = (joined(spec.target, _texts(side)) for side in (true.to_pylist(), predicted))
     return Sample(length, shown.start, given, true, predicted)
 
 
 def _tokens(network: Network, batch: Batch, name: str, row: int, shown: slice) -> list[str]:
-    codec, column = network.encoding.codecs[name], batch.columns[name]
+    codec, column = network.preprocessor.codecs[name], batch.columns[name]
     if not isinstance(column, Bags):
         return _texts(decoded(codec, column.values[row, shown]).to_pylist())
     bags = (column.at(row, time) for time in range(shown.start, shown.stop))

@@ -20,7 +20,7 @@ _NAME = re.compile(r"events\.out\.tfevents\.(\d{10})\.sparkseq")
 _LOOK_SECONDS = 5
 
 
-class Follower:
+class TensorBoardExporter:
     """Exports while the run trains."""
 
     def __init__(self, run: RunFolder) -> None:

@@ -11,30 +11,30 @@ from sparkseq.columns import key_spellings
 from sparkseq.columns.category import as_text
 from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import quoted, suggest
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.spark.frames import column
 
 _MOST_VALUES = 100 * FEW_VALUES
 
 
-def doubts(frame: DataFrame, encoding: Encoding) -> list[str]:
-    return _misplaced(frame, encoding.recipe) + _novelties(frame, encoding)
+def data_warnings(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
+    return _misplaced(frame, preprocessor.spec) + _novelties(frame, preprocessor)
 
 
-def _misplaced(frame: DataFrame, recipe: Recipe) -> list[str]:
+def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
     """Events that no prediction reads, such as a row of totals, and those whose keys are probably misspelt."""
-    located = recipe.locate([*recipe.group_by, *recipe.order_by], frame.columns)
+    located = spec.locate([*spec.group_by, *spec.order_by], frame.columns)
     if not located:
         return []
     places, dtypes = list(located.values()), dict(frame.dtypes)
-    text_keys = [located[name] for name in recipe.group_by if dtypes[located[name]] == "string"]
+    text_keys = [located[name] for name in spec.group_by if dtypes[located[name]] == "string"]
     unplaced = F.count_if(reduce(or_, (column(own).isNull() for own in places)))
     rows, *spellings = frame.agg(unplaced, *map(_count_spellings, text_keys)).collect()[0]
     sentences = [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
     for own, counts in zip(text_keys, spellings, strict=True):
-        sentences += key_spellings.doubts(own, counts.asDict())
+        sentences += key_spellings.data_warnings(own, counts.asDict())
     return sentences
 
 
@@ -42,13 +42,13 @@ def _count_spellings(key: str) -> Column:
     return F.struct(*(F.count_if(column(key).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()))
 
 
-def _novelties(frame: DataFrame, encoding: Encoding) -> list[str]:
+def _novelties(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
     """Values that training never saw. Among a few known ones, they are often misspelt."""
-    recipe, dtypes, known = encoding.recipe, dict(frame.dtypes), {}
-    for name, own in recipe.locate(list(recipe.inputs), frame.columns).items():
-        codec, is_single = encoding.codecs[name], not dtypes[own].startswith("array")
+    spec, dtypes, known = preprocessor.spec, dict(frame.dtypes), {}
+    for name, own in spec.locate(list(spec.inputs), frame.columns).items():
+        codec, is_single = preprocessor.codecs[name], not dtypes[own].startswith("array")
         is_few = isinstance(codec, Vocabulary) and len(codec.values) <= FEW_VALUES
-        if isinstance(codec, Vocabulary) and is_few and is_single and not isinstance(recipe.inputs[name], Text):
+        if isinstance(codec, Vocabulary) and is_few and is_single and not isinstance(spec.inputs[name], Text):
             known[own] = codec
     if not known:
         return []

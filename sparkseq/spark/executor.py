@@ -14,13 +14,13 @@ from pyspark import TaskContext
 from sparkseq import __version__
 from sparkseq.columns import arrays
 from sparkseq.dataset import shards
-from sparkseq.dataset.preprocessor import Encoding
-from sparkseq.dataset.statistics import Survey
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
 from sparkseq.examples.reading import read_examples
 from sparkseq.examples.rows import KEY_PREFIX, Rows
-from sparkseq.examples.spec import Recipe
-from sparkseq.examples.splits import Router
+from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import SplitAssigner
 from sparkseq.spark.failures import reported
 from sparkseq.storage import Folder
 
@@ -31,7 +31,7 @@ CALL, PRESENT, DISMISSAL = "call", "present", "dismissal"
 
 
 @dataclass(frozen=True)
-class Task:
+class PartitionFunction:
     """Runs `work` on a partition whose columns Spark knows only by position."""
 
     work: Callable[[Batches], Iterator[pa.RecordBatch]]
@@ -44,28 +44,28 @@ class Task:
                 yield pa.record_batch(columns, names=[f"c{i}" for i in range(len(columns))])
 
 
-def spell_keys(recipe: Recipe, others: dict[str, pa.DataType], batches: Batches) -> Iterator[pa.RecordBatch]:
+def spell_keys(spec: DataSpec, others: dict[str, pa.DataType], batches: Batches) -> Iterator[pa.RecordBatch]:
     """Adds each of these keys, as it compares with a column of that other type."""
     for batch in batches:
-        rows = Rows(pa.table(batch), recipe)
+        rows = Rows(pa.table(batch), spec)
         for name, other in others.items():
             batch = batch.append_column(KEY_PREFIX + name, rows.spelled_key(name, other))
         yield batch
 
 
-def survey(recipe: Recipe, router: Router, batches: Batches) -> Iterator[pa.RecordBatch]:
-    found = Survey(recipe)
-    for examples in read_examples(batches, recipe, True, router.cuts):
-        found.add(examples, router(examples))
+def gather_statistics(spec: DataSpec, assigner: SplitAssigner, batches: Batches) -> Iterator[pa.RecordBatch]:
+    found = DatasetStatistics(spec)
+    for examples in read_examples(batches, spec, True, assigner.cutoffs):
+        found.add(examples, assigner(examples))
     yield from found.to_rows()
 
 
-def place(
-    encoding: Encoding, router: Router, layouts: dict[str, shards.Layout], batches: Batches
+def assign(
+    preprocessor: Preprocessor, assigner: SplitAssigner, layouts: dict[str, shards.Layout], batches: Batches
 ) -> Iterator[pa.RecordBatch]:
-    for examples in read_examples(batches, encoding.recipe, True, router.cuts):
+    for examples in read_examples(batches, preprocessor.spec, True, assigner.cutoffs):
         if len(examples.lengths):
-            yield shards.place(examples, router(examples), encoding, layouts)
+            yield shards.assign(examples, assigner(examples), preprocessor, layouts)
 
 
 def write(folder: Folder, layouts: dict[str, shards.Layout], batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -96,15 +96,15 @@ def _translate(error: Exception, subject: str) -> SparkseqError:
         )
     if found := re.search(r"CSV header does not conform.*?CSV file: (\S+)", text, re.DOTALL):
         return InputError(f"{subject}: the header of {found[1]} differs from another file's.\nMake them all alike.")
-    for condition, mend in _BAD_DATA.items():
+    for condition, hint in _BAD_DATA.items():
         if found := re.search(rf"\[{condition}[.\w]*\] (.*)", text):
-            return InputError(f"{subject}: {_sentence(found[1])}\n{mend}")
+            return InputError(f"{subject}: {_sentence(found[1])}\n{hint}")
     for pattern, condition in _UNNAMED.items():
         if found := re.search(pattern, text):
             return InputError(f"{subject}: {_sentence(found[0])}\n{_BAD_DATA[condition]}")
-    for pattern, mend in _BAD_SET_UP.items():
+    for pattern, hint in _BAD_SET_UP.items():
         if found := re.search(pattern, text):
-            return InputError(f"{subject}: Spark is not set up for this: {_sentence(found[0])}\n{mend}")
+            return InputError(f"{subject}: Spark is not set up for this: {_sentence(found[0])}\n{hint}")
     if "No space left on device" in text:
         return SparkseqError(f"{subject}: a disk that Spark uses is full.\nMake room, or set spark.local.dir.")
     if isinstance(error, Py4JError) and not hasattr(error, "java_exception"):

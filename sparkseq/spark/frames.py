@@ -79,7 +79,7 @@ def _field(values: Column, dtype: DataType, steps: list[str]) -> Column:
 def map_batches(frame: DataFrame, work: Work, schema: StructType, barrier: bool = False) -> DataFrame:
     """`mapInArrow`, with a task's errors reported to the driver."""
     numbered = StructType([StructField(f"c{i}", _carrier(field.dataType)) for i, field in enumerate(schema)])
-    result = _carried(frame).mapInArrow(executor.Task(work, frame.columns), numbered, barrier=barrier)
+    result = _carried(frame).mapInArrow(executor.PartitionFunction(work, frame.columns), numbered, barrier=barrier)
     return _cast(result, [field.dataType for field in schema]).toDF(*schema.names)
 
 

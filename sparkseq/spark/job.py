@@ -10,10 +10,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkseq.config.defaults import check_fits, resolve
 from sparkseq.config.schema import Config
-from sparkseq.config.unused_keys import idle_keys
+from sparkseq.config.unused_keys import unused_keys
 from sparkseq.credentials import scrubbed
-from sparkseq.dataset.manifest import Manifest, load_encoding, remove_prepared
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.manifest import Manifest, load_preprocessor, remove_prepared
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import make_encoder
 from sparkseq.model.network import Network
@@ -21,7 +21,7 @@ from sparkseq.model.store import model_folder
 from sparkseq.model.user_modules import import_modules
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.report.page import write_report
-from sparkseq.report.tensorboard_events import Follower, export
+from sparkseq.report.tensorboard_events import TensorBoardExporter, export
 from sparkseq.run.lease import Lease
 from sparkseq.run.run_folder import CONFIG, METRICS, RunFolder
 from sparkseq.spark import cluster
@@ -33,7 +33,7 @@ from sparkseq.spark.prepare import open_tables, origin_of, prepare
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.retry import retrying
 from sparkseq.spark.user_code import pack_layers, ship
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 
 class Observer(Protocol):
@@ -53,13 +53,13 @@ class Job:
         spark: Callable[[], SparkSession],
         observer: Observer,
         overwrite: bool = False,
-        in_hand: Mapping[str, DataFrame] | None = None,
+        dataframes: Mapping[str, DataFrame] | None = None,
     ) -> None:
-        """`in_hand` has the tables that the caller holds as DataFrames, by their key in `data`."""
+        """`dataframes` has the tables that the caller holds as DataFrames, by their key in `data`."""
         config = paths.located(spark, config)
-        self._given, self._spark, self._observer, self._in_hand = config, spark, observer, in_hand or {}
+        self._given, self._spark, self._observer, self._dataframes = config, spark, observer, dataframes or {}
         self.run, self._overwrite = RunFolder(config.output), overwrite
-        self._take_stock()
+        self._load_state()
         checked = self._resumed or self._config
         import_modules(checked.model.modules)
         self._encoder = make_encoder(checked.model, checked.task, checked.train.truncate)
@@ -87,7 +87,7 @@ class Job:
                 cause = scrubbed(f"{type(error).__name__}: {error}")
                 self._observer.say(f"warning: {what} could not be written, but the model is kept. {cause}")
 
-    def _take_stock(self) -> None:
+    def _load_state(self) -> None:
         config, run = self._given, self.run
         self._resumed = run.continued_by(config, self._overwrite)
         self._has_weights = bool(self._resumed and (run.finished or run.newest_checkpoint()))
@@ -103,7 +103,7 @@ class Job:
         if not self._prepared():
             self._check_sources()
         with Lease(self.run.root) as lease, translated("the run"):
-            self._take_stock()  # The holder before may have got further meanwhile.
+            self._load_state()  # The holder before may have got further meanwhile.
             self.run.tidy()
             yield lease
 
@@ -123,19 +123,21 @@ class Job:
         )
         self._check_slots(probe, settings.workers)
         manifest = self._prepare(lease, trust_prepared, is_probed=True)
-        encoding = load_encoding(run.data)
+        preprocessor = load_preprocessor(run.data)
         ship(spark, modules)
         own_layers = pack_layers(self._encoder, modules)
-        order = Order(output=run.root.uri, warm_start=settings.warm_start, own_layers=own_layers, lease=lease.token)
-        resolved = self._resumed or resolve(self._config, manifest, encoding, on_gpus=self._has_gpus(spark))
+        launch_spec = LaunchSpec(
+            output=run.root.uri, warm_start=settings.warm_start, own_layers=own_layers, lease=lease.token
+        )
+        resolved = self._resumed or resolve(self._config, manifest, preprocessor, on_gpus=self._has_gpus(spark))
         lease.check()
-        follower = Follower(run)
+        exporter = TensorBoardExporter(run)
 
         def watch(progress: dict[str, Any]) -> None:
             self._observer.progress(progress)
-            follower.look()
+            exporter.look()
 
-        Training(probe, resolved, order, manifest.digest(encoding), watch).finish()
+        Training(probe, resolved, launch_spec, manifest.digest(preprocessor), watch).finish()
 
     def _has_gpus(self, spark: SparkSession) -> bool:
         """As far as the driver can tell before the ranks choose."""
@@ -163,8 +165,8 @@ class Job:
         if manifest and self._resumed:
             self._check_is_own(manifest, was_here=True)
         elif manifest and self._can_reuse(manifest, trust_prepared):
-            encoding = load_encoding(run.data)
-            self._begin(lease, encoding, [*manifest.warnings, *encoding.doubts()])
+            preprocessor = load_preprocessor(run.data)
+            self._begin(lease, preprocessor, [*manifest.warnings, *preprocessor.data_warnings()])
             self._observer.say(f"Reusing the prepared data in {run.data}.")
         else:
             self._check_sources()
@@ -176,14 +178,14 @@ class Job:
         return manifest
 
     def _read_and_write(self, lease: Lease) -> Manifest:
-        tables = open_tables(self._spark(), self._config, self._in_hand)
+        tables = open_tables(self._spark(), self._config, self._dataframes)
         self.run.claim()
         self._observer.say("Preparing the data.")
         begin = partial(self._begin, lease)
         return prepare(tables, self._config, self._warm_start, self.run.data, begin, self._fits_anew)
 
     def _check_is_own(self, manifest: Manifest, was_here: bool) -> None:
-        attempts, digest = self.run.attempts(), manifest.digest(load_encoding(self.run.data))
+        attempts, digest = self.run.attempts(), manifest.digest(load_preprocessor(self.run.data))
         if self._has_weights and not (attempts[-1]["data"] == digest if attempts else was_here):
             if not was_here:
                 remove_prepared(self.run.data)
@@ -192,16 +194,16 @@ class Job:
                 "data, so it cannot resume.\nPut the sources back as they were, or pass --overwrite to start anew."
             )
 
-    def _begin(self, lease: Lease, encoding: Encoding, doubts: Iterable[str]) -> None:
+    def _begin(self, lease: Lease, preprocessor: Preprocessor, data_warnings: Iterable[str]) -> None:
         """An earlier run is cleared away only now, so that a mistake in this one does not cost it."""
         lease.check()
         if self._has_weights:
             return
-        check_fits(self._config, encoding)
-        Network(encoding, self._config.model, self._config.task).check_truncate(self._config.train.truncate)
+        check_fits(self._config, preprocessor)
+        Network(preprocessor, self._config.model, self._config.task).check_truncate(self._config.train.truncate)
         self.run.begin(self._given)
         self._resumed = None
-        for warning in [*doubts, *idle_keys(self._config, encoding)]:
+        for warning in [*data_warnings, *unused_keys(self._config, preprocessor)]:
             self._observer.say(f"warning: {warning}")
         self._warn_of_leak()
 
@@ -219,7 +221,7 @@ class Job:
     def _prepared(self) -> Manifest | None:
         with suppress(InputError):
             manifest = Manifest.load(self.run.data)
-            load_encoding(self.run.data)
+            load_preprocessor(self.run.data)
             return manifest
         return None
 

@@ -15,7 +15,7 @@ from pyspark.sql.types import StructType
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.data import Source
 from sparkseq.credentials import scrubbed
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.distributed.devices import choose_for_task
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.spec import matching
@@ -24,7 +24,7 @@ from sparkseq.inference.scorer import Request, Scorer
 from sparkseq.model.store import FORMAT, load_network, model_folder
 from sparkseq.model.user_modules import import_modules, is_file
 from sparkseq.spark.cluster import is_this_machine
-from sparkseq.spark.data_warnings import doubts
+from sparkseq.spark.data_warnings import data_warnings
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column, described, map_batches, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
@@ -40,7 +40,7 @@ from sparkseq.storage import Folder, Held, absolute
 from sparkseq.tasks.metrics import sums
 
 _DEVICES = ("auto", "cpu", "cuda")
-_TALLY = pa.schema([("tally", pa.binary())])
+_SUMS = pa.schema([("sums", pa.binary())])
 _latest: dict[tuple[str, torch.device], Scorer] = {}
 
 
@@ -67,14 +67,16 @@ class Inputs:
         FORMAT.read(folder)  # Or a table that was named by mistake would be fetched whole.
         return Held.copy_of(folder)
 
-    def read(self, spark: SparkSession, encoding: Encoding, labelled: bool, types_others: bool) -> list[Table]:
+    def read(
+        self, spark: SparkSession, preprocessor: Preprocessor, with_targets: bool, types_others: bool
+    ) -> list[Table]:
         """The input, then any label table."""
-        recipe = encoding.recipe
-        wanted = [(self.source, Needs("INPUT", recipe.names(labelled), only_named=labelled))]
+        spec = preprocessor.spec
+        wanted = [(self.source, Needs("INPUT", spec.names(with_targets), only_named=with_targets))]
         if self.labels:
-            wanted.append((self.labels, Needs("--labels", recipe.label_names(labelled), only_named=labelled)))
-        tables = [sources.read(spark, source, recipe, needs, types_others) for source, needs in wanted]
-        return [_with_known_spellings(table, encoding) for table in tables]
+            wanted.append((self.labels, Needs("--labels", spec.label_names(with_targets), only_named=with_targets)))
+        tables = [sources.read(spark, source, spec, needs, types_others) for source, needs in wanted]
+        return [_with_known_spellings(table, preprocessor) for table in tables]
 
     def places(self, spark: Callable[[], SparkSession]) -> list[Folder]:
         given = [source.path for source in (self.source, self.labels) if source and source.path]
@@ -82,11 +84,11 @@ class Inputs:
         return [hadoop.local(path) or Folder(path) for path in meant]
 
 
-def _with_known_spellings(table: Table, encoding: Encoding) -> Table:
+def _with_known_spellings(table: Table, preprocessor: Preprocessor) -> Table:
     """A model that learned the partition `shop=001` as 1, as those of the first release did, still finds it."""
     frame = table.frame
     for name, values in table.partitions.items():
-        codec = next((encoding.codecs[own] for own in matching(name, list(encoding.codecs))), None)
+        codec = next((preprocessor.codecs[own] for own in matching(name, list(preprocessor.codecs))), None)
         if isinstance(codec, Vocabulary) and all(value.isdecimal() for value in values):
             known = set(codec.values)
             padded = {value for value in values if value != str(int(value))}
@@ -102,7 +104,7 @@ def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tuple[sums.Me
     scorer = SparkScorer(inputs.model_folder(spark), inputs.modules, request, inputs.device)
     scorer.local.check_evaluable()
     inputs.check(spark)
-    tables = inputs.read(spark(), scorer.local.encoding, labelled=True, types_others=False)
+    tables = inputs.read(spark(), scorer.local.preprocessor, with_targets=True, types_others=False)
     return scorer.evaluate(*(table.frame for table in tables)), [line for own in tables for line in own.warnings]
 
 
@@ -121,14 +123,18 @@ def predict(
     if sink.output.place.is_local:
         Probe(spark(), sink.output.place.parent, "OUTPUT").slots()
 
-    tables = inputs.read(spark(), scorer.local.encoding, labelled=False, types_others=sink.kind not in ("csv", "tsv"))
+    tables = inputs.read(
+        spark(), scorer.local.preprocessor, with_targets=False, types_others=sink.kind not in ("csv", "tsv")
+    )
     frames = [table.frame for table in tables]
     files = [file for table in tables for file in table.files]
     sink.output.check_is_not_read([], [*files, *(Folder.at(uri) for own in frames for uri in own.inputFiles())])
-    answered = with_fields(frames[-1], scorer.local.recipe.group_by).columns
+    answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
     sink.write(scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names))
     warnings = [line for table in tables for line in table.warnings]
-    return warnings + doubts(with_fields(frames[0], scorer.local.recipe.names(labelled=False)), scorer.local.encoding)
+    return warnings + data_warnings(
+        with_fields(frames[0], scorer.local.spec.names(with_targets=False)), scorer.local.preprocessor
+    )
 
 
 class SparkScorer:
@@ -153,31 +159,34 @@ class SparkScorer:
     def predict(self, frame: DataFrame, labels: DataFrame | None = None) -> DataFrame:
         """Lazy: the model runs when the result is used."""
         answered = frame if labels is None else labels
-        frame, labels = self._checked(frame, labels, labelled=False)
+        frame, labels = self._checked(frame, labels, with_targets=False)
         if self.local.by_group and labels is None:
-            answered, frame = frame, with_one_row_for_no_key(frame, self.local.recipe)
+            answered, frame = frame, with_one_row_for_no_key(frame, self.local.spec)
         kept, added = self.local.kept(answered.columns), spark_schema(self.local.added(answered.columns))
         schema = StructType([answered.schema[index] for index in kept] + added.fields)
-        rows = grouped(frame, labels, self.local.recipe)
+        rows = grouped(frame, labels, self.local.spec)
         return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), kept), schema)
 
     def evaluate(self, frame: DataFrame, labels: DataFrame | None = None) -> sums.Metrics:
-        rows, total = grouped(*self._checked(frame, labels, labelled=True), self.local.recipe), self.local.tally([])
+        rows, total = (
+            grouped(*self._checked(frame, labels, with_targets=True), self.local.spec),
+            self.local.metric_sums([]),
+        )
         with translated("the input"):
-            work = partial(_tally, self._loader(rows.sparkSession))
-            for (part,) in map_batches(rows, work, spark_schema(_TALLY)).collect():
+            work = partial(_sums, self._loader(rows.sparkSession))
+            for (part,) in map_batches(rows, work, spark_schema(_SUMS)).collect():
                 total = sums.add(total, sums.unflatten(torch.tensor(np.frombuffer(part)), total))
         return self.local.metrics(total)
 
     def _checked(
-        self, frame: DataFrame, labels: DataFrame | None, labelled: bool
+        self, frame: DataFrame, labels: DataFrame | None, with_targets: bool
     ) -> tuple[DataFrame, DataFrame | None]:
         """Both, with a column at the end for each field of a struct that the model reads."""
-        recipe = self.local.recipe
-        frame = with_fields(frame, recipe.names(labelled))
-        labels = None if labels is None else with_fields(labels, recipe.label_names(labelled))
+        spec = self.local.spec
+        frame = with_fields(frame, spec.names(with_targets))
+        labels = None if labels is None else with_fields(labels, spec.label_names(with_targets))
         label_schema = None if labels is None else described(labels, "the label table")
-        self.local.check(described(frame, "the input"), label_schema, labelled)
+        self.local.check(described(frame, "the input"), label_schema, with_targets)
         ship(frame.sparkSession, self._modules)
         return frame, labels
 
@@ -202,6 +211,6 @@ def _predict(
         yield from pa.table(columns, names=[str(i) for i in range(len(columns))]).to_batches()
 
 
-def _tally(load: Callable[[], Scorer], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    total = load().tally(batches)
-    yield pa.record_batch([[sums.flatten(total).numpy().tobytes()]], schema=_TALLY)
+def _sums(load: Callable[[], Scorer], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    total = load().metric_sums(batches)
+    yield pa.record_batch([[sums.flatten(total).numpy().tobytes()]], schema=_SUMS)

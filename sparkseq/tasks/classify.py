@@ -17,13 +17,13 @@ from sparkseq.columns.column import Column, Per
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, Vocabulary
 from sparkseq.columns.weight import Weight
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.spec import matching
-from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.metrics.ranking import ranking_metrics, score_histogram
 from sparkseq.tasks.metrics.spans import Spans, is_bio
-from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, Tally, add, ratio
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, ratio
 from sparkseq.tasks.outputs.labels import Labels, doubles, vocabulary_of
 from sparkseq.tasks.outputs.softmax import chunks
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
@@ -61,11 +61,11 @@ class Classify(Supervised):
         column = Weight(per="sequence" if self.per == "sequence" else None) if self.weight else None
         return super().reading() | {"weight": self.weight, "weight_column": column}
 
-    def weights_by_class(self, encoding: Encoding) -> Tensor | None:
+    def weights_by_class(self, preprocessor: Preprocessor) -> Tensor | None:
         """Scaled so that the mean training target weighs 1."""
         if self.class_weights is None:
             return None
-        vocabulary = vocabulary_of(encoding)
+        vocabulary = vocabulary_of(preprocessor)
         counts = np.array(vocabulary.counts, np.float64)
         # A warm start may keep a class that has no example here, and so no share of the weight.
         weights = (counts > 0) / counts.clip(min=1) if self.class_weights == "balanced" else np.ones_like(counts)
@@ -85,62 +85,62 @@ class Classify(Supervised):
     def target_column(self) -> Column:
         return Category(per=self.per, max_vocab=self.max_classes + 1)
 
-    def resolve(self, encoding: Encoding) -> Self:
-        labels = vocabulary_of(encoding).values
+    def resolve(self, preprocessor: Preprocessor) -> Self:
+        labels = vocabulary_of(preprocessor).values
         if self.positive is None:
             return self.model_copy(update={"positive": labels[1]}) if len(labels) == 2 else self
         if len(labels) != 2:
             raise InputError(f'task.positive: it is for two classes, and "{self.target}" has {len(labels)}.')
         positive = as_text(pa.array([self.positive]))[0].as_py()
-        index = self._class_of(positive, vocabulary_of(encoding), "positive")
+        index = self._class_of(positive, vocabulary_of(preprocessor), "positive")
         return self.model_copy(update={"positive": labels[index]})
 
-    def has_spans(self, encoding: Encoding) -> bool:
-        return self.per == "token" and is_bio(vocabulary_of(encoding).values)
+    def has_spans(self, preprocessor: Preprocessor) -> bool:
+        return self.per == "token" and is_bio(vocabulary_of(preprocessor).values)
 
-    def metric_names(self, encoding: Encoding) -> list[str]:
+    def metric_names(self, preprocessor: Preprocessor) -> list[str]:
         # Accuracy would pick the epoch that cares least for the classes that were given weight.
         names = ["macro_f1", "accuracy"] if self.class_weights else ["accuracy", "macro_f1"]
-        if len(vocabulary_of(encoding).values) == 2:
+        if len(vocabulary_of(preprocessor).values) == 2:
             names = ["auc", *names, "average_precision"]
-        return ["span_f1", *names] if self.has_spans(encoding) else names
+        return ["span_f1", *names] if self.has_spans(preprocessor) else names
 
-    def head(self, encoding: Encoding, features: Features) -> Head:
-        return _Head(self.resolve(encoding), encoding, features)
+    def head(self, preprocessor: Preprocessor, features: Features) -> Head:
+        return _Head(self.resolve(preprocessor), preprocessor, features)
 
 
 class _Head(SupervisedHead):
     class_weights: Tensor | None
 
-    def __init__(self, task: Classify, encoding: Encoding, features: Features) -> None:
+    def __init__(self, task: Classify, preprocessor: Preprocessor, features: Features) -> None:
         super().__init__(task, features)
-        labels = vocabulary_of(encoding).values
-        self.output, self.outputs = Labels(features.width, encoding), len(labels)
+        labels = vocabulary_of(preprocessor).values
+        self.output, self.outputs = Labels(features.width, preprocessor), len(labels)
         self.positive = None if task.positive is None else labels.index(str(task.positive))
-        self.spans = Spans(labels) if task.has_spans(encoding) else None
+        self.spans = Spans(labels) if task.has_spans(preprocessor) else None
         self.weighted_by = task.weight
-        self.register_buffer("class_weights", task.weights_by_class(encoding), persistent=False)
+        self.register_buffer("class_weights", task.weights_by_class(preprocessor), persistent=False)
         if self.class_weights is not None:
             self.output.bias.data += self.class_weights.clamp(min=1e-3).log()
 
-    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         losses = self.output.losses(self.vectors(encoded, batch), self.targets(batch), self.class_weights)
         return losses @ self.at_predictions(batch, self.weighted_by).flatten() if self.weighted_by else losses.sum()
 
-    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
-        return self.tally_windows([(encoded, batch)])
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
+        return self.window_sums([(encoded, batch)])
 
-    def tally_windows(self, windows: Iterable[tuple[Encoded, Batch]]) -> Tally:
+    def window_sums(self, windows: Iterable[tuple[EncoderOutput, Batch]]) -> MetricSums:
         """A span may cross from one window into the next, so spans are counted when all have been read."""
-        total: list[Tally] = []
+        total: list[MetricSums] = []
         tags, owners = [], []
         for encoded, batch in windows:
             vectors, true = self.vectors(encoded, batch), self.targets(batch).long()
             cues = None if self.output.cue is None else self.at_predictions(batch, self.output.cue)
             guesses = self.output.guesses(true, cues)
             for rows in chunks(len(true), self.outputs):
-                tally, ids = self._tally(vectors[rows], true[rows], guesses[rows])
-                total = [reduce(add, total, tally)]
+                sums, ids = self._sums(vectors[rows], true[rows], guesses[rows])
+                total = [reduce(add, total, sums)]
                 if self.spans:
                     tags.append(ids.cpu())
             if self.spans:
@@ -153,37 +153,37 @@ class _Head(SupervisedHead):
                 total[0][f"{prefix}spans"] = self.spans.count(ids, true, lengths)
         return total[0]
 
-    def _tally(self, vectors: Tensor, true: Tensor, guesses: Tensor) -> tuple[Tally, Tensor]:
+    def _sums(self, vectors: Tensor, true: Tensor, guesses: Tensor) -> tuple[MetricSums, Tensor]:
         """With three rows of ids: the true ones, the model's and the baseline's."""
         logits, known = self.output(vectors), true != MISSING
-        tally = self.output.tally(logits, true, guesses)
+        sums = self.output.metric_sums(logits, true, guesses)
         answers = [ids.where(known, MISSING) for ids in (logits.argmax(dim=1) + FIRST_ID, guesses)]
         for prefix, predicted in zip(PREFIXES, answers, strict=True):
             by_class = (true[known & (predicted == true)], predicted[known], true[known])
             counts = [ids.bincount(minlength=FIRST_ID + self.outputs) for ids in by_class]
-            tally[f"{prefix}by_class"] = torch.stack(counts)
+            sums[f"{prefix}by_class"] = torch.stack(counts)
         if self.positive is not None:
             margins = logits[known, self.positive] - logits[known, 1 - self.positive]
             is_positive, is_guessed = (ids[known] == FIRST_ID + self.positive for ids in (true, guesses))
-            tally["scores"] = score_histogram(margins, is_positive)
+            sums["scores"] = score_histogram(margins, is_positive)
             # The baseline has only two scores: it guesses the positive class, or it does not.
-            tally["baseline_scores"] = (2 * is_positive + is_guessed).bincount(minlength=4).view(2, 2)
-        return tally, torch.stack([true, *answers])
+            sums["baseline_scores"] = (2 * is_positive + is_guessed).bincount(minlength=4).view(2, 2)
+        return sums, torch.stack([true, *answers])
 
-    def metrics(self, tally: Tally) -> Metrics:
-        metrics = self.output.metrics(tally)
+    def metrics(self, sums: MetricSums) -> Metrics:
+        metrics = self.output.metrics(sums)
         for prefix in PREFIXES:
-            right, predicted, true = tally[f"{prefix}by_class"]
+            right, predicted, true = sums[f"{prefix}by_class"]
             f1 = 2 * right / (predicted + true).clamp(min=1)
             own = {"macro_f1": ratio(f1.sum(), (predicted + true > 0).sum())}
             if self.positive is not None:
-                own |= ranking_metrics(tally[f"{prefix}scores"])
+                own |= ranking_metrics(sums[f"{prefix}scores"])
             if self.spans:
-                own["span_f1"] = ratio(2 * tally[f"{prefix}spans"][0], tally[f"{prefix}spans"][1:].sum())
+                own["span_f1"] = ratio(2 * sums[f"{prefix}spans"][0], sums[f"{prefix}spans"][1:].sum())
             metrics |= {prefix + name: score for name, score in own.items()}
         return metrics
 
-    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+    def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         probabilities = self.output(self.vectors(encoded, batch)).double().softmax(dim=1)
         probability, classes = probabilities.max(dim=1)
         sizes = np.full(len(classes), self.outputs)

@@ -11,7 +11,7 @@ from sparkseq.nn.pooling import Pooling
 from sparkseq.nn.state import State
 
 
-class Past(NamedTuple):
+class StreamState(NamedTuple):
     """All that a model of one direction needs of the tokens that it has read, with a row for each sequence."""
 
     state: State
@@ -25,13 +25,13 @@ class Past(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncoderOutput:
     outputs: Padded
     """(batch, total_length, width)"""
     state: State
     pooling: Pooling
     bidirectional: bool
-    past: Past | None = None
+    past: StreamState | None = None
     """Of the tokens before these, if there were any."""
 
     def pooled(self) -> Tensor:
@@ -42,7 +42,7 @@ class Encoded:
         share = (self.outputs.lengths / (self.past.tokens + self.outputs.lengths)).to(own)
         return self.pooling.merge(self.past.pooled, own, share.view(-1, *[1] * (own.dim() - 1)))
 
-    def as_past(self, target: Padded | None) -> Past:
+    def as_stream_state(self, target: Padded | None) -> StreamState:
         tokens = self.outputs.lengths + (0 if self.past is None else self.past.tokens)
         last = torch.zeros(len(tokens), 0) if target is None else target.last()
-        return Past(self.state, tokens, self.pooled(), self.outputs.last(), last)
+        return StreamState(self.state, tokens, self.pooled(), self.outputs.last(), last)

@@ -9,7 +9,7 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.examples.spec import matching
 from sparkseq.nn import Padded
 from sparkseq.nn.dropout import Dropout
-from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.task import Features, Head, Task
 
 
@@ -41,7 +41,7 @@ class SupervisedHead(Head):
         self.target, self.per = task.target, task.per
         self.dropout = Dropout(features.dropout)
 
-    def vectors(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def vectors(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         """(predictions, width)"""
         return self.dropout(batch.scored(encoded.outputs) if self.per == "token" else encoded.pooled())
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from sparkseq.columns.column import Column, Per
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import Layer
 from sparkseq.settings import Settings
-from sparkseq.tasks.encoder_output import Encoded
-from sparkseq.tasks.metrics.sums import Metrics, Tally, add
+from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums, add
 
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae", "perplexity", "token_error_rate"})
 
@@ -40,21 +40,21 @@ class Head(nn.Module, ABC):
     """How many numbers it computes for one target."""
 
     @abstractmethod
-    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         """The sum, never the mean, over the batch's known targets."""
 
     @abstractmethod
-    def tally(self, encoded: Encoded, batch: Batch) -> Tally: ...
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums: ...
 
-    def tally_windows(self, windows: Iterable[tuple[Encoded, Batch]]) -> Tally:
+    def window_sums(self, windows: Iterable[tuple[EncoderOutput, Batch]]) -> MetricSums:
         """The tally of one batch, from its windows in turn."""
-        return reduce(add, (self.tally(*window) for window in windows))
+        return reduce(add, (self.metric_sums(*window) for window in windows))
 
     @abstractmethod
-    def metrics(self, tally: Tally) -> Metrics: ...
+    def metrics(self, sums: MetricSums) -> Metrics: ...
 
     @abstractmethod
-    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+    def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         """A row for each sequence, or for each token."""
 
 
@@ -93,28 +93,28 @@ class Task(Settings, ABC):
     def looks_ahead(self, events: bool) -> bool:
         """Whether the encoder reads in both directions by default."""
 
-    def continuing(self, source: Self, encoding: Encoding, given: Set[str]) -> Self:
-        """For a warm start from a model of this task, with that `encoding`: its keys, where none is `given`."""
+    def continuing(self, source: Self, preprocessor: Preprocessor, given: Set[str]) -> Self:
+        """For a warm start from a model of this task, with that `preprocessor`: its keys, where none is `given`."""
         return self.model_copy(update={key: getattr(source, key) for key in self.prediction_keys if key not in given})
 
-    def resolve(self, encoding: Encoding) -> Self:
+    def resolve(self, preprocessor: Preprocessor) -> Self:
         """These settings, checked against the data and with whatever depends on it filled in."""
         return self
 
     @abstractmethod
-    def metric_names(self, encoding: Encoding) -> list[str]:
+    def metric_names(self, preprocessor: Preprocessor) -> list[str]:
         """The metrics besides `loss`. The first picks the best epoch by default."""
 
     def scored_positions(self, batch: Batch) -> Tensor:
         """(batch, time): of a task that learns per token, where a prediction counts."""
         return batch.scored_mask()
 
-    def baseline_in_words(self, encoding: Encoding) -> str:
-        if not encoding.recipe.label_type:
+    def baseline_in_words(self, preprocessor: Preprocessor) -> str:
+        if not preprocessor.spec.label_type:
             return "the training mean"
-        if encoding.lookup:
-            return f"the commonest label for each value of {encoding.lookup.cue}"
+        if preprocessor.lookup:
+            return f"the commonest label for each value of {preprocessor.lookup.cue}"
         return "the commonest token, repeated to the mean length" if self.decodes else "the commonest label"
 
     @abstractmethod
-    def head(self, encoding: Encoding, features: Features) -> Head: ...
+    def head(self, preprocessor: Preprocessor, features: Features) -> Head: ...

@@ -19,7 +19,7 @@ from sparkseq.formats import Format, checksum
 from sparkseq.ownership import sweep_drafts
 from sparkseq.run.run_folder import CHECKPOINT_NAME
 from sparkseq.storage import Folder
-from sparkseq.training.state import State
+from sparkseq.training.state import TrainingState
 
 FORMAT = Format("checkpoint", "state.json", version=1)
 
@@ -37,14 +37,14 @@ class Checkpoints:
         self._last_saved, self._last_asked = time.monotonic(), 0
         self.damaged: list[str] = []
 
-    def is_due(self, state: State) -> bool:
+    def is_due(self, state: TrainingState) -> bool:
         every = self._config.checkpoint_steps
         is_old = time.monotonic() - self._last_saved > self._config.checkpoint_seconds
         # Asked between batches, and a truncated batch may pass several steps.
         before, self._last_asked = self._last_asked, state.steps
         return self._writes and (is_old or bool(every and state.steps // every > before // every))
 
-    def save(self, state: State, tensors: Tensors) -> None:
+    def save(self, state: TrainingState, tensors: Tensors) -> None:
         """Older ones are removed only once it is written."""
         flat = {f"{part}/{name}": tensor for part, own in tensors.items() for name, tensor in own.items()}
         stamped = json.dumps(FORMAT.stamp(dataclasses.asdict(state))).encode()
@@ -58,7 +58,7 @@ class Checkpoints:
         sweep_drafts(self._folder, CHECKPOINT_NAME)
         self._last_saved, self.damaged = time.monotonic(), []
 
-    def latest(self) -> tuple[State, Tensors] | None:
+    def latest(self) -> tuple[TrainingState, Tensors] | None:
         """The newest checkpoint that is whole, if any. Those passed over are in `damaged`."""
         for name in filter(None, map(CHECKPOINT_NAME.fullmatch, reversed(self._folder.names()))):
             if found := self._read(name):
@@ -67,7 +67,7 @@ class Checkpoints:
             self.damaged.append(name[0])
         return None
 
-    def _read(self, name: re.Match[str]) -> tuple[State, Tensors] | None:
+    def _read(self, name: re.Match[str]) -> tuple[TrainingState, Tensors] | None:
         try:
             content = self._folder.read(name[0])
             if not checksum(content).startswith(name["checksum"] or ""):
@@ -80,4 +80,4 @@ class Checkpoints:
         for key, tensor in flat.items():
             part, _, own_name = key.partition("/")
             tensors.setdefault(part, {})[own_name] = tensor
-        return State(**FORMAT.check(stamped, f"{self._folder}/{name[0]}")), tensors
+        return TrainingState(**FORMAT.check(stamped, f"{self._folder}/{name[0]}")), tensors

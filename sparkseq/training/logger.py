@@ -11,7 +11,7 @@ from typing import Any
 from sparkseq.run.run_folder import HISTORY, PROGRESS
 from sparkseq.storage import Folder, StorageError
 from sparkseq.tasks.metrics.sums import Metrics
-from sparkseq.training.state import State
+from sparkseq.training.state import TrainingState
 
 _LOGGED_STEPS = 500
 _PROGRESS_SECONDS = 0.5
@@ -19,7 +19,7 @@ _PROGRESS_SHARE = 0.01
 """The most of its time that rank 0 spends on writing its progress, which is slow on an object store."""
 
 
-class Journal:
+class TrainingLogger:
     """With no folder, as on every rank but 0, it writes nothing."""
 
     def __init__(self, folder: Folder | None, epochs: int, steps_per_epoch: int, notes: list[str]) -> None:
@@ -29,7 +29,7 @@ class Journal:
         self._losses: list[float] = []
         self._next_show = 0.0
 
-    def step(self, state: State, step: int, loss: float, rate: float) -> None:
+    def step(self, state: TrainingState, step: int, loss: float, rate: float) -> None:
         self._losses.append(loss)
         if step % self._log_every == 0:
             mean = sum(self._losses) / len(self._losses)
@@ -38,16 +38,16 @@ class Journal:
         if time.monotonic() > self._next_show:
             self.show(state)
 
-    def epoch(self, state: State, validation: Metrics | None) -> None:
+    def epoch(self, state: TrainingState, validation: Metrics | None) -> None:
         line = self._line("epoch", state, state.epochs, state.epoch_loss / self._steps_per_epoch)
         state.history.append(line | {"validation": validation})
         self.show(state)
 
-    def write_history(self, state: State) -> None:
+    def write_history(self, state: TrainingState) -> None:
         if self._folder:
             self._folder.write(HISTORY, "".join(json.dumps(line) + "\n" for line in state.history).encode())
 
-    def show(self, state: State) -> None:
+    def show(self, state: TrainingState) -> None:
         if not self._folder:
             return
         into_epoch = state.steps - state.epochs * self._steps_per_epoch
@@ -70,6 +70,6 @@ class Journal:
         took = time.monotonic() - began
         self._next_show = time.monotonic() + max(_PROGRESS_SECONDS, took / _PROGRESS_SHARE)
 
-    def _line(self, kind: str, state: State, epoch: int, loss: float) -> dict[str, Any]:
+    def _line(self, kind: str, state: TrainingState, epoch: int, loss: float) -> dict[str, Any]:
         speed = state.tokens / state.seconds
         return {"kind": kind, "epoch": epoch, "step": state.steps, "loss": loss, "tokens_per_second": speed}

@@ -19,9 +19,9 @@ from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn.store import snapshot
 from sparkseq.tasks.metrics import sums
 from sparkseq.training.checkpoints import Checkpoints
-from sparkseq.training.logger import Journal
+from sparkseq.training.logger import TrainingLogger
 from sparkseq.training.optimizer import Optimizer
-from sparkseq.training.state import State
+from sparkseq.training.state import TrainingState
 
 _UNREAD_STEPS = 50
 """How far the host may run ahead of a GPU before it reads the losses."""
@@ -38,15 +38,15 @@ class Trainer:
     targets_per_step: float
     """The one constant that divides every step's summed loss, so that every target weighs the same."""
     checkpoints: Checkpoints
-    journal: Journal
-    state: State = field(default_factory=State)
+    logger: TrainingLogger
+    state: TrainingState = field(default_factory=TrainingState)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     _unread: list[Tensor] = field(default_factory=list)
 
     def fit(self) -> None:
         """Train from where it stands, and leave the weights to keep in the network."""
         if self.network.device.type != "cpu":
-            self.journal.notes += [f"warning: {loop}" for loop in loops_on_a_gpu(self.network)]
+            self.logger.notes += [f"warning: {loop}" for loop in loops_on_a_gpu(self.network)]
         self._align()
         state, stopwatch = self.state, self.optimizer.stopwatch
         while not self._is_done():
@@ -65,9 +65,9 @@ class Trainer:
 
     def evaluate(self, loader: Loader) -> sums.Metrics:
         self.network.eval()
-        total = self.network.tally()
+        total = self.network.metric_sums()
         for batch in loader.epoch(0):
-            total = sums.add(total, self.network.tally(batch, self.config.truncate))
+            total = sums.add(total, self.network.metric_sums(batch, self.config.truncate))
         return self.network.metrics(sums.unflatten(self.collective.sum(sums.flatten(total)), total))
 
     def _learn(self, batch: Batch) -> None:
@@ -111,7 +111,7 @@ class Trainer:
             if not math.isfinite(loss + norm):
                 raise _diverged("the loss or its gradient", step)
             state.epoch_loss += loss
-            self.journal.step(state, step, loss, self.optimizer.rate(step - 1))
+            self.logger.step(state, step, loss, self.optimizer.rate(step - 1))
         stopwatch.start()
 
     def _end_epoch(self) -> None:
@@ -123,7 +123,7 @@ class Trainer:
             state.best_epoch, state.best = state.epochs, metrics
         elif state.is_beaten_by(metrics, self.config.metric or "loss"):
             state.best_epoch, state.best, self.best_weights = state.epochs, metrics, snapshot(self.network)
-        self.journal.epoch(state, metrics)
+        self.logger.epoch(state, metrics)
         state.epoch_loss = 0.0
 
     def _is_done(self) -> bool:
@@ -139,20 +139,20 @@ class Trainer:
             raise _diverged("a weight", self.state.steps)
         tensors = {"weights": weights, "best": self.best_weights, "optimizer": self.optimizer.tensors()}
         self.checkpoints.save(self.state, tensors)
-        self.journal.write_history(self.state)
+        self.logger.write_history(self.state)
 
     def restore(self) -> bool:
         """Go to the latest checkpoint that is whole, and return whether there was one."""
         latest = self.checkpoints.latest()
-        self.journal.notes += [f"warning: the checkpoint {name} is damaged." for name in self.checkpoints.damaged]
+        self.logger.notes += [f"warning: the checkpoint {name} is damaged." for name in self.checkpoints.damaged]
         if latest:
             self.state, tensors = latest
             self.state.restarts += 1
             self.network.take(tensors["weights"])
             self.best_weights = tensors.get("best", {})
             self.optimizer.restore(tensors.get("optimizer", {}))
-            self.journal.notes.append(f"Resuming after step {self.state.steps:,}.")
-            self.journal.write_history(self.state)
+            self.logger.notes.append(f"Resuming after step {self.state.steps:,}.")
+            self.logger.write_history(self.state)
         return bool(latest)
 
     def _align(self) -> None:
@@ -162,7 +162,7 @@ class Trainer:
         # Processors of different makes draw slightly different initial weights from the same seed.
         for parameter in self.network.parameters():
             self.collective.broadcast(parameter.data)
-        self.journal.show(self.state)
+        self.logger.show(self.state)
 
 
 def _diverged(what: str, step: int) -> InputError:

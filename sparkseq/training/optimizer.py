@@ -11,7 +11,7 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.distributed.collective import Collective
 from sparkseq.nn.table import Table
 from sparkseq.nn.transfer import send
-from sparkseq.training.sparse_gradients import Touched
+from sparkseq.training.sparse_gradients import SparseGradients
 from sparkseq.training.stopwatch import Stopwatch
 from sparkseq.training.update_rules import RULES, Weights
 
@@ -46,8 +46,8 @@ class Optimizer:
         parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._kept = {parameter: self._rule.start(parameter) for parameter in parameters}
         tables = [part for part in network.modules() if config.sparse and isinstance(part, Table)]
-        self._touched = Touched(tables, collective)
-        sparse = set(self._touched.parameters)
+        self._sparse = SparseGradients(tables, collective)
+        sparse = set(self._sparse.parameters)
         whole = [parameter for parameter in parameters if parameter not in sparse]
         sizes = [parameter.numel() for parameter in whole]
         self._buffer = parameters[0].new_empty(sum(map(Tensor.numel, parameters)) + _GRAIN + 3)
@@ -66,13 +66,13 @@ class Optimizer:
 
         Returns that sum, the global batch's sequences and tokens, and the norm of the gradient.
         """
-        lap, union = self.stopwatch.lap, self._touched.agree()
+        lap, union = self.stopwatch.lap, self._sparse.agree()
         lap("exchange")
         self._dense.zero_()
         loss.backward()
         lap("backward")
         with torch.no_grad():
-            rows = self._touched.lay_out(union(), self._buffer[len(self._dense) :])
+            rows = self._sparse.lay_out(union(), self._buffer[len(self._dense) :])
             size = sum(gradient.numel() for _, gradient in rows)
             summed = self._buffer[: len(self._dense) + size + -size % _GRAIN + 3]
             summed[len(self._dense) + size :] = 0
@@ -110,7 +110,7 @@ class Optimizer:
 
         parts = [
             Weights(take(table, ids), gradient, {name: take(kept, ids) for name, kept in self._kept[table].items()})
-            for table, (ids, gradient) in zip(self._touched.parameters, rows, strict=True)
+            for table, (ids, gradient) in zip(self._sparse.parameters, rows, strict=True)
         ]
         return parts, copies
 

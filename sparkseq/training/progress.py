@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class News:
+class ProgressReader:
     def __init__(self) -> None:
         self._notes: set[str] = set()
         self._epochs = 0

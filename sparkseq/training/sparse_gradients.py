@@ -9,7 +9,7 @@ from sparkseq.distributed.collective import Collective
 from sparkseq.nn.table import Table
 
 
-class Touched:
+class SparseGradients:
     """Every rank takes the union of all ranks' rows, which is what a lone one would read."""
 
     def __init__(self, tables: list[Table], collective: Collective) -> None:

@@ -8,7 +8,7 @@ from sparkseq.tasks.task import LOWER_IS_BETTER
 
 
 @dataclass
-class State:
+class TrainingState:
     steps: int = 0
     """The updates made so far."""
     later_windows: int = 0

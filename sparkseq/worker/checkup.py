@@ -9,25 +9,25 @@ import torch
 from sparkseq.distributed.backends import join, start_device, transport
 from sparkseq.distributed.collective import Collective
 from sparkseq.distributed.milestones import Milestones
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.nn.kernel.library import library
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 _NUMBERS = {"cpu": 4_000_000, "cuda": 16_000_000}
 _REPEATS = 3
 
 
-def examine(order: Order, place: Place, milestones: Milestones) -> dict[str, Any]:
-    assert order.checkup
-    torch.set_num_threads(place.threads)
-    device, why_not_gpus = start_device("auto", place, milestones)
-    collective, why_not_horovod = join(order.checkup, place, device, milestones)
+def examine(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones) -> dict[str, Any]:
+    assert launch_spec.checkup
+    torch.set_num_threads(rank_info.threads)
+    device, why_not_gpus = start_device("auto", rank_info, milestones)
+    collective, why_not_horovod = join(launch_spec.checkup, rank_info, device, milestones)
     collective.check_sum(numbers := _NUMBERS[device.type])
     found = {
-        "host": place.address,
-        "interface": place.interface,
+        "host": rank_info.address,
+        "interface": rank_info.interface,
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-        "was_assigned_gpu": place.gpu is not None,
+        "was_assigned_gpu": rank_info.gpu is not None,
         "why_not_gpus": why_not_gpus,
         "has_kernel": bool(library()),
         "backend": collective.name,

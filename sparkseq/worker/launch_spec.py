@@ -5,7 +5,7 @@ from pydantic import ConfigDict
 from sparkseq.settings import Settings
 
 
-class Order(Settings):
+class LaunchSpec(Settings):
     """It is never stored or shown, since its URIs have their credentials."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)

@@ -14,9 +14,9 @@ from typing import Any, NoReturn, TextIO
 
 from sparkseq.distributed.heartbeats import beat
 from sparkseq.distributed.milestones import Milestones, SetUpFault
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.errors import TransientError, to_report
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 3
@@ -39,15 +39,17 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _stay_in_touch(place: Place, milestones: Milestones, answer: TextIO) -> None:
-    where = f"{place.rendezvous.host}:{place.rendezvous.port}"
+def _stay_in_touch(rank_info: RankInfo, milestones: Milestones, answer: TextIO) -> None:
+    where = f"{rank_info.rendezvous.host}:{rank_info.rendezvous.port}"
     try:
-        line = place.rendezvous.line_to_roll_call(place.rank, place.timeout + _GRACE_SECONDS)
+        line = rank_info.rendezvous.line_to_monitor(rank_info.rank, rank_info.timeout + _GRACE_SECONDS)
         with suppress(ConnectionError):  # Rank 0's task has ended, and says why.
             if verdict := beat(line, milestones.passed):
                 _end(answer, error=to_report(verdict))
     except OSError as error:
-        _end(answer, error=to_report(TransientError(f"{place.who} gets no answer from rank 0 at {where}: {error}.")))
+        _end(
+            answer, error=to_report(TransientError(f"{rank_info.who} gets no answer from rank 0 at {where}: {error}."))
+        )
 
 
 def main() -> None:
@@ -56,9 +58,9 @@ def main() -> None:
     answer = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     faulthandler.enable(all_threads=False)
-    order, place = Order.model_validate_json(input()), Place.model_validate_json(input())
+    launch_spec, rank_info = LaunchSpec.model_validate_json(input()), RankInfo.model_validate_json(input())
     milestones = Milestones(lambda step: _say(answer, step=step))
-    for target in (_exit_with_parent, partial(_stay_in_touch, place, milestones, answer)):
+    for target in (_exit_with_parent, partial(_stay_in_touch, rank_info, milestones, answer)):
         threading.Thread(target=target, daemon=True).start()
     try:
         gc.disable()  # The collector would go through torch's objects again and again, and free none of them.
@@ -69,8 +71,8 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        work = checkup.examine if order.checkup else rank.train
-        _end(answer, result=work(order, place, milestones))
+        work = checkup.examine if launch_spec.checkup else rank.train
+        _end(answer, result=work(launch_spec, rank_info, milestones))
     except SetUpFault as fault:
         _end(answer, fault=str(fault))
     except Exception as error:

@@ -15,13 +15,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-from sparkseq.distributed.heartbeats import RollCall, beat
-from sparkseq.distributed.milestones import SetUpFault, Step
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.heartbeats import HeartbeatMonitor, beat
+from sparkseq.distributed.milestones import Milestone, SetUpFault
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.errors import PeerError, SparkseqError, TransientError, from_report
 from sparkseq.run.lease import check_held
 from sparkseq.storage import Folder
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 from sparkseq.worker.rank_log import RankLog
 
 # By default glibc maps and unmaps each large tensor afresh, and every step pays for the page faults.
@@ -32,39 +32,39 @@ _PEER_GRACE_SECONDS = 5
 _WATCH_SECONDS = 1
 
 
-def run_rank(order: Order, place: Place, roll_call: RollCall | None = None) -> Any:
-    """Run one rank to the end, and raise here whatever stopped it. Rank 0's task holds the roll call.
+def run_rank(launch_spec: LaunchSpec, rank_info: RankInfo, monitor: HeartbeatMonitor | None = None) -> Any:
+    """Run one rank to the end, and raise here whatever stopped it. Rank 0's task holds the heartbeat monitor.
 
     Returns what a checkup found, and None after training.
     """
-    logs = None if order.checkup else Folder(order.output) / "logs"
-    log = RankLog(logs, order.restarts + 1, place.rank, [place.rendezvous.secret])
+    logs = None if launch_spec.checkup else Folder(launch_spec.output) / "logs"
+    log = RankLog(logs, launch_spec.restarts + 1, rank_info.rank, [rank_info.rendezvous.secret])
 
     def check() -> None:
-        if roll_call:
-            roll_call.check()
-            if order.lease:  # A driver that has died may have left its stage running.
-                check_held(Folder(order.output), order.lease)
+        if monitor:
+            monitor.check()
+            if launch_spec.lease:  # A driver that has died may have left its stage running.
+                check_held(Folder(launch_spec.output), launch_spec.lease)
 
     try:
-        result = _result(order, place, log, check)
-        while roll_call and roll_call.any_present:  # Another rank may yet get stuck on its way out.
-            roll_call.check()
+        result = _result(launch_spec, rank_info, log, check)
+        while monitor and monitor.any_present:  # Another rank may yet get stuck on its way out.
+            monitor.check()
             time.sleep(0.02)
     except SparkseqError as error:
-        if roll_call:
-            roll_call.wait_for_all_to_hear()
+        if monitor:
+            monitor.wait_for_all_to_hear()
         raise log.with_ending(error) from None
     return result
 
 
-def _result(order: Order, place: Place, log: RankLog, check: Callable[[], None]) -> Any:
+def _result(launch_spec: LaunchSpec, rank_info: RankInfo, log: RankLog, check: Callable[[], None]) -> Any:
     try:
         try:
-            return _outcome(order, place, log, check)
+            return _outcome(launch_spec, rank_info, log, check)
         except SetUpFault as fault:
-            named = SparkseqError(f"set-up fault: {place.who} {fault}")
-            raise _verdict_on(log.with_ending(named), place, check) from None
+            named = SparkseqError(f"set-up fault: {rank_info.who} {fault}")
+            raise _verdict_on(log.with_ending(named), rank_info, check) from None
     except PeerError:
         for _ in range(_PEER_GRACE_SECONDS):  # Spark reports the first failure, which should be the cause.
             check()
@@ -72,26 +72,26 @@ def _result(order: Order, place: Place, log: RankLog, check: Callable[[], None])
         raise
 
 
-def _verdict_on(fault: SparkseqError, place: Place, check: Callable[[], None]) -> SparkseqError:
-    """A lost rank makes the others' set-up fail too. So the task answers for its rank until the roll call knows."""
+def _verdict_on(fault: SparkseqError, rank_info: RankInfo, check: Callable[[], None]) -> SparkseqError:
+    """A lost rank makes the others' set-up fail too. So the task answers for its rank until the monitor knows."""
 
     def news() -> str:
         check()
         return str(fault)
 
     with suppress(OSError):
-        if verdict := beat(place.rendezvous.line_to_roll_call(place.rank, place.timeout), news):
+        if verdict := beat(rank_info.rendezvous.line_to_monitor(rank_info.rank, rank_info.timeout), news):
             return verdict
-    return PeerError(f"{place.who} lost rank 0 while the ranks were joining.")
+    return PeerError(f"{rank_info.who} lost rank 0 while the ranks were joining.")
 
 
-def _outcome(order: Order, place: Place, log: RankLog, check: Callable[[], None]) -> Any:
-    threads = {"OMP_NUM_THREADS": str(place.threads), "MKL_NUM_THREADS": str(place.threads)}
+def _outcome(launch_spec: LaunchSpec, rank_info: RankInfo, log: RankLog, check: Callable[[], None]) -> Any:
+    threads = {"OMP_NUM_THREADS": str(rank_info.threads), "MKL_NUM_THREADS": str(rank_info.threads)}
     path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     environment = ALLOCATOR | _NCCL_WARNINGS | os.environ | threads | path
     # -u unbuffers C's streams too. The arguments only name it in a list of processes.
     module = [sys.executable, "-P", "-u", "-m", "sparkseq.worker.main"]
-    command, pipe = [*module, f"rank-{place.rank}", str(Folder(order.output))], subprocess.PIPE
+    command, pipe = [*module, f"rank-{rank_info.rank}", str(Folder(launch_spec.output))], subprocess.PIPE
     with subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment) as child:
         assert child.stdin
         assert child.stdout
@@ -100,7 +100,7 @@ def _outcome(order: Order, place: Place, log: RankLog, check: Callable[[], None]
             try:
                 # These hold secrets, so they go by a pipe. If that is broken, the process has died.
                 with suppress(BrokenPipeError), open(child.stdin.fileno(), "w", closefd=False) as lines:
-                    print(order.model_dump_json(), place.model_dump_json(), sep="\n", file=lines)
+                    print(launch_spec.model_dump_json(), rank_info.model_dump_json(), sep="\n", file=lines)
                 answer = _last_answer(child.stdout, check)
                 if "result" in answer:
                     return answer["result"]
@@ -108,7 +108,7 @@ def _outcome(order: Order, place: Place, log: RankLog, check: Callable[[], None]
                     raise from_report(answer["error"])
                 if "fault" in answer:
                     raise SetUpFault(answer["fault"])
-                raise _death(child.wait(), answer["step"] and Step(*answer["step"]), place)
+                raise _death(child.wait(), answer["step"] and Milestone(*answer["step"]), rank_info)
             finally:
                 child.kill()
 
@@ -127,10 +127,12 @@ def _last_answer(answers: IO[bytes], check: Callable[[], None]) -> dict[str, Any
     return answer
 
 
-def _death(status: int, step: Step | None, place: Place) -> SparkseqError:
+def _death(status: int, step: Milestone | None, rank_info: RankInfo) -> SparkseqError:
     how = f"exited with {status}." if status >= 0 else f"was killed by {signal.Signals(-status).name}."
     if step and -status not in _FROM_OUTSIDE:
         return step.fault(f"it {how}")
     if status >= 0:
-        return SparkseqError(f"{place.who} {how}")
-    return TransientError(f"{place.who} {how}{' It may have run out of memory.' if status == -signal.SIGKILL else ''}")
+        return SparkseqError(f"{rank_info.who} {how}")
+    return TransientError(
+        f"{rank_info.who} {how}{' It may have run out of memory.' if status == -signal.SIGKILL else ''}"
+    )

@@ -7,12 +7,12 @@ from typing import Any, get_args
 import torch
 
 from sparkseq.dataset.loader import Loader
-from sparkseq.dataset.manifest import Manifest, load_encoding
+from sparkseq.dataset.manifest import Manifest, load_preprocessor
 from sparkseq.dataset.plan import Plan
 from sparkseq.distributed.backends import join, start_device
 from sparkseq.distributed.milestones import Milestones
-from sparkseq.distributed.rank_info import Place
-from sparkseq.model.initialisation import spread_memory
+from sparkseq.distributed.rank_info import RankInfo
+from sparkseq.model.initialisation import chrono_init
 from sparkseq.model.network import Network
 from sparkseq.model.store import save_network
 from sparkseq.model.user_modules import import_modules
@@ -22,41 +22,46 @@ from sparkseq.nn.kernel.library import library
 from sparkseq.run.run_folder import METRICS, RunFolder
 from sparkseq.scheduling import keep_to_own_cores
 from sparkseq.training.checkpoints import Checkpoints
-from sparkseq.training.logger import Journal
+from sparkseq.training.logger import TrainingLogger
 from sparkseq.training.loop import Trainer
 from sparkseq.training.optimizer import Optimizer
 from sparkseq.training.stopwatch import Phase
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 _IDLE_WARNING = 0.1
 
 
-def train(order: Order, place: Place, milestones: Milestones | None = None) -> None:
-    run, milestones = RunFolder(order.output), milestones or Milestones()
-    config, manifest, encoding = run.config(), Manifest.load(run.data), load_encoding(run.data)
-    settings, is_leader = config.train, place.rank == 0
+def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones | None = None) -> None:
+    run, milestones = RunFolder(launch_spec.output), milestones or Milestones()
+    config, manifest, preprocessor = run.config(), Manifest.load(run.data), load_preprocessor(run.data)
+    settings, is_leader = config.train, rank_info.rank == 0
     assert settings.epochs, "the driver resolves the config"
     assert settings.batch_tokens, "the driver resolves the config"
 
     # Adam's averages for rare tokens decay into denormal numbers, on which Intel processors crawl.
     torch.set_flush_denormal(True)
-    torch.set_num_threads(place.threads)
-    keep_to_own_cores(place.local_rank, place.local_size, place.threads)
-    device, why_not_gpus = start_device(settings.device, place, milestones)
-    own = {"host": place.address, "interface": place.interface, "threads": place.threads, "assigned_gpu": place.gpu}
+    torch.set_num_threads(rank_info.threads)
+    keep_to_own_cores(rank_info.local_rank, rank_info.local_size, rank_info.threads)
+    device, why_not_gpus = start_device(settings.device, rank_info, milestones)
+    own = {
+        "host": rank_info.address,
+        "interface": rank_info.interface,
+        "threads": rank_info.threads,
+        "assigned_gpu": rank_info.gpu,
+    }
     kernel = library(bfloat16=settings.precision == "bfloat16") if device.type == "cpu" else None
     own["kernel"] = kernel.variant if kernel else None
-    ranks = list(map(json.loads, place.gather("place", json.dumps(own))))
-    collective, why_not_horovod = join(settings.backend, place, device, milestones)
+    ranks = list(map(json.loads, rank_info.gather("place", json.dumps(own))))
+    collective, why_not_horovod = join(settings.backend, rank_info, device, milestones)
     plan_of = partial(Plan, batch_tokens=settings.batch_tokens, seed=settings.seed, truncate=settings.truncate)
     loaders = {
-        name: Loader(run.data, encoding, plan_of(split), place.rank, place.size)
+        name: Loader(run.data, preprocessor, plan_of(split), rank_info.rank, rank_info.size)
         for name, split in manifest.splits.items()
         if split.sequences
     }
     plan = loaders["train"].plan
 
-    notes = [f"Training on {place.size} {device.type} worker(s), with the {collective.name} backend."]
+    notes = [f"Training on {rank_info.size} {device.type} worker(s), with the {collective.name} backend."]
     if why_not_horovod:
         notes.append(f"backend: auto took torch, because {why_not_horovod}.")
     if device.type == "cpu" and (slow := [rank["host"] for rank in ranks if not rank["kernel"]]):
@@ -66,16 +71,16 @@ def train(order: Order, place: Place, milestones: Milestones | None = None) -> N
         )
     if why_not_gpus:
         notes.append(f"warning: device: auto took CPUs, because {why_not_gpus}.")
-    if (idle := plan.idle_share(place.size)) > _IDLE_WARNING:
+    if (idle := plan.idle_share(rank_info.size)) > _IDLE_WARNING:
         notes.append(
             f"warning: workers sit idle in {idle:.0%} of their steps, which have fewer sequences than there "
             "are workers. Raise train.batch_tokens, or lower train.workers."
         )
 
-    import_modules(config.model.modules, order.own_layers)
+    import_modules(config.model.modules, launch_spec.own_layers)
     torch.manual_seed(settings.seed)
-    network = Network(encoding, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(device)
-    spread_memory(network.encoder, config.model.memory or 1)
+    network = Network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(device)
+    chrono_init(network.encoder, config.model.memory or 1)
     share_batch_statistics(network, collective.differentiable_sum)
     trainer = Trainer(
         config=settings,
@@ -86,11 +91,11 @@ def train(order: Order, place: Place, milestones: Milestones | None = None) -> N
         validation=loaders.get("validation"),
         targets_per_step=manifest.targets / plan.updates,
         checkpoints=Checkpoints(run.checkpoints, settings, writes=is_leader),
-        journal=Journal(run.root if is_leader else None, settings.epochs, plan.updates, notes),
+        logger=TrainingLogger(run.root if is_leader else None, settings.epochs, plan.updates, notes),
     )
     if not trainer.restore() and settings.warm_start:
-        notes.append(WarmStart(order.warm_start or settings.warm_start).load_into(network))
-    trainer.state.restarts = max(trainer.state.restarts, order.restarts)
+        notes.append(WarmStart(launch_spec.warm_start or settings.warm_start).load_into(network))
+    trainer.state.restarts = max(trainer.state.restarts, launch_spec.restarts)
     trainer.fit()
     test = trainer.evaluate(loaders["test"]) if "test" in loaders else {}
     if is_leader:
@@ -119,7 +124,7 @@ def _summary(trainer: Trainer, manifest: Manifest, ranks: list[Any]) -> dict[str
         "ranks": ranks,
     }
     data = {
-        name: split.account.model_dump() | {"sequences": split.sequences, "tokens": split.tokens}
+        name: split.row_counts.model_dump() | {"sequences": split.sequences, "tokens": split.tokens}
         for name, split in manifest.splits.items()
     }
     if manifest.events:

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from sparkseq import InputError
-from sparkseq.autoconfig.guess import Wishes, flattened, guess
+from sparkseq.autoconfig.guess import Hints, flattened, guess
 from sparkseq.config.files import from_yaml
 from tests import support
 
@@ -20,11 +20,11 @@ def example(name):
     return EXAMPLES[name](np.random.default_rng(0))
 
 
-def guessed(table, target, **wishes):
+def guessed(table, target, **hints):
     if isinstance(table, pd.DataFrame):
         table = pa.Table.from_pandas(table, preserve_index=False)
-    text = guess(table, Wishes(target, **wishes), is_whole_table=True).text(["A heading."], "t.parquet", "out")
-    support.survey_of(table, from_yaml(text.encode(), "job.yaml")).fit()
+    text = guess(table, Hints(target, **hints), is_whole_table=True).text(["A heading."], "t.parquet", "out")
+    support.statistics_of(table, from_yaml(text.encode(), "job.yaml")).fit()
     return yaml.safe_load(text), text
 
 
@@ -128,9 +128,9 @@ def test_a_few_long_series_are_split_by_time_and_truncated():
 
 
 def test_what_the_user_says_is_not_guessed():
-    wishes = {"task": "classify", "group_by": ["churned", "user"], "order_by": ["spend"]}
-    config, _ = guessed(support.clicks(), "page", **wishes)
-    assert (config["data"]["group_by"], config["data"]["order_by"]) == (wishes["group_by"], wishes["order_by"])
+    hints = {"task": "classify", "group_by": ["churned", "user"], "order_by": ["spend"]}
+    config, _ = guessed(support.clicks(), "page", **hints)
+    assert (config["data"]["group_by"], config["data"]["order_by"]) == (hints["group_by"], hints["order_by"])
     assert config["task"] == {"type": "classify", "target": "page", "per": "token"}
 
 
@@ -153,9 +153,9 @@ def test_names_and_values_stay_text():
         ({"a": [[1], [2, 3]], "label": ["x", "y"]}, "label", {"task": "regress"}, "regress needs numbers"),
     ],
 )
-def test_a_table_that_gives_no_job_is_refused(columns, target, wishes, message):
+def test_a_table_that_gives_no_job_is_refused(columns, target, hints, message):
     with pytest.raises(InputError, match=message):
-        guessed(pa.table(columns), target, **wishes)
+        guessed(pa.table(columns), target, **hints)
 
 
 RANDOM = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from sparkseq import load
-from sparkseq.dataset.statistics import Survey
+from sparkseq.dataset.statistics import DatasetStatistics
 from tests import support
 
 RANDOM = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def job(x="number", task=None, **more):
 
 
 def scale_of(x, *settings):
-    return support.survey_of(events(x), job(*settings)).fit().codecs["x"]
+    return support.statistics_of(events(x), job(*settings)).fit().codecs["x"]
 
 
 @pytest.mark.parametrize(
@@ -68,9 +68,13 @@ def test_each_feature_of_a_vector_is_judged_alone_and_the_plain_scale_can_be_ask
 
 def test_the_fit_is_the_same_from_any_partitions():
     table = events(RANDOM.lognormal(0, 3, ROWS))
-    whole = support.survey_of(table, job())
-    pieces = [support.survey_of(table.filter(np.arange(ROWS) % 300 % 7 == n), job(), batch_rows=90) for n in range(7)]
-    merged = Survey.from_rows(whole.recipe, pa.Table.from_batches(rows for own in pieces for rows in own.to_rows()))
+    whole = support.statistics_of(table, job())
+    pieces = [
+        support.statistics_of(table.filter(np.arange(ROWS) % 300 % 7 == n), job(), batch_rows=90) for n in range(7)
+    ]
+    merged = DatasetStatistics.from_rows(
+        whole.spec, pa.Table.from_batches(rows for own in pieces for rows in own.to_rows())
+    )
     assert whole.fit().codecs["x"].quantiles
     assert merged.fit() == whole.fit()
 
@@ -102,7 +106,9 @@ def test_a_value_that_much_of_a_target_has_is_no_outlier(share, commonest):
 
 
 def test_the_warning_gives_the_share_of_a_mark_for_missing_targets():
-    survey = support.survey_of(events(spoiled(USUAL, 0.05, -9_999)), job("number", {"type": "next", "target": "x"}))
-    (warning,) = survey.warnings(survey.fit())
+    statistics = support.statistics_of(
+        events(spoiled(USUAL, 0.05, -9_999)), job("number", {"type": "next", "target": "x"})
+    )
+    (warning,) = statistics.warnings(statistics.fit())
     assert any(f"about {share}% of its values" in warning for share in (4, 5, 6))
     assert "set inputs.x.scale to standard" in warning

@@ -34,22 +34,22 @@ def grown(manifest, tokens):
     ],
 )
 def test_gpus_get_a_larger_batch_only_if_the_data_and_the_model_allow(tmp_path, tokens, model, on_cpus, on_gpus):
-    _, manifest, encoding = support.prepare(support.sentences(), job_of(tmp_path))
+    _, manifest, preprocessor = support.prepare(support.sentences(), job_of(tmp_path))
     for workers in (1, 64):
         job, large = job_of(tmp_path, model, workers=workers), grown(manifest, tokens)
-        found = [resolve(job, large, encoding, on_gpus=own).train.batch_tokens for own in (False, True)]
+        found = [resolve(job, large, preprocessor, on_gpus=own).train.batch_tokens for own in (False, True)]
         assert found == [on_cpus, on_gpus]
 
 
 def test_a_batch_that_is_given_is_kept_on_gpus(tmp_path):
     job = job_of(tmp_path, batch_tokens=100)
-    _, manifest, encoding = support.prepare(support.sentences(), job)
-    assert resolve(job, grown(manifest, 10**9), encoding, on_gpus=True).train.batch_tokens == 100
+    _, manifest, preprocessor = support.prepare(support.sentences(), job)
+    assert resolve(job, grown(manifest, 10**9), preprocessor, on_gpus=True).train.batch_tokens == 100
 
 
 def test_a_run_keeps_its_batch_when_it_resumes_on_another_device(tmp_path):
     job = job_of(tmp_path, device="cuda", workers=8)
-    run, manifest, encoding = support.prepare(support.sentences(), job)
-    run.save_config(resolve(job, grown(manifest, 10**9), encoding, on_gpus=True))
+    run, manifest, preprocessor = support.prepare(support.sentences(), job)
+    run.save_config(resolve(job, grown(manifest, 10**9), preprocessor, on_gpus=True))
     resumed = run.continued_by(job_of(tmp_path, device="cpu", workers=2), overwrite=False).train
     assert (resumed.device, resumed.workers, resumed.batch_tokens) == ("cpu", 2, 65_536)

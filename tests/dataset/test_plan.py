@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from sparkseq.dataset.buckets import choose_edges
 from sparkseq.dataset.manifest import Bucket, Shard, Split
 from sparkseq.dataset.plan import Plan
-from sparkseq.examples.row_counts import Account
+from sparkseq.examples.row_counts import RowCounts
 
 
 def split_of(buckets, shard_rows):
     return Split(
-        account=Account(),
+        row_counts=RowCounts(),
         tokens=0,
         buckets=[Bucket(total_length=length, block_rows=rows) for length, rows in buckets],
         shards=[Shard(file=str(number), rows=rows) for number, rows in enumerate(shard_rows)],

@@ -127,7 +127,7 @@ def test_a_step_never_waits_for_the_gpu(name):
     make_repeatable()
     job, rows = job_of(name), table()[:280]
     network = support.untrained(rows, job).train().to(DEVICE)
-    optimizer, batch = Optimizer(network, job.train, 2, support.Alone()), support.batch_of(rows, network.encoding)
+    optimizer, batch = Optimizer(network, job.train, 2, support.Alone()), support.batch_of(rows, network.preprocessor)
     optimizer.step(support.loss_of(network, batch), batch, 0)
     with no_waiting():
         report = optimizer.step(support.loss_of(network, batch), batch, 1)

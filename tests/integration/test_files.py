@@ -24,7 +24,7 @@ EVENTS = support.config(
     {"page.name": "category", "spend": "number", "at": "time"},
     {"type": "next", "target": "spend"},
     data=support.EVENTS,
-).recipe()
+).spec()
 ROWS = [
     ["007", "2024-03-10 02:30:00", "NA", 1234.5],  # An hour that New York skips.
     ["7", "2024-01-31 13:45:00", 'a;\n"b"', None],
@@ -71,14 +71,14 @@ RECORDS = [
 def read(spark, tmp_path):
     """In a session whose zone is not UTC."""
 
-    def call(files, recipe=EVENTS, **options):
+    def call(files, spec=EVENTS, **options):
         for name, text in files.items():
             content = text if isinstance(text, bytes) else text.encode()
             (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-        source, names = make_source({"path": str(tmp_path), "options": options}, "data"), recipe.names(True)
+        source, names = make_source({"path": str(tmp_path), "options": options}, "data"), spec.names(True)
         with translated("data"):
-            table = to_arrow(sources.read(spark, source, recipe, Needs("data", names), types_others=True).frame)
-        return table.select(list(recipe.locate(names, table.column_names).values())).rename_columns(names)
+            table = to_arrow(sources.read(spark, source, spec, Needs("data", names), types_others=True).frame)
+        return table.select(list(spec.locate(names, table.column_names).values())).rename_columns(names)
 
     spark.conf.set("spark.sql.session.timeZone", "America/New_York")
     yield call
@@ -144,7 +144,7 @@ def test_a_column_in_doubt_follows_the_others_and_arrays_get_their_types(read):
         "2;1;[];;[];[WARN];7\n"
         '3;2;"[[-1.  2.e-01]\n [nan  3. ]]";[ 7 10];[];[WARN];7\n'
     )
-    assert read({"a.csv": text}, support.config(inputs).recipe()).to_pydict() == {
+    assert read({"a.csv": text}, support.config(inputs).spec()).to_pydict() == {
         "x": [1.234, 2, 3],
         "y": [0.5, 1, 2],
         "frames": [[[1, 2.5], [None, None]], [], [[-1, 0.2], [None, 3]]],

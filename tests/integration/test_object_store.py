@@ -190,12 +190,12 @@ def prepared(store, tmp_path, monkeypatch):
     monkeypatch.setattr(shard_cache, "_SPARE_BYTES", 0)
     words = np.random.default_rng(0).integers(99, size=(2000, 250))
     table = pa.table({"words": words.tolist(), "label": words[:, 0] % 2})
-    run, manifest, encoding = support.prepare(table, support.config(output=tmp_path))
+    run, manifest, preprocessor = support.prepare(table, support.config(output=tmp_path))
     store.put({f"shards/{name}": run.data.read(name) for name in run.data.names()})
     plan = Plan(manifest.splits["train"], 25_000, seed=0)
     assert len(plan.split.shards) == 3
-    expected = [ids_of(Loader(run.data, encoding, plan), epoch) for epoch in (0, 1)]
-    return plan.split, lambda **how: Loader(Folder.at(store.uri("shards", **how)), encoding, plan), expected
+    expected = [ids_of(Loader(run.data, preprocessor, plan), epoch) for epoch in (0, 1)]
+    return plan.split, lambda **how: Loader(Folder.at(store.uri("shards", **how)), preprocessor, plan), expected
 
 
 def ids_of(loader, epoch):

@@ -10,7 +10,7 @@ import pytest
 
 from sparkseq.columns.vocabulary import UNSEEN
 from sparkseq.config.files import read_config
-from sparkseq.dataset.manifest import Manifest, load_encoding, remove_prepared
+from sparkseq.dataset.manifest import Manifest, load_preprocessor, remove_prepared
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.spark.versions import from_arrow
 from sparkseq.storage import Folder
@@ -27,11 +27,11 @@ def contents(output):
     """All of a prepared data set but for where it came from."""
     folder = Folder.at(output) / "data"
     files = {name: folder.read(name) for name in folder.names() if name.endswith(".arrow")}
-    return files, Manifest.load(folder).splits, load_encoding(folder).codecs
+    return files, Manifest.load(folder).splits, load_preprocessor(folder).codecs
 
 
-def accounts(output):
-    return {name: split.account for name, split in Manifest.load(Folder.at(output) / "data").splits.items()}
+def counts_of(output):
+    return {name: split.row_counts for name, split in Manifest.load(Folder.at(output) / "data").splits.items()}
 
 
 def test_the_result_does_not_depend_on_the_format_or_the_partitioning(cli, job, spark, tmp_path):
@@ -39,7 +39,7 @@ def test_the_result_does_not_depend_on_the_format_or_the_partitioning(cli, job, 
     table = pa.concat_tables([table, support.clicks(5, seed=1)])  # Now some events tie.
     frame = table.to_pandas()
     support.prepare(table, support.config(**EVENT_JOB, data=SPLIT_EVENTS, output=tmp_path / "expected"))
-    assert sum(account.ties for account in accounts(tmp_path / "expected").values()) > 0
+    assert sum(row_counts.ties for row_counts in counts_of(tmp_path / "expected").values()) > 0
 
     from_arrow(spark, table).repartition(7).write.parquet(str(tmp_path / "parts"))
     from_arrow(spark, table).write.orc(str(tmp_path / "orc"))
@@ -79,7 +79,7 @@ def test_a_table_that_changes_as_it_is_read_gives_one_snapshot(cli, job, tmp_pat
     cli("prepare", job({"sql": query}, {"validation": 0.3}))
     for name, split in Manifest.load(Folder.at(tmp_path / "run" / "data")).splits.items():
         stored = pa.ipc.open_file(tmp_path / "run" / "data" / split.shards[0].file).read_all()
-        assert (len(stored), sum(stored["length"].to_pylist())) == (split.account.used, split.tokens)
+        assert (len(stored), sum(stored["length"].to_pylist())) == (split.row_counts.used, split.tokens)
         unseen = {token == UNSEEN for row in stored["c0"].to_pylist() for token in row}
         assert unseen == {name == "validation"}
 
@@ -91,8 +91,8 @@ def test_null_keys_are_counted_and_a_key_with_millions_of_events_is_bounded(cli,
     assert "the limit is 500,000, in the row with user='bot'" in refused.err
 
     cli("prepare", config, "data.max_length=100")
-    account = accounts(tmp_path / "run")["train"]
-    assert (account.used, account.skipped) == (110, {"null_key": 50, "overlong": 1_999_900})
+    row_counts = counts_of(tmp_path / "run")["train"]
+    assert (row_counts.used, row_counts.skipped) == (110, {"null_key": 50, "overlong": 1_999_900})
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_csv_file_keeps_its_ids_and_categories_as_written(cli, job, tmp_path):
     assert "1 row skipped: null_key" in cli("prepare", config).out
     cli("prepare", config, "data.train.options.nullValue=''")
     _, splits, codecs = contents(tmp_path / "run")
-    assert (splits["train"].sequences, splits["train"].account.used) == (3, 5)
+    assert (splits["train"].sequences, splits["train"].row_counts.used) == (3, 5)
     assert codecs["code.x"].values == ["01", "1", "NA", 'a,\n"b"']
     assert codecs["spend"].mean == pytest.approx([5 / 3], abs=1e-3)
 
@@ -137,7 +137,7 @@ def test_the_files_of_a_csv_source_are_each_read_by_their_own_header_which_may_h
     frame[50:].to_csv(folder / "b.csv")
     config = job(str(folder), support.EVENTS, **EVENT_JOB)
     cli("prepare", config)
-    assert accounts(tmp_path / "run")["train"].used == len(frame)
+    assert counts_of(tmp_path / "run")["train"].used == len(frame)
     before = contents(tmp_path / "run")
     frame[50:].iloc[:, ::-1].to_csv(folder / "b.csv")
     assert "Preparing" in cli("prepare", config).out
@@ -191,7 +191,7 @@ def test_prepared_data_is_reused_only_while_the_files_and_the_config_are_unchang
     assert "Preparing" in cli("prepare", config, "data.validation=0.5").out
     support.parquet(support.sentences(70), tmp_path / "train.parquet")
     assert "Preparing" in cli("prepare", config, "data.validation=0.5").out
-    assert sum(account.read for account in accounts(tmp_path / "run").values()) == 70
+    assert sum(row_counts.read for row_counts in counts_of(tmp_path / "run").values()) == 70
 
 
 def test_a_run_that_began_before_scales_were_robust_makes_its_own_data_again(cli, job, tmp_path):
@@ -199,16 +199,16 @@ def test_a_run_that_began_before_scales_were_robust_makes_its_own_data_again(cli
     table = table.set_column(3, "sizes", pa.array([[1e15], *table["sizes"].to_pylist()[1:]]))
     config, run = job(table, inputs={"sizes": "number"}), RunFolder(tmp_path / "run")
     cli("prepare", config)
-    assert load_encoding(run.data).codecs["sizes"].quantiles
+    assert load_preprocessor(run.data).codecs["sizes"].quantiles
 
     given = read_config(str(config))
-    survey = support.survey_of(table, given)
-    survey.forget_samples()
-    with mock.patch.object(support, "survey_of", return_value=survey):
-        _, manifest, encoding = support.prepare(table, given)
+    statistics = support.statistics_of(table, given)
+    statistics.forget_samples()
+    with mock.patch.object(support, "statistics_of", return_value=statistics):
+        _, manifest, preprocessor = support.prepare(table, given)
     run.root.write_json("run.json", {"format": "run", "version": 1, "given": given.stored(exclude_unset=True)})
-    run.root.write_json("attempts.json", [{"data": manifest.digest(encoding)}])
+    run.root.write_json("attempts.json", [{"data": manifest.digest(preprocessor)}])
     run.checkpoints.write("step-1-epoch-0.safetensors", b"")
     remove_prepared(run.data)
     cli("prepare", config)
-    assert load_encoding(run.data).codecs == encoding.codecs
+    assert load_preprocessor(run.data).codecs == preprocessor.codecs

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from sparkseq import InputError, SequenceModel, load
 from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
-from sparkseq.spark.data_warnings import doubts
+from sparkseq.spark.data_warnings import data_warnings
 from sparkseq.spark.failures import translated
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.io import sources
@@ -30,7 +30,7 @@ JOB = {
     "task": {"type": "next", "target": "page"},
 }
 DATA = support.EVENTS | {"validation": 0.2, "test": {"after": "2024-01-01 15:00"}}
-RECIPE = support.config(**JOB, data=DATA).recipe()
+SPEC = support.config(**JOB, data=DATA).spec()
 
 
 def clicks():
@@ -97,7 +97,7 @@ def read(spark, tmp_path):
             path.write_text(content) if isinstance(content, str) else pq.write_table(pa.table(content), path)
         source = make_source(source or str(tmp_path / "log"), "t")
         with translated("t"):
-            table = sources.read(spark, source, RECIPE, Needs("t", list(names)))
+            table = sources.read(spark, source, SPEC, Needs("t", list(names)))
             return in_order(to_arrow(table.frame), ["user"]), " ".join(table.warnings)
 
     return call
@@ -169,7 +169,7 @@ def test_a_table_format_is_read_by_its_connector_or_refused(read, spark, tmp_pat
 
     spark.dataSource.register(Connector)
     (tmp_path / "log/_delta_log").rename(tmp_path / "log/.hoodie")
-    table = sources.read(spark, make_source(str(tmp_path / "log"), "t"), RECIPE, Needs("t", ["user"]))
+    table = sources.read(spark, make_source(str(tmp_path / "log"), "t"), SPEC, Needs("t", ["user"]))
     assert table.frame.columns == ["user", "from_the_connector"]
 
 
@@ -248,7 +248,7 @@ def test_rows_with_no_key_are_spread_over_the_tasks(spark):
     rows = spark.range(400, numPartitions=8).select(F.lit(None).cast("int").alias("user"), F.col("id").alias("at"))
     spark.conf.set("spark.sql.adaptive.enabled", "false")  # It would merge tasks this small.
     try:
-        assert grouped(rows, None, RECIPE).select(F.spark_partition_id()).distinct().count() > 2
+        assert grouped(rows, None, SPEC).select(F.spark_partition_id()).distinct().count() > 2
     finally:
         spark.conf.unset("spark.sql.adaptive.enabled")
 
@@ -303,8 +303,8 @@ def test_a_file_of_predictions_among_the_data_is_named_and_not_read(read, tmp_pa
 
 
 def test_predicting_warns_of_misspelt_text_keys(spark):
-    encoding = support.survey_of(clicks(), support.config(**JOB, data=support.EVENTS)).fit()
+    preprocessor = support.statistics_of(clicks(), support.config(**JOB, data=support.EVENTS)).fit()
     frame = from_arrow(spark, clicks()[:4].set_column(0, "user", pa.array(["7", "7.0", "", ""])))
-    said = " ".join(doubts(frame, encoding))
+    said = " ".join(data_warnings(frame, preprocessor))
     assert "is empty text in 2 row(s)" in said
     assert "in 1 row(s), like 7.0" in said

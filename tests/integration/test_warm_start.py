@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sparkseq import load
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.model import store
 from sparkseq.storage import Folder
 from tests import support
@@ -28,7 +28,7 @@ def test_a_new_task_takes_the_layers_vocabularies_and_weights_and_outlives_them(
     theirs, own = support.weights_of(source), support.weights_of(tmp_path / "run")
     body = [name for name in theirs if not name.startswith("head.")]
     torch.testing.assert_close([own[name] for name in body], [theirs[name] for name in body])
-    first, second = (Encoding.load(Folder.at(run / "model"), store.FORMAT) for run in (source, tmp_path / "run"))
+    first, second = (Preprocessor.load(Folder.at(run / "model"), store.FORMAT) for run in (source, tmp_path / "run"))
     assert first.codecs["words"].values == second.codecs["words"].values
     assert sum(second.codecs["words"].counts) == support.metrics_of(tmp_path / "run")["data"]["train"]["tokens"]
     assert load(tmp_path / "run").labels == ["no", "yes"]

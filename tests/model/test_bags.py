@@ -31,7 +31,7 @@ def test_one_long_text_does_not_widen_the_others_in_training(window, sparse):
     network = support.untrained(one_long_note(), job).train()
     optimizer = Optimizer(network, job.train, 10, support.Alone())
     with Allocations() as allocations:
-        for loss, part in network.losses(support.batch_of(one_long_note(), network.encoding), window):
+        for loss, part in network.losses(support.batch_of(one_long_note(), network.preprocessor), window):
             optimizer.step(loss, part, 0)
     assert WORDS <= allocations.largest < 20 * WORDS
 
@@ -74,9 +74,9 @@ def test_a_bag_is_the_mean_of_its_words_with_the_noise_of_a_padded_one(window, t
     layer, ids = network.inputs[1], torch.full((40, 4), PADDING)
     for event, note in enumerate(notes):
         words = pa.array((note or "").split(), pa.large_string())
-        ids[event, : len(words)] = torch.tensor(network.encoding.codecs["note"].encode(words).to_pylist())
+        ids[event, : len(words)] = torch.tensor(network.preprocessor.codecs["note"].encode(words).to_pylist())
 
-    for part in support.batch_of(visits(notes), network.encoding).windows(window):
+    for part in support.batch_of(visits(notes), network.preprocessor).windows(window):
         padded = ids.view(4, 10, 4)[:, part.start : part.start + part.total_length]
         torch.manual_seed(1)
         if training:

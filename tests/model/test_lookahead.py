@@ -98,12 +98,12 @@ def test_it_is_refused_for_next(kind):
 
 @pytest.mark.parametrize("kind", SOUND)
 def test_a_layer_that_keeps_to_the_past_is_accepted(kind):
-    assert network_with(kind, NEXT).can_carry_on
+    assert network_with(kind, NEXT).is_streamable
 
 
 def test_statistics_over_a_batch_are_a_leak_only_for_next_as_ours_are():
     model = before_an_lstm({"type": "tests.batch_statistics.v1"})
-    assert support.untrained(support.sentences(), support.config(task=TAGS, model=model)).can_carry_on
+    assert support.untrained(support.sentences(), support.config(task=TAGS, model=model)).is_streamable
     with pytest.raises(InputError, match="later tokens"):
         support.untrained(support.sentences(), support.config(task=NEXT, model=model))
 
@@ -116,7 +116,9 @@ def test_a_named_cell_is_probed_too_and_so_is_a_decoder(task):
 
 def test_a_tagger_may_read_ahead_but_not_in_pieces():
     table, network = support.sentences(), network_with("a centred convolution", TAGS)
-    batch = support.batch_of(pa.table({"words": [["w1", "w2"] * 5], "tags": [["odd", "even"] * 5]}), network.encoding)
+    batch = support.batch_of(
+        pa.table({"words": [["w1", "w2"] * 5], "tags": [["odd", "even"] * 5]}), network.preprocessor
+    )
     assert network.predict(batch, "token", window=3)[0] == network.predict(batch, "token")[0]
     with pytest.raises(InputError, match=r"train\.truncate: a layer's output changes with later tokens"):
         next(network.losses(batch, 3))
@@ -127,7 +129,7 @@ def test_a_tagger_may_read_ahead_but_not_in_pieces():
 def test_a_stored_model_still_opens_and_predicts(tmp_path):
     model = before_an_lstm({"type": "tests.mixer.v1", "kind": "a centred convolution"})
     table, job = support.sentences(), support.config(task=NEXT, model=model)
-    network = Network(support.survey_of(table, job).fit(), job.model, job.task, is_stored=True).eval()
+    network = Network(support.statistics_of(table, job).fit(), job.model, job.task, is_stored=True).eval()
     save_network(network, Folder.at(tmp_path))
     assert load(tmp_path).predict(table) == Model(network).predict(table)
 

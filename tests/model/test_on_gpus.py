@@ -52,7 +52,7 @@ def precisions():
 def test_an_option_is_named_exactly_when_it_falls_to_a_loop(sections, named, monkeypatch):
     network, loop, loops = network_of(**sections).train().to("meta"), torch_path.over_tokens, []
     monkeypatch.setattr(torch_path, "over_tokens", lambda *arguments: loops.append(1) or loop(*arguments))
-    support.loss_of(network, support.batch_of(support.sentences(), network.encoding))
+    support.loss_of(network, support.batch_of(support.sentences(), network.preprocessor))
     assert [sentence.partition(" runs in a Python loop")[0] for sentence in loops_on_a_gpu(network)] == named
     assert bool(loops) == bool(named)
 
@@ -104,8 +104,8 @@ def test_predictions_and_metrics_are_computed_without_tf32():
     network, seen = network_of(task={"type": "regress", "target": "total"}).to("meta"), []
     for part in (network.encoder, network.head.output):
         part.register_forward_hook(lambda *_: seen.append(precisions()))
-    batch = support.batch_of(support.sentences(), network.encoding)
-    network.tally(batch)
+    batch = support.batch_of(support.sentences(), network.preprocessor)
+    network.metric_sums(batch)
     with suppress(NotImplementedError):  # There are no values to hand back.
         network.predict(batch, "sequence")
     assert seen == [["ieee"] * 3] * 4

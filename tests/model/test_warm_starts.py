@@ -38,15 +38,15 @@ def started(tmp_path):
     def start(table, recounts=True, **sections):
         warm_start = WarmStart(str(tmp_path), recounts)
         job = warm_start.adopted_by(support.config(**sections))
-        survey = support.survey_of(table, job)
-        encoding = survey.fit(partial(warm_start.codecs, survey.recipe))
-        network = Network(encoding, job.model, job.task.resolve(encoding)).eval()
+        statistics = support.statistics_of(table, job)
+        preprocessor = statistics.fit(partial(warm_start.codecs, statistics.spec))
+        network = Network(preprocessor, job.model, job.task.resolve(preprocessor)).eval()
         return network, warm_start.load_into(network)
 
     return start
 
 
-def labelled(**counts):
+def with_targets(**counts):
     labels = [label for label, count in counts.items() for _ in range(count)]
     return pa.table({"words": [[label, label] for label in labels], "label": labels})
 
@@ -56,24 +56,24 @@ def short(table, most=5):
 
 
 def test_class_weights_and_baselines_come_from_the_new_counts(source, started):
-    source(labelled(a=80, b=10, c=10))
-    table = labelled(a=1, c=99)
+    source(with_targets(a=80, b=10, c=10))
+    table = with_targets(a=1, c=99)
     network, note = started(table, task=LABEL | {"class_weights": "balanced"})
     assert (Model(network).labels, note.endswith("with its head.")) == (["a", "b", "c"], True)
     assert network.head.class_weights.tolist() == pytest.approx([50, 0, 50 / 99])
     assert Model(network).evaluate(table)["baseline_accuracy"] == 0.99
-    assert np.isfinite(Model(network).evaluate(labelled(b=1))["baseline_loss"])
+    assert np.isfinite(Model(network).evaluate(with_targets(b=1))["baseline_loss"])
 
 
 def test_so_do_a_new_heads_bias_the_unseen_rate_and_the_negatives(source, started):
-    source(labelled(a=80, b=10, c=10), model={"bidirectional": False})
-    table = labelled(a=1, c=99)
+    source(with_targets(a=80, b=10, c=10), model={"bidirectional": False})
+    table = with_targets(a=1, c=99)
     network, note = started(table, task=NEXT | {"negatives": 2}, model={"dropout": 0.5})
     assert "a new head" in note
-    assert network.encoding.codecs["words"].counts == [2, 0, 198]
+    assert network.preprocessor.codecs["words"].counts == [2, 0, 198]
     assert network.head.output.bias.softmax(0).tolist() == pytest.approx([0.01, 0, 0.99], abs=0.005)
     assert network.inputs[0].unseen_rate[FIRST_ID:].tolist() == pytest.approx([0.5 / 2.5, 0.5 / 1.5, 0.005])
-    loss = support.loss_of(network.train(), support.batch_of(table, network.encoding))
+    loss = support.loss_of(network.train(), support.batch_of(table, network.preprocessor))
     loss.backward()
     assert loss.isfinite()
     assert all(weight.grad.to_dense().isfinite().all() for weight in network.parameters())
@@ -82,7 +82,7 @@ def test_so_do_a_new_heads_bias_the_unseen_rate_and_the_negatives(source, starte
 def test_a_value_is_counted_under_the_id_that_it_gets(source, started):
     source(pa.table({"words": [["7", "8"]] * 2, "label": ["a", "b"]}))
     network, _ = started(pa.table({"words": [["7.0", "7", "new"]] * 2, "label": ["a", "b"]}))
-    assert network.encoding.codecs["words"].counts == [4, 0]
+    assert network.preprocessor.codecs["words"].counts == [4, 0]
 
 
 def test_the_baseline_of_a_number_is_the_new_mean(source, started):
@@ -97,9 +97,9 @@ def test_the_baseline_of_a_number_is_the_new_mean(source, started):
 
 @pytest.mark.parametrize("task", [LABEL, TOTAL])
 def test_a_run_that_began_with_the_old_counts_gets_them_again(source, started, tmp_path, task):
-    theirs = source(support.sentences(), task=task).encoding
+    theirs = source(support.sentences(), task=task).preprocessor
     network, note = started(support.sentences(20, seed=1), recounts=False, task=task)
-    assert network.encoding.model_dump_json() == theirs.model_dump_json()
+    assert network.preprocessor.model_dump_json() == theirs.model_dump_json()
     assert "with its head" in note
     assert WarmStart(str(tmp_path)).digest != WarmStart(str(tmp_path), recounts=False).digest
 

@@ -21,11 +21,11 @@ def test_loading_and_scoring_make_a_fixed_number_of_calls_for_each_input(tmp_pat
     def calls(width):
         table, network = wide(width)
         save_network(network, Folder.at(tmp_path))
-        batch = support.batch_of(table, network.encoding)
+        batch = support.batch_of(table, network.preprocessor)
         with cProfile.Profile() as profile:
             network = load_network(Folder.at(tmp_path))
-            network.predict(Batch.empty(network.encoding, 1), "sequence")
-            network.metrics(network.tally(batch))
+            network.predict(Batch.empty(network.preprocessor, 1), "sequence")
+            network.metrics(network.metric_sums(batch))
         return pstats.Stats(profile).total_calls
 
     _, few, more, most = map(calls, (1, 20, 100, 180))
@@ -44,7 +44,7 @@ def test_a_batch_lists_its_columns_once():
             return getattr(encoded, name)
 
     table, network = wide(20)
-    (examples,) = support.examples_of(table, network.encoding.recipe)
-    encoded, counted = network.encoding.encode(examples), Counted()
-    assert len(Batch.of(counted, network.encoding, 2).columns) == 21
+    (examples,) = support.examples_of(table, network.preprocessor.spec)
+    encoded, counted = network.preprocessor.encode(examples), Counted()
+    assert len(Batch.of(counted, network.preprocessor, 2).columns) == 21
     assert counted.listings <= 2

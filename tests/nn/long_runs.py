@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sparkseq import nn
-from sparkseq.model.initialisation import spread_memory
+from sparkseq.model.initialisation import chrono_init
 from sparkseq.nn.state import leaves
 from tests.nn.reference import CELLS
 
@@ -18,7 +18,7 @@ every_way_to_run = pytest.mark.parametrize("make", _LAYERS.values(), ids=_LAYERS
 
 def error_under_bfloat16(layer, device, dtype=torch.float32):
     """Of the state after 500 time steps, against float64, with the long memories that training starts from."""
-    spread_memory(layer, 500)
+    chrono_init(layer, 500)
     x = torch.randn(4, 500, 16).to(dtype)
     with torch.no_grad():
         exact = torch.cat(leaves(copy.deepcopy(layer).double()(x.double())[1]))

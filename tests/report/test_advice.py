@@ -24,14 +24,19 @@ CHANGED = {"train.epochs": 9, "model.dropout": 0.5, "model.hidden": 256, "data.t
 
 
 def said(network, job, metric, scores, losses=(), skipped=None):
-    account = {"read": 100, "skipped": skipped or {}}
+    row_counts = {"read": 100, "skipped": skipped or {}}
     training = {"phases": {"data": 0}, "seconds": 1}
-    metrics = {"validation": {"sequences": 500} | scores, "test": {}, "training": training, "data": {"train": account}}
+    metrics = {
+        "validation": {"sequences": 500} | scores,
+        "test": {},
+        "training": training,
+        "data": {"train": row_counts},
+    }
     history = [{"validation": {"loss": loss}} for loss in losses]
-    return " ".join(advice(metrics, history, network.encoding, metric, job))
+    return " ".join(advice(metrics, history, network.preprocessor, metric, job))
 
 
-def follow(advised, sections, encoding):
+def follow(advised, sections, preprocessor):
     """Makes each config that the advice asks for, and returns the keys."""
     steps = re.findall(r"(?:(remove) )?\b(data|model|task|train)\.(\w+)(?: to (\w+))?", advised)
     for remove, section, key, value in steps:
@@ -39,7 +44,7 @@ def follow(advised, sections, encoding):
         own = {name: old for name, old in given[section].items() if name != key or not remove}
         assert not remove or own != given[section]
         changed = {} if remove else {key: value or CHANGED[f"{section}.{key}"]}
-        check_fits(make_config(given | {section: own | changed}), encoding)
+        check_fits(make_config(given | {section: own | changed}), preprocessor)
     for name in re.findall(r'"(\w+)" are new. If it is an identifier, leave it out', advised):
         inputs = support.settings(**sections)["inputs"]
         rest = {other: column for other, column in inputs.items() if other != name}
@@ -52,13 +57,13 @@ def follow(advised, sections, encoding):
 def test_every_key_that_is_advised_makes_a_valid_config(name):
     job = support.config(**JOBS[name])
     network, keys = support.untrained(support.sentences(), job), set()
-    names = [*network.task.metric_names(network.encoding), "loss"]
+    names = [*network.task.metric_names(network.preprocessor), "loss"]
     ties = {prefix + metric: 0.5 for metric in names for prefix in ("", "baseline_")}
     ties |= {f"unseen_rate.{column}": 0.5 for column in job.inputs}
     for metric in names:
         wins = ties | {metric: 0.1 if metric in LOWER_IS_BETTER else 0.9}
         for scores, losses in ((ties, [3, 2, 1]), (wins, [1, 2, 3])):
-            keys |= follow(said(network, job, metric, scores, losses), JOBS[name], network.encoding)
+            keys |= follow(said(network, job, metric, scores, losses), JOBS[name], network.preprocessor)
     assert keys >= {"train.epochs", "model.dropout", "data.test"}
     assert ("task.class_weights" in keys) == ("train.metric" in keys) == (job.task.type == "classify")
     assert ("model.hidden" in keys) == (name not in ("a tree", "a warm start"))

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from sparkseq import load, nn
-from sparkseq.dataset.manifest import load_encoding
+from sparkseq.dataset.manifest import load_preprocessor
 from sparkseq.report.page import write_report
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
@@ -64,7 +64,7 @@ def test_a_stored_decoder_decodes_as_it_did(stored):
 @both_runs
 def test_a_stored_encoding_is_written_again_as_it_was_since_a_run_knows_its_data_by_that(stored, part):
     folder = stored / part / "run" / "data"
-    then, now = json.loads((folder / "encoding.json").read_text()), load_encoding(Folder.at(folder))
+    then, now = json.loads((folder / "encoding.json").read_text()), load_preprocessor(Folder.at(folder))
     if part == "checksummed":
         assert now.model_dump_json() == (folder / "encoding.json").read_text()
     assert now.model_dump(mode="json")["codecs"] == then["codecs"]

@@ -33,8 +33,8 @@ def two_class_scores(true, guesses, share):
 def test_each_of_a_tasks_metrics_has_one(name):
     table, job = support.sentences(), support.config(**support.EVERY_KIND_OF_STEP[name])
     network = support.untrained(table, job)
-    found = network.metrics(network.tally(support.batch_of(table, network.encoding)))
-    assert all(found[f"baseline_{metric}"] is not None for metric in network.task.metric_names(network.encoding))
+    found = network.metrics(network.metric_sums(support.batch_of(table, network.preprocessor)))
+    assert all(found[f"baseline_{metric}"] is not None for metric in network.task.metric_names(network.preprocessor))
 
 
 def test_for_a_sequence_it_is_the_commonest_label_of_training():

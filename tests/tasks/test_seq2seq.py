@@ -56,7 +56,7 @@ def test_a_wide_beam_finds_the_answer_of_the_lowest_loss_and_greedy_decoding_doe
     for words, answer in zip(table["words"].to_pylist(), found, strict=True):
         if len(answer) < 3:
             rows = [pa.table({"words": [words], "answer": pa.array([a], pa.list_(pa.string()))}) for a in answers]
-            losses = [support.loss_of(wide, support.batch_of(row, wide.encoding)).item() for row in rows]
+            losses = [support.loss_of(wide, support.batch_of(row, wide.preprocessor)).item() for row in rows]
             assert answer == answers[np.argmin(losses)]
             compared += 1
     assert compared > 5
@@ -111,11 +111,11 @@ def test_a_forecast_is_scored_on_the_steps_that_are_known():
 
 def test_buckets_consider_both_lengths_and_each_side_has_its_own_total_length(tmp_path):
     table = with_answers(lambda row: ["a", "b"] * (1 + 20 * (row["id"] % 2)), rows=2000)
-    run, manifest, encoding = support.prepare(table, support.config(task=task(), output=tmp_path))
+    run, manifest, preprocessor = support.prepare(table, support.config(task=task(), output=tmp_path))
     split = manifest.splits["train"]
     assert split.padding < 0.05
     plan = Plan(split, 400, seed=0)
-    for slices in zip(*(Loader(run.data, encoding, plan, rank, 2).epoch(0) for rank in (0, 1)), strict=True):
+    for slices in zip(*(Loader(run.data, preprocessor, plan, rank, 2).epoch(0) for rank in (0, 1)), strict=True):
         ((source, target),) = {(part.total_length, part.columns["answer"].total_length) for part in slices}
         assert target in (2, 42)
         assert sum(map(len, slices)) * (source + target) <= 400

@@ -37,13 +37,17 @@ def learned(network, batch):
     network.zero_grad()
     loss = support.loss_of(network, batch)
     (loss / len(batch)).backward()
-    return loss, [parameter.grad.clone() for parameter in network.parameters()], network.metrics(network.tally(batch))
+    return (
+        loss,
+        [parameter.grad.clone() for parameter in network.parameters()],
+        network.metrics(network.metric_sums(batch)),
+    )
 
 
 @pytest.mark.parametrize("name", TASKS)
 def test_chunks_give_the_same_loss_gradients_and_metrics_in_bounded_memory(name, monkeypatch):
     network = support.untrained(many_classes(), support.config(task=TASKS[name], model={"hidden": 2, "embedding": 2}))
-    batch = support.batch_of(many_classes(unseen=5), network.encoding)
+    batch = support.batch_of(many_classes(unseen=5), network.preprocessor)
     with Allocations() as whole:
         *expected, scores = learned(network, batch)
     bound(monkeypatch)
@@ -60,6 +64,6 @@ def test_no_logits_are_kept_for_the_backward_pass(name, monkeypatch):
     network = support.untrained(many_classes(), support.config(task=TASKS[name], model={"hidden": 2, "embedding": 2}))
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.shape), lambda tensor: tensor):
-        support.loss_of(network, support.batch_of(many_classes(), network.encoding))
+        support.loss_of(network, support.batch_of(many_classes(), network.preprocessor))
     assert kept
     assert [shape for shape in kept if len(shape) == 2 and shape[1] >= CLASSES] == []

@@ -39,7 +39,7 @@ def test_the_loss_is_weighted_and_the_metrics_are_not(task, weights):
     pairs = zip(rows[task["target"]], rows.probabilities, strict=True)
     losses = -np.log([chances[model.labels.index(label)] for label, chances in pairs])
     mean = frame.total.mean() if task.get("weight") == "total" else np.mean(weights(frame))
-    loss = support.loss_of(network, support.batch_of(table, network.encoding)).item()
+    loss = support.loss_of(network, support.batch_of(table, network.preprocessor)).item()
     assert loss == pytest.approx(losses @ weights(frame) / mean, rel=1e-3)
     assert model.evaluate(frame[["words", task["target"]]])["loss"] == pytest.approx(losses.mean(), rel=1e-5)
 
@@ -69,7 +69,7 @@ def test_a_token_with_a_null_target_is_read_and_not_scored(kind, target):
     for known in ({0}, {1}, {0, 1}):
         targets = [[v if i % 2 in known else None for i, v in enumerate(row)] for row in table[target].to_pylist()]
         rows = pa.table({"words": table["words"], target: targets})
-        losses.append(support.loss_of(network, support.batch_of(rows, network.encoding)).item())
+        losses.append(support.loss_of(network, support.batch_of(rows, network.preprocessor)).item())
     assert min(losses) > 0
     assert losses[0] + losses[1] == pytest.approx(losses[2], rel=1e-5)
 
@@ -94,11 +94,11 @@ def test_a_million_items_train_on_a_sample_and_are_ranked_exactly():
         {"items": "category"}, {"type": "next", "target": "items"}, model={"embedding": 2, "hidden": 2}
     )
     network, few = support.untrained(table, job), table[:20]
-    support.loss_of(network, support.batch_of(few, network.encoding)).backward()
+    support.loss_of(network, support.batch_of(few, network.preprocessor)).backward()
     assert 80 < network.head.output.weight.grad.to_dense().any(dim=1).sum() <= 80 + network.task.negatives
 
     with torch.no_grad():
-        outputs = network(support.batch_of(few, network.encoding)).outputs.values[:, :-1].flatten(0, 1)
+        outputs = network(support.batch_of(few, network.preprocessor)).outputs.values[:, :-1].flatten(0, 1)
         true = torch.arange(100).view(20, 5)[:, 1:].flatten()
         network.head.output.bias[true[:10]] += 0.5 + torch.arange(10)
         logits = network.head.output(outputs)

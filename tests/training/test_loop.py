@@ -13,8 +13,8 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from sparkseq import InputError, SparkseqError, load
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
-from sparkseq.examples.splits import Router
-from sparkseq.model.initialisation import spread_memory
+from sparkseq.examples.splits import SplitAssigner
+from sparkseq.model.initialisation import chrono_init
 from sparkseq.model.network import Network
 from sparkseq.nn.kernel.library import library
 from sparkseq.run.run_folder import RunFolder
@@ -57,16 +57,16 @@ def epochs_of(output):
     ],
 )
 def test_training_equals_a_plain_torch_loop_in_which_every_target_weighs_the_same(tmp_path, settings, optimizer, clip):
-    run, manifest, encoding = prepare(tmp_path, train=settings | {"schedule": "constant", "lr": 0.05})
+    run, manifest, preprocessor = prepare(tmp_path, train=settings | {"schedule": "constant", "lr": 0.05})
     support.train_here(run)
 
     config, plan = run.config(), Plan(manifest.splits["train"], 64, seed=0)
     torch.manual_seed(0)
-    network = Network(encoding, config.model, config.task)
-    spread_memory(network.encoder, config.model.memory)
+    network = Network(preprocessor, config.model, config.task)
+    chrono_init(network.encoder, config.model.memory)
     plain, sizes = optimizer(network.parameters()), set()
     for epoch in range(2):
-        for batch in Loader(run.data, encoding, plan).epoch(epoch):
+        for batch in Loader(run.data, preprocessor, plan).epoch(epoch):
             plain.zero_grad()
             (support.loss_of(network, batch) / (60 / plan.steps)).backward()
             clip(network.parameters())
@@ -132,7 +132,7 @@ def randomly_labelled(rows):
 
 def validation_rows(table, run):
     (chunk,) = support.examples_of(table, support.bound(table, run.config()))
-    return table.filter(Router("train", validation=0.3)(chunk) == 1)
+    return table.filter(SplitAssigner("train", validation=0.3)(chunk) == 1)
 
 
 def test_it_stops_early_and_keeps_the_best_weights(tmp_path):

@@ -37,7 +37,7 @@ def test_it_equals_torchs_optimiser_with_the_unread_rows_put_back(name, task):
     plain = OPTIMIZERS[name](theirs.parameters(), 0.01, weight_decay=0.1)
     tables = [[theirs.inputs[0].weight], *([list(theirs.head.output.parameters())] if task else [])]
     for step in range(8):
-        batch = support.batch_of(table[3 * step : 3 * step + 3], ours.encoding)
+        batch = support.batch_of(table[3 * step : 3 * step + 3], ours.preprocessor)
         optimizer.step(support.loss_of(ours, batch), batch, step)
 
         plain.zero_grad()

@@ -21,16 +21,16 @@ def test_it_equals_truncated_backpropagation_written_out_with_torchs_own_lstm(tm
     train = {"truncate": 4, "batch_tokens": 16, "epochs": 1, "backend": "torch", "device": "cpu"}
     train |= {"optimizer": "sgd", "schedule": "constant", "lr": 0.05, "clip_norm": None}
     job = support.config(task=NEXT, output=tmp_path, model={"memory": 1}, train=train)
-    run, manifest, encoding = support.prepare(support.sentences(), job)
+    run, manifest, preprocessor = support.prepare(support.sentences(), job)
     metrics = support.train_here(run)
 
     torch.manual_seed(0)
-    network, lstm = Network(encoding, run.config().model, run.config().task), torch.nn.LSTM(8, 8, batch_first=True)
+    network, lstm = Network(preprocessor, run.config().model, run.config().task), torch.nn.LSTM(8, 8, batch_first=True)
     (cell,) = [part for part in network.encoder.modules() if hasattr(part, "weight_hh")]
     weights = {f"{name}_l0": weight for name, weight in cell.named_parameters()}
     optimizer, plan = torch.optim.SGD(network.parameters(), 0.05, 0.9), Plan(manifest.splits["train"], 16, 0, 4)
     steps = 0
-    for batch in Loader(run.data, encoding, plan).epoch(0):
+    for batch in Loader(run.data, preprocessor, plan).epoch(0):
         assert len(batch) <= 16 // min(4, batch.total_length)
         ids, state = batch.columns["words"].values.long(), None
         classes = torch.nn.functional.pad(ids[:, 1:] - 3, (0, 1), value=-3)
@@ -75,8 +75,8 @@ def test_the_metrics_of_windows_are_those_of_whole_sequences(task):
     spans = [[f"{'BI'[i % 4 > 0]}-x" for i in range(len(row))] for row in table["tags"].to_pylist()]
     table = table.drop_columns("tags").append_column("tags", pa.array(spans))
     network = support.untrained(table, support.config(task=task, model={"bidirectional": False}))
-    batch = support.batch_of(table, network.encoding)
-    support.assert_close(network.metrics(network.tally(batch, 3)), network.metrics(network.tally(batch)))
+    batch = support.batch_of(table, network.preprocessor)
+    support.assert_close(network.metrics(network.metric_sums(batch, 3)), network.metrics(network.metric_sums(batch)))
 
 
 def test_what_is_kept_for_the_backward_pass_follows_the_window_and_not_the_length():
@@ -89,7 +89,7 @@ def test_what_is_kept_for_the_backward_pass_follows_the_window_and_not_the_lengt
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-            for loss, _ in network.losses(support.batch_of(table, network.encoding), 20):
+            for loss, _ in network.losses(support.batch_of(table, network.preprocessor), 20):
                 loss.backward()  # It would fail on reaching into the window before, whose graph is gone.
                 sizes.append(0)
         return max(sizes)
@@ -99,13 +99,13 @@ def test_what_is_kept_for_the_backward_pass_follows_the_window_and_not_the_lengt
 
 def test_each_window_draws_negatives_of_its_own():
     table = support.sentences()
-    batch = support.batch_of(table, support.untrained(table, support.config(task=NEXT)).encoding, 12)
+    batch = support.batch_of(table, support.untrained(table, support.config(task=NEXT)).preprocessor, 12)
     assert len({window.seed for window in batch.windows(3)}) == 4
 
 
 def test_truncation_reads_in_one_direction_and_refuses_two(tmp_path):
     job = support.config(task=TAGS, output=tmp_path, train={"truncate": 4})
-    _, manifest, encoding = support.prepare(support.sentences(), job)
-    assert resolve(job, manifest, encoding).model.bidirectional is False
+    _, manifest, preprocessor = support.prepare(support.sentences(), job)
+    assert resolve(job, manifest, preprocessor).model.bidirectional is False
     with pytest.raises(InputError, match=r"train\.truncate: an encoder that reads in both directions"):
         make_encoder(support.config(model={"bidirectional": True}).model, job.task, truncate=4)

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from sparkseq.config.data import Source
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.files.parts import sort_into_parts
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column
@@ -69,7 +69,7 @@ class _Opened:
 def read(
     spark: SparkSession,
     source: Source,
-    recipe: Recipe,
+    spec: DataSpec,
     needs: Needs,
     types_others: bool = False,
     output: Folder | None = None,
@@ -83,9 +83,9 @@ def read(
         columns = opened.table.frame.columns
         known = Names(columns)
         own_names = [name for name in needs.names if known.holder(name) == name]
-        located = recipe.locate(own_names, columns, str(source))
+        located = spec.locate(own_names, columns, str(source))
         others = dict.fromkeys(columns, UNUSED) if types_others else {}
-        return opened.typed(others | {own: role_of(name, recipe) for name, own in located.items()}, source)
+        return opened.typed(others | {own: role_of(name, spec) for name, own in located.items()}, source)
 
 
 def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> Table:

@@ -17,7 +17,7 @@ from sparkseq.columns import key_spellings
 from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME
 from sparkseq.config.data import Source
 from sparkseq.errors import InputError
-from sparkseq.examples.spec import Recipe
+from sparkseq.examples.spec import DataSpec
 from sparkseq.spark.frames import column, is_any_of
 from sparkseq.spark.io import spellings
 from sparkseq.spark.io.csv_rows import GARBLED, NAMELESS, not_utf8
@@ -73,17 +73,17 @@ _TIME = Role(("bigint", "double", "string"), times=True, elements=("string",))
 _ORDER = replace(UNKNOWN, elements=())
 
 
-def role_of(name: str, recipe: Recipe) -> Role:
-    declared = recipe.column(name)
-    if name in recipe.group_by:
+def role_of(name: str, spec: DataSpec) -> Role:
+    declared = spec.column(name)
+    if name in spec.group_by:
         role = _KEY
     elif declared is None:
-        role = UNKNOWN if name == recipe.target else _ORDER
+        role = UNKNOWN if name == spec.target else _ORDER
     elif declared.verbatim:
         role = _LABEL if declared.takes(pa.int64()) else Role(missing="empty")
     else:
         role = _TIME if declared.takes(pa.timestamp("us")) else _NUMBER
-    return replace(role, key=recipe.key_of(name))
+    return replace(role, key=spec.key_of(name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,8 +156,8 @@ class _Cells:
         two_ways = F.min(F.when(F.size(F.array_distinct(F.array_compact(readings))) > 1, self.value))
         return F.struct(misfits.alias("misfits"), two_ways.alias("two_ways"))
 
-    def error(self, problem: str, mend: str) -> InputError:
-        return InputError(f'{self.role.key}: "{self.name}" {problem}.\n{mend}')
+    def error(self, problem: str, hint: str) -> InputError:
+        return InputError(f'{self.role.key}: "{self.name}" {problem}.\n{hint}')
 
     def misfit(self, kind: str, cell: str) -> InputError:
         return self.error(f'must hold {kind}, but {self.source} has "{cell[:60]}" in it', _MENDS[kind])

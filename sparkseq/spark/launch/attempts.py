@@ -12,7 +12,7 @@ from sparkseq.run.run_folder import ATTEMPTS, RunFolder
 from sparkseq.spark.launch.barrier_stage import launch
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.retry import retrying
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 from sparkseq.worker.rank_log import with_stored_ending
 
 WAIT_TIMEOUTS = 5
@@ -24,12 +24,12 @@ class Training:
     probe: Probe
     config: Config
     """Resolved."""
-    order: Order
+    launch_spec: LaunchSpec
     data_digest: str
     watch: Callable[[dict[str, Any]], None]
 
     def finish(self) -> None:
-        run = RunFolder(self.order.output)
+        run = RunFolder(self.launch_spec.output)
         run.save_config(self.config)
         retrying(
             lambda again: self._attempt(run, again), self.config.train.retries, self.probe.say, run.newest_checkpoint
@@ -42,9 +42,9 @@ class Training:
         earlier, began = run.attempts(), datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         attempt = {"began": began, "workers": workers, "data": self.data_digest}
         run.root.write_json(ATTEMPTS, [*earlier, attempt])
-        order = self.order.model_copy(update={"restarts": len(earlier)})
+        launch_spec = self.launch_spec.model_copy(update={"restarts": len(earlier)})
         try:
-            launch(self.probe.spark, order, workers, self.config.train.timeout_seconds, self.watch)
+            launch(self.probe.spark, launch_spec, workers, self.config.train.timeout_seconds, self.watch)
         except SparkseqError as cause:
             error = with_stored_ending(cause, run.logs, len(earlier) + 1, workers)
             with suppress(SparkseqError, OSError):

@@ -15,27 +15,27 @@ from sparkseq.spark.frames import spark_schema
 from sparkseq.spark.launch import barrier_task
 from sparkseq.spark.launch.background import collecting, is_done
 from sparkseq.spark.launch.worker_stage import worker_stage
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 
-def rank_stage(spark: SparkSession, order: Order, workers: int, timeout: float) -> Callable[[], list[Row]]:
-    work = partial(barrier_task.run, order, threads_per_worker(spark, workers), timeout)
+def rank_stage(spark: SparkSession, launch_spec: LaunchSpec, workers: int, timeout: float) -> Callable[[], list[Row]]:
+    work = partial(barrier_task.run, launch_spec, threads_per_worker(spark, workers), timeout)
     return worker_stage(spark, workers, work, spark_schema(barrier_task.OUTCOME))
 
 
 def launch(
-    spark: SparkSession, order: Order, workers: int, timeout: float, watch: Callable[[dict[str, Any]], None]
+    spark: SparkSession, launch_spec: LaunchSpec, workers: int, timeout: float, watch: Callable[[dict[str, Any]], None]
 ) -> None:
     """One attempt to train the run to its end.
 
     Its progress reaches `watch` through the run's folder, so the driver needs no port that executors can reach.
     """
-    root = RunFolder(order.output).root
+    root = RunFolder(launch_spec.output).root
     root.remove(PROGRESS)
     try:
         with (
             translated("training"),
-            collecting(spark, rank_stage(spark, order, workers, timeout)) as stage,
+            collecting(spark, rank_stage(spark, launch_spec, workers, timeout)) as stage,
         ):
             last_look = False
             while not last_look:

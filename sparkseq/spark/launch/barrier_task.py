@@ -11,43 +11,45 @@ from contextlib import ExitStack, suppress
 import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
 
-from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.heartbeats import HeartbeatMonitor
 from sparkseq.distributed.hints import OPEN_PORTS
-from sparkseq.distributed.rank_info import Place, gpu_index, interface_of
+from sparkseq.distributed.rank_info import RankInfo, gpu_index, interface_of
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import InputError, SparkseqError
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 from sparkseq.worker.process import run_rank
 
 OUTCOME = pa.schema([("rank", pa.int32()), ("outcome", pa.string())])
 
 
-def run(order: Order, threads: int, timeout: float, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def run(
+    launch_spec: LaunchSpec, threads: int, timeout: float, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     """Yields what `run_rank` returns, as JSON."""
     for _ in batches:  # The stage's rows only give it one partition for each rank.
         pass
     context = BarrierTaskContext.get()
     rank, names = context.partitionId(), [info.address.rpartition(":")[0] for info in context.getTaskInfos()]
     hosts = context.allGather(own_address(names, rank)) if len(set(names)) > 1 else ["127.0.0.1"] * len(names)
-    roll_call = RollCall(hosts, timeout) if rank == 0 else None
+    monitor = HeartbeatMonitor(hosts, timeout) if rank == 0 else None
     with ExitStack() as stack:
         invitation = ""
-        if roll_call:
-            invitation = json.dumps(dataclasses.asdict(stack.enter_context(Rendezvous.serve(roll_call))))
+        if monitor:
+            invitation = json.dumps(dataclasses.asdict(stack.enter_context(Rendezvous.serve(monitor))))
         rendezvous = Rendezvous(**json.loads(context.allGather(invitation)[0] if len(hosts) > 1 else invitation))
-        place = Place(
+        rank_info = RankInfo(
             rank=rank, hosts=hosts, rendezvous=rendezvous, threads=threads, gpu=assigned_gpu(), timeout=timeout
         )
         if len(set(hosts)) > 1:
-            _check_reach(context, place)
-        outcome = run_rank(order, place, roll_call)
+            _check_reach(context, rank_info)
+        outcome = run_rank(launch_spec, rank_info, monitor)
     yield pa.record_batch([[rank], [json.dumps(outcome)]], schema=OUTCOME)
 
 
-def _check_reach(context: BarrierTaskContext, place: Place) -> None:
+def _check_reach(context: BarrierTaskContext, rank_info: RankInfo) -> None:
     """Spark's barrier shows that every task has outlived the failure, so it is the network's, and not a lost host's."""
-    obstacle = place.rendezvous.obstacle(place.timeout)
-    for fault in filter(None, context.allGather(f"{place.who} {obstacle}" if obstacle else "")):
+    obstacle = rank_info.rendezvous.obstacle(rank_info.timeout)
+    for fault in filter(None, context.allGather(f"{rank_info.who} {obstacle}" if obstacle else "")):
         raise SparkseqError(f"set-up fault: {fault}.\n{OPEN_PORTS}")
 
 

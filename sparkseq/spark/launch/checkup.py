@@ -24,7 +24,7 @@ from sparkseq.spark.launch.barrier_stage import rank_stage
 from sparkseq.spark.launch.worker_stage import worker_stage
 from sparkseq.spark.probe import QUIET_SECONDS, Probe
 from sparkseq.storage import Folder
-from sparkseq.worker.launch_spec import Order
+from sparkseq.worker.launch_spec import LaunchSpec
 
 _EXECUTOR_SECONDS = 120
 """For a cluster manager to start the executors."""
@@ -45,7 +45,7 @@ def examine(spark: SparkSession, output: str | None, workers: int | None) -> Ite
     if cluster.is_this_machine(spark):
         yield Finding("warning", "Cluster", "only this machine is checked. For a cluster, submit jobs/doctor.py to it.")
     try:
-        workers, hosts = _take_stock(spark, workers)
+        workers, hosts = _load_state(spark, workers)
     except SparkseqError as error:
         yield Finding("failed", "Workers", str(error))
         return
@@ -65,7 +65,7 @@ def _in_time(spark: SparkSession, action: Callable[[], Any], seconds: float, lat
         return result.result()
 
 
-def _take_stock(spark: SparkSession, workers: int | None) -> tuple[int, dict[str, dict[str, str | None]]]:
+def _load_state(spark: SparkSession, workers: int | None) -> tuple[int, dict[str, dict[str, str | None]]]:
     """The number of workers, and what each of their hosts has installed."""
     cluster.check_settings(spark, workers or 1, "--workers")
     _in_time(spark, spark.range(1, numPartitions=1).collect, _EXECUTOR_SECONDS, _NO_EXECUTOR)
@@ -203,7 +203,7 @@ def _sums(spark: SparkSession, workers: int, has_horovod: bool) -> Iterator[Find
 
 
 def _try_backend(spark: SparkSession, workers: int, backend: str) -> list[dict[str, Any]]:
-    stage = rank_stage(spark, Order(output="doctor", checkup=backend), workers, _TIMEOUT_SECONDS)
+    stage = rank_stage(spark, LaunchSpec(output="doctor", checkup=backend), workers, _TIMEOUT_SECONDS)
     late = "the ranks have not finished after {}.\nCheck that torch imports, and nvidia-smi answers, on every host."
     return [json.loads(outcome) for _, outcome in sorted(_in_time(spark, stage, _STEP_SECONDS, late))]
 

@@ -30,6 +30,6 @@ def as_workers(tasks: DataFrame, work: versions.Work, schema: StructType, barrie
     profile = ResourceProfileBuilder().require(requests).build
     numbered = StructType([StructField(f"c{i}", field.dataType) for i, field in enumerate(schema)])
     collect = versions.with_profile(
-        numbered_columns(tasks), executor.Task(work, tasks.columns), numbered, barrier, profile
+        numbered_columns(tasks), executor.PartitionFunction(work, tasks.columns), numbered, barrier, profile
     )
     return lambda: [Row(*schema.names)(*row) for row in collect()]

@@ -30,7 +30,7 @@ from sparkseq.spark.ml.params import (
 )
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.storage import Folder, Held
-from sparkseq.training.progress import News
+from sparkseq.training.progress import ProgressReader
 
 _SECTIONS = ("data", "inputs", "task", "model", "train")
 _TUNED = {"lr": "train", "epochs": "train", "hidden": "model", "layers": "model", "dropout": "model"}
@@ -74,8 +74,8 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
             )
         kept = work_dir and paths.run_folder(spark, str(work_dir), "work_dir")
         with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="sparkseq-") as folder:
-            config, in_hand = self._config(dataset, (Folder.at(folder) / f"fit-{uuid.uuid4().hex[:12]}").uri)
-            job = Job(config, lambda: spark, _Logged(), in_hand=in_hand)
+            config, dataframes = self._config(dataset, (Folder.at(folder) / f"fit-{uuid.uuid4().hex[:12]}").uri)
+            job = Job(config, lambda: spark, _Logged(), dataframes=dataframes)
             metrics = job.train()
             fitted = SequenceModel(Held.copy_of(job.run.model), metrics)
         for warning in metrics["warnings"]:
@@ -91,7 +91,7 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
         for key, section in _TUNED.items():
             if self._value(key) is not None:
                 given[section][key] = self._value(key)
-        data, in_hand = given["data"], {}
+        data, dataframes = given["data"], {}
         if "train" in data:
             raise InputError("data.train: an Estimator trains on the DataFrame that fit is given.\nRemove the key.")
         data["train"] = dataset
@@ -100,8 +100,8 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
         places = {split: (data, split) for split in ("train", "validation", "test")}
         for name, (holder, key) in (places | {"labels": (data.get("labels"), "source")}).items():
             if isinstance(holder, dict) and isinstance(holder.get(key), DataFrame):
-                in_hand[name], holder[key] = holder[key], {"table": f"the {name} DataFrame"}
-        return make_config(given | {"output": output}), in_hand
+                dataframes[name], holder[key] = holder[key], {"table": f"the {name} DataFrame"}
+        return make_config(given | {"output": output}), dataframes
 
     def write(self) -> MLWriter:
         check_savable(self)
@@ -132,20 +132,20 @@ class _Logged:
     """What a job would print goes to the logger `sparkseq`."""
 
     def __init__(self) -> None:
-        self._news = News()
+        self._progress = ProgressReader()
 
     def say(self, message: str) -> None:
         _log.log(logging.WARNING if message.startswith("warning") else logging.INFO, message)
 
     def prepared(self, manifest: Manifest) -> None:
         for name, split in manifest.splits.items():
-            for reason, rows in split.account.skipped.items():
-                self.say(f"warning: {rows:,} of {split.account.read:,} {name} rows were skipped as {reason}.")
+            for reason, rows in split.row_counts.skipped.items():
+                self.say(f"warning: {rows:,} of {split.row_counts.read:,} {name} rows were skipped as {reason}.")
             if not split.sequences:
                 self.say(f"warning: the {name} split is empty, so it gets no scores.")
 
     def progress(self, progress: dict[str, Any]) -> None:
-        notes, epochs = self._news.of(progress)
+        notes, epochs = self._progress.of(progress)
         for note in notes:
             self.say(note)
         for line in epochs:

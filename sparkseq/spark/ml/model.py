@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
 from sparkseq.config.files import make_source
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.examples.spec import matching
 from sparkseq.inference.scorer import Request
@@ -39,14 +39,14 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     def __init__(self, files: Held, metrics: dict[str, Any]) -> None:
         super().__init__()
         self._files, self._task = files, store.Description.load(files).task
-        self._encoding = Encoding.load(files, store.FORMAT)
+        self._preprocessor = Preprocessor.load(files, store.FORMAT)
         self.metrics = metrics
         """What a run has in `metrics.json`."""
 
     @property
     def labels(self) -> list[Any] | None:
         """A categorical target's labels, in the order of `probabilities`."""
-        return labels_of(self._encoding).to_pylist() if self._encoding.recipe.label_type else None
+        return labels_of(self._preprocessor).to_pylist() if self._preprocessor.spec.label_type else None
 
     def setParams(self, **params: Any) -> Self:
         self._update(params)
@@ -54,28 +54,28 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)
-        recipe, labels = self._encoding.recipe, self._value("label_table")
-        if dataset.isStreaming and recipe.events:
+        spec, labels = self._preprocessor.spec, self._value("label_table")
+        if dataset.isStreaming and spec.events:
             raise InputError(
                 "transform: this model reads event rows, and in a stream no key's events are ever complete.\n"
                 "Call sparkseq.load(...).advance in foreachBatch, or train on rows that are whole sequences."
             )
-        if recipe.events and labels is None and self._task.per == "sequence" and not recipe.predicts_next:
+        if spec.events and labels is None and self._task.per == "sequence" and not spec.predicts_next:
             with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.
-                dataset = with_fields(dataset, [recipe.target])
-        has_target = not recipe.predicts_next and bool(matching(recipe.target, dataset.columns))
+                dataset = with_fields(dataset, [spec.target])
+        has_target = not spec.predicts_next and bool(matching(spec.target, dataset.columns))
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
         request = Request(**asked, label_table=labels is not None, target=has_target)
         scorer = SparkScorer(self._files, [], request, self._value("device"))
         if not (labels is None or isinstance(labels, DataFrame)):
-            own, source = scorer.local.recipe, make_source(labels, "label_table")
-            needs = Needs("label_table", own.label_names(labelled=False))
+            own, source = scorer.local.spec, make_source(labels, "label_table")
+            needs = Needs("label_table", own.label_names(with_targets=False))
             table = sources.read(dataset.sparkSession, source, own, needs, types_others=True)
             labels = table.frame
             for warning in table.warnings:
                 logging.getLogger("sparkseq").warning("warning: %s", warning)
         answered = scorer.predict(dataset, labels)
-        if self._task.type != "classify" or (self._task.per == "token" and not recipe.events):
+        if self._task.type != "classify" or (self._task.per == "token" and not spec.events):
             return answered
         numeric = self._for_evaluators(answered, request.prefix)
         scorer.local.check_free(numeric, answered.columns)

@@ -1,28 +1,28 @@
 """The sums that metrics are made of.
 
-A tally's shapes depend on the model alone, so the tallies of any batches, ranks or partitions add up to the
-tally of one process. Nothing is averaged before that sum.
+Their shapes depend on the model alone, so the sums of any batches, ranks or partitions add up to the
+sums of one process. Nothing is averaged before that sum.
 """
 
 import torch
 from torch import Tensor
 
-Tally = dict[str, Tensor]
+MetricSums = dict[str, Tensor]
 Metrics = dict[str, float | None]
 """None where a metric has no value, such as the AUC of data with one class."""
 PREFIXES = ("", "baseline_")
 """Of the names of the model's sums and metrics, and of the trivial baseline's."""
 
 
-def add(total: Tally, more: Tally) -> Tally:
+def add(total: MetricSums, more: MetricSums) -> MetricSums:
     return {name: count.double() + more[name].double().to(count.device) for name, count in total.items()}
 
 
-def flatten(tally: Tally) -> Tensor:
-    return torch.cat([count.double().flatten().cpu() for count in tally.values()])
+def flatten(sums: MetricSums) -> Tensor:
+    return torch.cat([count.double().flatten().cpu() for count in sums.values()])
 
 
-def unflatten(flat: Tensor, like: Tally) -> Tally:
+def unflatten(flat: Tensor, like: MetricSums) -> MetricSums:
     pieces = flat.split([count.numel() for count in like.values()])
     return {name: piece.view(count.shape) for (name, count), piece in zip(like.items(), pieces, strict=True)}
 

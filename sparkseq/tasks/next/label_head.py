@@ -12,9 +12,9 @@ from torch import Tensor
 from sparkseq.columns import arrays
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
-from sparkseq.tasks.encoder_output import Encoded
-from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, Tally, add, ratio
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, ratio
 from sparkseq.tasks.next.transitions import NextHead, Transitions
 from sparkseq.tasks.outputs.labels import Labels, doubles, vocabulary_of
 from sparkseq.tasks.outputs.sampled_softmax import SampledLabels, SampledSoftmax
@@ -29,34 +29,38 @@ class NextLabel(NextHead):
 
     commonest: Tensor
 
-    def __init__(self, encoding: Encoding, features: Features, scores_last: bool, top_k: int, negatives: int) -> None:
-        super().__init__(encoding, features, scores_last)
-        self.output = (SampledLabels if negatives else Labels)(features.width, encoding)
+    def __init__(
+        self, preprocessor: Preprocessor, features: Features, scores_last: bool, top_k: int, negatives: int
+    ) -> None:
+        super().__init__(preprocessor, features, scores_last)
+        self.output = (SampledLabels if negatives else Labels)(features.width, preprocessor)
         self.outputs = self.top_k = min(top_k, self.output.out_features)
-        counts = vocabulary_of(encoding).counts
+        counts = vocabulary_of(preprocessor).counts
         self.sampled = SampledSoftmax(counts, negatives) if negatives else None
         commonest = np.argsort(-np.array(counts), kind="stable")[:_HITS] + FIRST_ID
         self.register_buffer("commonest", torch.from_numpy(commonest), persistent=False)
 
-    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         vectors, _, following = self.transitions(encoded, batch)
         if self.sampled and isinstance(self.output, SampledLabels):
             return self.sampled.loss(self.output, vectors, following.long() - FIRST_ID, batch.seed)
         return self.output.losses(vectors, following).sum()
 
-    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
-        return reduce(add, map(self._tally, self._chunks(self.transitions(encoded, batch, self.scores_last))))
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
+        return reduce(add, map(self._sums, self._chunks(self.transitions(encoded, batch, self.scores_last))))
 
-    def metrics(self, tally: Tally) -> Metrics:
-        metrics = self.output.metrics(tally)
+    def metrics(self, sums: MetricSums) -> Metrics:
+        metrics = self.output.metrics(sums)
         for prefix in PREFIXES:
             loss = metrics[f"{prefix}loss"]
             metrics[f"{prefix}perplexity"] = None if loss is None else math.exp(min(loss, 700))
-            metrics[f"{prefix}hit_at_10"] = ratio(tally[f"{prefix}hits"], tally["targets"])
+            metrics[f"{prefix}hit_at_10"] = ratio(sums[f"{prefix}hits"], sums["targets"])
         return metrics
 
-    def foresee(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
-        scores, classes, surprise = map(torch.cat, zip(*map(self._foresee, self._chunks(transitions)), strict=True))
+    def predict_next(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
+        scores, classes, surprise = map(
+            torch.cat, zip(*map(self._predict_next, self._chunks(transitions)), strict=True)
+        )
         pairs = [self.output.named(classes), doubles(scores.exp())]
         listed = pa.StructArray.from_arrays(pairs, names=["label", "probability"])
         top_k = arrays.nest(listed, np.full(len(classes), self.top_k))
@@ -66,7 +70,7 @@ class NextLabel(NextHead):
         for rows in chunks(len(transitions.vectors), self.output.out_features):
             yield Transitions(*(part[rows] for part in transitions))
 
-    def _tally(self, transitions: Transitions) -> Tally:
+    def _sums(self, transitions: Transitions) -> MetricSums:
         vectors, current, following = transitions
         logits = self.output(vectors)
         likeliest = logits.topk(len(self.commonest), dim=1).indices + FIRST_ID
@@ -75,9 +79,9 @@ class NextLabel(NextHead):
         listed = self.commonest.repeat(len(guesses), 1)
         listed[:, -1] = listed[:, -1].where((listed == guesses[:, None]).any(dim=1), guesses)
         hits = {"hits": (likeliest == following[:, None]).sum(), "baseline_hits": (listed == following[:, None]).sum()}
-        return self.output.tally(logits, following, guesses) | hits
+        return self.output.metric_sums(logits, following, guesses) | hits
 
-    def _foresee(self, transitions: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+    def _predict_next(self, transitions: Transitions) -> tuple[Tensor, Tensor, Tensor]:
         """A value that training never saw is as surprising as the least likely that it did."""
         scores, ids = self.output(transitions.vectors).log_softmax(dim=1), transitions.following.long()
         own = scores.gather(1, (ids[:, None] - FIRST_ID).clamp(min=0)).squeeze(1)

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
-from sparkseq.tasks.encoder_output import Encoded
-from sparkseq.tasks.metrics.sums import Metrics, Tally
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums
 from sparkseq.tasks.next.transitions import NextHead, Transitions
 from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.task import Features
@@ -16,24 +16,26 @@ from sparkseq.tasks.task import Features
 class NextNumber(NextHead):
     """Adds a learned share of the current value, so that it starts as the baseline of repeating it."""
 
-    def __init__(self, encoding: Encoding, features: Features, scores_last: bool) -> None:
-        super().__init__(encoding, features, scores_last)
-        self.output = Quantities(features.width, encoding, features.grid)
+    def __init__(self, preprocessor: Preprocessor, features: Features, scores_last: bool) -> None:
+        super().__init__(preprocessor, features, scores_last)
+        self.output = Quantities(features.width, preprocessor, features.grid)
         self.outputs = self.output.scale.width
         self.persistence = nn.Parameter(torch.ones(1 if features.grid else self.outputs))
 
-    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         transitions = self.transitions(encoded, batch)
         return self.output.loss(self._estimate(transitions), transitions.following)
 
-    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
         transitions = self.transitions(encoded, batch, self.scores_last)
-        return self.output.tally(self._estimate(transitions), transitions.following, transitions.current.nan_to_num())
+        return self.output.metric_sums(
+            self._estimate(transitions), transitions.following, transitions.current.nan_to_num()
+        )
 
-    def metrics(self, tally: Tally) -> Metrics:
-        return self.output.metrics(tally)
+    def metrics(self, sums: MetricSums) -> Metrics:
+        return self.output.metrics(sums)
 
-    def foresee(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
+    def predict_next(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
         estimates = self._estimate(transitions)
         return self.output.predictions(estimates), (estimates - transitions.following).double().square().nanmean(dim=1)
 

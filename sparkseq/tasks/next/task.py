@@ -9,7 +9,7 @@ from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import suggest
 from sparkseq.tasks.next.label_head import NextLabel
 from sparkseq.tasks.next.number_head import NextNumber
@@ -62,22 +62,22 @@ class Next(Task):
     def looks_ahead(self, events: bool) -> bool:
         return False
 
-    def resolve(self, encoding: Encoding) -> Self:
+    def resolve(self, preprocessor: Preprocessor) -> Self:
         if self.negatives is not None:
             return self
-        is_large = encoding.recipe.label_type and len(vocabulary_of(encoding).values) > _MOST_EXACT
+        is_large = preprocessor.spec.label_type and len(vocabulary_of(preprocessor).values) > _MOST_EXACT
         return self.model_copy(update={"negatives": _NEGATIVES if is_large else 0})
 
-    def metric_names(self, encoding: Encoding) -> list[str]:
-        return ["perplexity", "accuracy", "hit_at_10"] if encoding.recipe.label_type else ["rmse", "mae"]
+    def metric_names(self, preprocessor: Preprocessor) -> list[str]:
+        return ["perplexity", "accuracy", "hit_at_10"] if preprocessor.spec.label_type else ["rmse", "mae"]
 
     def scored_positions(self, batch: Batch) -> Tensor:
         return batch.transition_mask(self.score == "last")
 
-    def baseline_in_words(self, encoding: Encoding) -> str:
-        return "the value that most often followed the current one" if encoding.recipe.label_type else "no change"
+    def baseline_in_words(self, preprocessor: Preprocessor) -> str:
+        return "the value that most often followed the current one" if preprocessor.spec.label_type else "no change"
 
-    def head(self, encoding: Encoding, features: Features) -> Head:
-        if encoding.recipe.label_type:
-            return NextLabel(encoding, features, self.score == "last", self.top_k, self.negatives or 0)
-        return NextNumber(encoding, features, self.score == "last")
+    def head(self, preprocessor: Preprocessor, features: Features) -> Head:
+        if preprocessor.spec.label_type:
+            return NextLabel(preprocessor, features, self.score == "last", self.top_k, self.negatives or 0)
+        return NextNumber(preprocessor, features, self.score == "last")

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import Padded
 from sparkseq.nn.dropout import Dropout
 from sparkseq.nn.transfer import send
-from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.task import Features, Head
 
 
@@ -25,16 +25,16 @@ class Transitions(NamedTuple):
 
 
 class NextHead(Head):
-    def __init__(self, encoding: Encoding, features: Features, scores_last: bool) -> None:
+    def __init__(self, preprocessor: Preprocessor, features: Features, scores_last: bool) -> None:
         super().__init__()
-        self.target, self.scores_last = encoding.recipe.target, scores_last
+        self.target, self.scores_last = preprocessor.spec.target, scores_last
         self.dropout = Dropout(features.dropout)
 
     @abstractmethod
-    def foresee(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
+    def predict_next(self, transitions: Transitions) -> tuple[pa.RecordBatch, Tensor]:
         """The prediction at each transition, and its surprise at `following`: NaN where that is missing."""
 
-    def transitions(self, encoded: Encoded, batch: Batch, only_last: bool = False) -> Transitions:
+    def transitions(self, encoded: EncoderOutput, batch: Batch, only_last: bool = False) -> Transitions:
         """Those that end at a token to be scored."""
         assert batch.following is not None
         chosen = batch.transition_mask(only_last)
@@ -45,17 +45,17 @@ class NextHead(Head):
         )
         return Transitions(self.dropout(vectors), current, following)
 
-    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+    def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         outputs, values, past = encoded.outputs, batch.columns[self.target], encoded.past
         if per == "sequence":
-            return self.foresee(Transitions(outputs.last(), values.last(), values.last()))[0]
+            return self.predict_next(Transitions(outputs.last(), values.last(), values.last()))[0]
         # Each sequence gets one more position in front, from which its first token is foreseen.
         before = (past.output, past.target) if past else (torch.zeros_like(outputs.last()), values.last())
         vectors, current = (
             Padded(torch.cat([first[:, None], column.values], dim=1), batch.lengths + 1).to_ragged().values
             for first, column in zip(before, (outputs, values), strict=True)
         )
-        predictions, surprise = self.foresee(Transitions(vectors, current, current.roll(-1, 0)))
+        predictions, surprise = self.predict_next(Transitions(vectors, current, current.roll(-1, 0)))
         is_token = np.ones(len(vectors), bool)
         is_token[((batch.lengths + 1).cumsum(0) - batch.lengths - 1).numpy()] = False
         surprises = surprise.double().cpu().numpy()

@@ -8,20 +8,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN, Vocabulary
-from sparkseq.dataset.preprocessor import Encoding
-from sparkseq.tasks.metrics.sums import Metrics, Tally, ratio
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
 from sparkseq.tasks.outputs.softmax import cross_entropy
 
 
-def vocabulary_of(encoding: Encoding) -> Vocabulary:
-    vocabulary = encoding.codecs[encoding.recipe.target]
+def vocabulary_of(preprocessor: Preprocessor) -> Vocabulary:
+    vocabulary = preprocessor.codecs[preprocessor.spec.target]
     assert isinstance(vocabulary, Vocabulary)
     return vocabulary
 
 
-def labels_of(encoding: Encoding) -> pa.Array:
+def labels_of(preprocessor: Preprocessor) -> pa.Array:
     """The labels in the target's own type."""
-    return vocabulary_of(encoding).array.cast(pa.type_for_alias(encoding.recipe.label_type))
+    return vocabulary_of(preprocessor).array.cast(pa.type_for_alias(preprocessor.spec.label_type))
 
 
 def smoothed(counts: list[int]) -> NDArray[np.float64]:
@@ -48,14 +48,14 @@ class Labels(nn.Linear):
     baseline: Tensor
     surprises: Tensor
 
-    def __init__(self, width: int, encoding: Encoding) -> None:
-        vocabulary = vocabulary_of(encoding)
+    def __init__(self, width: int, preprocessor: Preprocessor) -> None:
+        vocabulary = vocabulary_of(preprocessor)
         super().__init__(width, len(vocabulary.values))
-        self.labels = labels_of(encoding)
+        self.labels = labels_of(preprocessor)
         counts = torch.from_numpy(smoothed(vocabulary.counts))
         self.bias.data.copy_(counts.log() - counts.log().mean())
-        self.cue = encoding.lookup.cue if encoding.lookup else None
-        guesses = encoding.lookup.labels if encoding.lookup else int(counts.argmax())
+        self.cue = preprocessor.lookup.cue if preprocessor.lookup else None
+        guesses = preprocessor.lookup.labels if preprocessor.lookup else int(counts.argmax())
         self.register_buffer("baseline", torch.tensor(guesses), persistent=False)
         self.register_buffer("surprises", surprises(counts.numpy()), persistent=False)
 
@@ -66,7 +66,7 @@ class Labels(nn.Linear):
         """The baseline's id for each of these targets."""
         return (self.baseline.expand(len(ids)) if cues is None else self.baseline[cues]) + FIRST_ID
 
-    def tally(self, logits: Tensor, ids: Tensor, guesses: Tensor) -> Tally:
+    def metric_sums(self, logits: Tensor, ids: Tensor, guesses: Tensor) -> MetricSums:
         classes = _classes(ids)
         return {
             "loss": functional.cross_entropy(logits, classes, ignore_index=-1, reduction="none").sum(),
@@ -77,13 +77,13 @@ class Labels(nn.Linear):
             "baseline_right": (guesses == ids).sum(),
         }
 
-    def metrics(self, tally: Tally) -> Metrics:
+    def metrics(self, sums: MetricSums) -> Metrics:
         return {
-            "accuracy": ratio(tally["right"], tally["targets"]),
-            "baseline_accuracy": ratio(tally["baseline_right"], tally["targets"]),
-            "loss": ratio(tally["loss"], tally["targets"] - tally["unseen_targets"]),
-            "baseline_loss": ratio(tally["baseline_loss"], tally["targets"] - tally["unseen_targets"]),
-            "unseen_target_rate": ratio(tally["unseen_targets"], tally["targets"]),
+            "accuracy": ratio(sums["right"], sums["targets"]),
+            "baseline_accuracy": ratio(sums["baseline_right"], sums["targets"]),
+            "loss": ratio(sums["loss"], sums["targets"] - sums["unseen_targets"]),
+            "baseline_loss": ratio(sums["baseline_loss"], sums["targets"] - sums["unseen_targets"]),
+            "unseen_target_rate": ratio(sums["unseen_targets"], sums["targets"]),
         }
 
     def named(self, classes: Tensor) -> pa.Array:

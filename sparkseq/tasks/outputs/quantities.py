@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.columns.scale import Scale
-from sparkseq.dataset.preprocessor import Encoding
-from sparkseq.tasks.metrics.sums import Metrics, Tally, ratio, root
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio, root
 
 
 class Quantities(nn.Linear):
@@ -20,8 +20,8 @@ class Quantities(nn.Linear):
     deviation: Tensor
     bounds: Tensor
 
-    def __init__(self, width: int, encoding: Encoding, grid: tuple[int, ...] = ()) -> None:
-        scale = encoding.codecs[encoding.recipe.target]
+    def __init__(self, width: int, preprocessor: Preprocessor, grid: tuple[int, ...] = ()) -> None:
+        scale = preprocessor.codecs[preprocessor.spec.target]
         assert isinstance(scale, Scale)
         super().__init__(width, scale.width // math.prod(grid))
         self.scale = scale
@@ -42,13 +42,13 @@ class Quantities(nn.Linear):
             return values
         return values.masked_fill((values < self.bounds[0]) | (values > self.bounds[1]), torch.nan)
 
-    def tally(self, estimates: Tensor, targets: Tensor, baseline: Tensor) -> Tally:
-        tally = {"numbers": (~targets.isnan()).sum()}
+    def metric_sums(self, estimates: Tensor, targets: Tensor, baseline: Tensor) -> MetricSums:
+        sums = {"numbers": (~targets.isnan()).sum()}
         for prefix, guesses in (("", estimates), ("baseline_", baseline)):
-            tally[f"{prefix}loss"] = _errors(guesses, self.usual(targets)).double().square().sum()
+            sums[f"{prefix}loss"] = _errors(guesses, self.usual(targets)).double().square().sum()
             errors = self._in_own_units(guesses, targets)
-            tally |= {f"{prefix}squares": errors.square().sum(), f"{prefix}distances": errors.abs().sum()}
-        return tally
+            sums |= {f"{prefix}squares": errors.square().sum(), f"{prefix}distances": errors.abs().sum()}
+        return sums
 
     def _in_own_units(self, guesses: Tensor, targets: Tensor) -> Tensor:
         """The errors. A scale by quantiles comes with a warm start, from a model that only read this column."""
@@ -57,12 +57,12 @@ class Quantities(nn.Linear):
         own = (torch.tensor(self.scale.in_own_units(side.cpu().numpy())) for side in (guesses, targets))
         return _errors(*own).to(guesses.device)
 
-    def metrics(self, tally: Tally) -> Metrics:
+    def metrics(self, sums: MetricSums) -> Metrics:
         metrics: Metrics = {}
         for prefix in ("", "baseline_"):
-            metrics[f"{prefix}rmse"] = root(ratio(tally[f"{prefix}squares"], tally["numbers"]))
-            metrics[f"{prefix}mae"] = ratio(tally[f"{prefix}distances"], tally["numbers"])
-        return metrics | {name: ratio(tally[name], tally["numbers"]) for name in ("loss", "baseline_loss")}
+            metrics[f"{prefix}rmse"] = root(ratio(sums[f"{prefix}squares"], sums["numbers"]))
+            metrics[f"{prefix}mae"] = ratio(sums[f"{prefix}distances"], sums["numbers"])
+        return metrics | {name: ratio(sums[name], sums["numbers"]) for name in ("loss", "baseline_loss")}
 
     def predictions(self, estimates: Tensor) -> pa.RecordBatch:
         return pa.record_batch({"prediction": self.scale.decode(estimates.cpu().numpy())})

@@ -12,13 +12,13 @@ from sparkseq.columns.column import Per
 from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import FIRST_ID
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.nn import Bridge, Padded, Ragged, select_rows
 from sparkseq.nn.conditioned import Conditioned
-from sparkseq.tasks.encoder_output import Encoded
+from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.metrics.edits import edit_distances
-from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, Tally, ratio
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio
 from sparkseq.tasks.outputs.labels import labels_of, smoothed, surprises, vocabulary_of
 from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.outputs.softmax import chunks, cross_entropy
@@ -44,44 +44,50 @@ class TokenDecoder(_Decoder):
     surprises: Tensor
 
     def __init__(
-        self, encoding: Encoding, features: Features, bridge: str, attention: bool, max_length: int, beam_width: int
+        self,
+        preprocessor: Preprocessor,
+        features: Features,
+        bridge: str,
+        attention: bool,
+        max_length: int,
+        beam_width: int,
     ) -> None:
-        counts, recipe = vocabulary_of(encoding).counts, encoding.recipe
+        counts, spec = vocabulary_of(preprocessor).counts, preprocessor.spec
         super().__init__(features, len(counts) + 2, bridge, attention)
-        self.target, self.labels, self.stop = recipe.target, labels_of(encoding), len(counts)
+        self.target, self.labels, self.stop = spec.target, labels_of(preprocessor), len(counts)
         self.max_length, self.beam_width = max_length, beam_width
         self.generator = nn.Sequential(nn.Dropout(features.dropout), nn.Linear(self.width, self.stop + 1))
         self.outputs = max(self.stop, beam_width * self.width)
-        column = recipe.target_column
+        column = spec.target_column
         self.joint = ("" if column.split == "chars" else " ") if isinstance(column, Text) else None
-        assert encoding.target_lengths
-        self.baseline = counts.index(max(counts)), encoding.target_lengths.mean
-        stops = sum(counts) / max(encoding.target_lengths.mean, 1)
+        assert preprocessor.target_lengths
+        self.baseline = counts.index(max(counts)), preprocessor.target_lengths.mean
+        stops = sum(counts) / max(preprocessor.target_lengths.mean, 1)
         self.register_buffer("surprises", surprises(np.append(smoothed(counts), stops)), persistent=False)
 
-    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         return self._loss(encoded, self._true(batch))[0]
 
-    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
         true = self._true(batch)
         loss, classes = self._loss(encoded, true)
-        tally = {"loss": loss, "baseline_loss": self.surprises[classes].where(classes >= 0, 0).sum()}
-        tally |= {"targets": (classes >= 0).sum(), "tokens": true.lengths.sum(), "rows": torch.tensor(len(batch))}
+        sums = {"loss": loss, "baseline_loss": self.surprises[classes].where(classes >= 0, 0).sum()}
+        sums |= {"targets": (classes >= 0).sum(), "tokens": true.lengths.sum(), "rows": torch.tensor(len(batch))}
         label, length = self.baseline
         trivial = Padded(true.values.new_full((len(batch), length), label), torch.full((len(batch),), length))
         for prefix, guess in zip(PREFIXES, (self._decode(encoded), trivial), strict=True):
             edits = edit_distances(guess, true)
-            tally |= {f"{prefix}edits": edits.sum(), f"{prefix}exact": (edits == 0).sum()}
-        return tally
+            sums |= {f"{prefix}edits": edits.sum(), f"{prefix}exact": (edits == 0).sum()}
+        return sums
 
-    def metrics(self, tally: Tally) -> Metrics:
+    def metrics(self, sums: MetricSums) -> Metrics:
         metrics: Metrics = {}
         for prefix in PREFIXES:
-            metrics[f"{prefix}token_error_rate"] = ratio(tally[f"{prefix}edits"], tally["tokens"])
-            metrics[f"{prefix}exact_match"] = ratio(tally[f"{prefix}exact"], tally["rows"])
-        return metrics | {f"{prefix}loss": ratio(tally[f"{prefix}loss"], tally["targets"]) for prefix in PREFIXES}
+            metrics[f"{prefix}token_error_rate"] = ratio(sums[f"{prefix}edits"], sums["tokens"])
+            metrics[f"{prefix}exact_match"] = ratio(sums[f"{prefix}exact"], sums["rows"])
+        return metrics | {f"{prefix}loss": ratio(sums[f"{prefix}loss"], sums["targets"]) for prefix in PREFIXES}
 
-    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+    def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         decoded = self._decode(encoded).to_ragged()
         lists = arrays.nest(self.labels.take(decoded.values.cpu().numpy()), decoded.lengths.numpy())
         return pa.record_batch({"prediction": lists if self.joint is None else pc.binary_join(lists, self.joint)})
@@ -90,7 +96,7 @@ class TokenDecoder(_Decoder):
         ids = batch.columns[self.target]
         return Padded((ids.values.long() - FIRST_ID).where(ids.values >= FIRST_ID, self.stop + 1), ids.lengths)
 
-    def _loss(self, encoded: Encoded, true: Padded) -> tuple[Tensor, Tensor]:
+    def _loss(self, encoded: EncoderOutput, true: Padded) -> tuple[Tensor, Tensor]:
         """By teacher forcing: the sum, and the class of each term. An unknown token has the class -1, and no loss."""
         tokens, lengths = true.filled(self.stop), true.lengths + 1
         inputs, wanted = (Padded(functional.pad(tokens, side, value=self.stop), lengths) for side in ((1, 0), (0, 1)))
@@ -102,7 +108,7 @@ class TokenDecoder(_Decoder):
         assert isinstance(output, nn.Linear)
         return cross_entropy(output, dropout(outputs.to_ragged().values), classes, reduction="sum"), classes
 
-    def _decode(self, encoded: Encoded) -> Padded:
+    def _decode(self, encoded: EncoderOutput) -> Padded:
         memory, width = encoded.outputs, self.beam_width if self.beam_width > 1 else None
         if not len(memory.lengths):
             return Padded(memory.values.new_zeros(0, 1, dtype=torch.long), memory.lengths)
@@ -120,33 +126,35 @@ class Forecaster(_Decoder):
     So it forecasts just as it was trained to, and an early error is not fed to the later steps.
     """
 
-    def __init__(self, encoding: Encoding, features: Features, bridge: str, attention: bool, horizon: int) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, features: Features, bridge: str, attention: bool, horizon: int
+    ) -> None:
         super().__init__(features, horizon, bridge, attention)
-        self.target, self.horizon = encoding.recipe.target, horizon
-        self.output = Quantities(self.width, encoding)
+        self.target, self.horizon = preprocessor.spec.target, horizon
+        self.output = Quantities(self.width, preprocessor)
         self.outputs = self.output.scale.width
 
-    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         return self.output.loss(*self._against_truth(encoded, batch))
 
-    def tally(self, encoded: Encoded, batch: Batch) -> Tally:
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
         estimates, true = self._against_truth(encoded, batch)
-        return self.output.tally(estimates, true, baseline=torch.zeros_like(true))
+        return self.output.metric_sums(estimates, true, baseline=torch.zeros_like(true))
 
-    def metrics(self, tally: Tally) -> Metrics:
-        return self.output.metrics(tally)
+    def metrics(self, sums: MetricSums) -> Metrics:
+        return self.output.metrics(sums)
 
-    def predict(self, encoded: Encoded, batch: Batch, per: Per) -> pa.RecordBatch:
+    def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         lengths = torch.full((len(batch),), self.horizon)
         steps = self.output.predictions(self._forecast(encoded, lengths, self.horizon))["prediction"]
         return pa.record_batch({"prediction": arrays.nest(steps, lengths.numpy())})
 
-    def _against_truth(self, encoded: Encoded, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _against_truth(self, encoded: EncoderOutput, batch: Batch) -> tuple[Tensor, Tensor]:
         whole = batch.columns[self.target]
         true = Padded(whole.values[:, : self.horizon], whole.lengths.clamp(max=self.horizon))
         return self._forecast(encoded, true.lengths, true.total_length), true.to_ragged().values
 
-    def _forecast(self, encoded: Encoded, lengths: Tensor, total_length: int) -> Tensor:
+    def _forecast(self, encoded: EncoderOutput, lengths: Tensor, total_length: int) -> Tensor:
         steps = torch.arange(total_length, device=encoded.outputs.values.device).expand(len(lengths), -1)
         vectors, _ = self._teach(encoded.outputs, self.bridge(encoded.state), Padded(steps, lengths))
         return self.output(vectors.values)

@@ -10,7 +10,7 @@ from sparkseq.columns import AnyColumn
 from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
-from sparkseq.dataset.preprocessor import Encoding
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.tasks.seq2seq.decoders import Forecaster, TokenDecoder
 from sparkseq.tasks.supervised import Supervised
@@ -70,17 +70,17 @@ class Seq2seq(Supervised):
     def looks_ahead(self, events: bool) -> bool:
         return self.bridge != "identity"
 
-    def continuing(self, source: Self, encoding: Encoding, given: Set[str]) -> Self:
-        task = super().continuing(source, encoding, given | {"beam_width", "max_length"})
+    def continuing(self, source: Self, preprocessor: Preprocessor, given: Set[str]) -> Self:
+        task = super().continuing(source, preprocessor, given | {"beam_width", "max_length"})
         beam_width = self.beam_width if "beam_width" in given else source.beam_width
-        usual = _usual_length(encoding)
+        usual = _usual_length(preprocessor)
         max_length = source.max_length or usual
-        task._source = _Decoding(bool(encoding.recipe.label_type), beam_width, max_length, max_length < usual)
+        task._source = _Decoding(bool(preprocessor.spec.label_type), beam_width, max_length, max_length < usual)
         return task
 
-    def resolve(self, encoding: Encoding) -> Self:
-        has_tokens, source = bool(encoding.recipe.label_type), self._source
-        beam_width, max_length = self.beam_width, _usual_length(encoding)
+    def resolve(self, preprocessor: Preprocessor) -> Self:
+        has_tokens, source = bool(preprocessor.spec.label_type), self._source
+        beam_width, max_length = self.beam_width, _usual_length(preprocessor)
         if self.beam_width > 1 and not has_tokens:
             raise InputError(f'task.beam_width: it is for tokens, and "{self.target}" holds numbers.\nRemove it.')
         if source and source.has_tokens == has_tokens:
@@ -88,17 +88,17 @@ class Seq2seq(Supervised):
             max_length = source.max_length if source.cuts_short else max(source.max_length, max_length)
         return self.model_copy(update={"beam_width": beam_width, "max_length": self.max_length or max_length})
 
-    def metric_names(self, encoding: Encoding) -> list[str]:
-        return ["token_error_rate", "exact_match"] if encoding.recipe.label_type else ["rmse", "mae"]
+    def metric_names(self, preprocessor: Preprocessor) -> list[str]:
+        return ["token_error_rate", "exact_match"] if preprocessor.spec.label_type else ["rmse", "mae"]
 
-    def head(self, encoding: Encoding, features: Features) -> Head:
-        task = self.resolve(encoding)
+    def head(self, preprocessor: Preprocessor, features: Features) -> Head:
+        task = self.resolve(preprocessor)
         assert task.max_length
-        if encoding.recipe.label_type:
-            return TokenDecoder(encoding, features, self.bridge, self.attention, task.max_length, task.beam_width)
-        return Forecaster(encoding, features, self.bridge, self.attention, task.max_length)
+        if preprocessor.spec.label_type:
+            return TokenDecoder(preprocessor, features, self.bridge, self.attention, task.max_length, task.beam_width)
+        return Forecaster(preprocessor, features, self.bridge, self.attention, task.max_length)
 
 
-def _usual_length(encoding: Encoding) -> int:
-    assert encoding.target_lengths
-    return encoding.target_lengths.longest * (2 if encoding.recipe.label_type else 1)
+def _usual_length(preprocessor: Preprocessor) -> int:
+    assert preprocessor.target_lengths
+    return preprocessor.target_lengths.longest * (2 if preprocessor.spec.label_type else 1)

@@ -71,9 +71,9 @@ def test_a_prediction_at_an_event_never_sees_later_events(name):
 def test_total_length_changes_no_loss_and_an_empty_batch_has_none(name):
     table = support.sentences(20)
     network = support.untrained(table, support.config(*SEQUENCE_JOBS[name]))
-    losses = [support.loss_of(network, support.batch_of(table, network.encoding, total)) for total in (None, 40)]
+    losses = [support.loss_of(network, support.batch_of(table, network.preprocessor, total)) for total in (None, 40)]
     torch.testing.assert_close(*losses)
-    nothing = support.loss_of(network, Batch.empty(network.encoding, 5))
+    nothing = support.loss_of(network, Batch.empty(network.preprocessor, 5))
     nothing.backward()
     assert nothing == 0
 
@@ -186,7 +186,7 @@ def test_frames_may_be_numpy_arrays_in_a_pandas_column():
 def test_missing_numbers_are_marked_and_give_a_finite_loss():
     table = pa.table({"x": [[1.0, None], [float("nan"), 3.0]], "flat": [[5.0] * 2] * 2, "label": ["a", "b"]})
     network = support.untrained(table, support.config({"x": "number", "flat": "number"}))
-    support.loss_of(network, support.batch_of(table, network.encoding)).backward()
+    support.loss_of(network, support.batch_of(table, network.preprocessor)).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     missing, mean = sparkseq.Model(network).predict(pa.table({"x": [[None], [2.0]], "flat": [[5.0]] * 2}))[
         "probability"
@@ -198,7 +198,7 @@ def test_missing_numbers_are_marked_and_give_a_finite_loss():
 def test_training_exercises_the_unseen_id_unless_dropout_is_off(dropout, exercised):
     table = support.sentences(400)
     network = support.untrained(table, support.config(model={"dropout": dropout})).train()
-    support.loss_of(network, support.batch_of(table, network.encoding)).backward()
+    support.loss_of(network, support.batch_of(table, network.preprocessor)).backward()
     assert network.inputs[0].weight.grad[UNSEEN].any() == exercised
 
 

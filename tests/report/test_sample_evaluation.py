@@ -25,16 +25,16 @@ JOBS = {name: (support.sentences(150), sections) for name, sections in support.E
 }
 
 
-def trial_of(run):
+def evaluation_of(run):
     network = load_network(run.model)
-    found = sample_evaluation.Trial.of(network, run.data, Manifest.load(run.data).splits["validation"])
-    return found, network.encoding.codecs[network.task.target]
+    found = sample_evaluation.SampleEvaluation.of(network, run.data, Manifest.load(run.data).splits["validation"])
+    return found, network.preprocessor.codecs[network.task.target]
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_the_mistakes_add_up_to_the_runs_score(trained, name):
     run = trained(JOBS[name][0], **JOBS[name][1])
-    (found, codec), scores = trial_of(run), support.metrics_of(run.root)["validation"]
+    (found, codec), scores = evaluation_of(run), support.metrics_of(run.root)["validation"]
     assert sum(band.metrics["sequences"] for band in found.bands) == found.sequences == scores["sequences"]
     if "accuracy" in scores:
         counts = np.array(error_analysis.confusion(found.answers, codec).counts)
@@ -53,7 +53,7 @@ def test_the_mistakes_add_up_to_the_runs_score(trained, name):
 def test_a_large_split_is_sampled_from_all_its_lengths(trained, monkeypatch):
     monkeypatch.setattr(sample_evaluation, "_MOST_TOKENS", 900)
     run = trained(support.sentences(1500), data={"validation": 0.9}, train={"epochs": 1})
-    found, _ = trial_of(run)
+    found, _ = evaluation_of(run)
     assert sum(own.batch.tokens for own in found.answers) == pytest.approx(900, rel=0.05)
     assert (found.bands[0].shortest, found.bands[-1].longest) == (1, 11)
 
@@ -69,12 +69,12 @@ def test_the_padding_of_shuffled_batches_is_what_shuffling_gives(tmp_path):
 
 def test_the_advice_follows_the_figures(trained):
     run = trained(support.sentences())
-    metrics, encoding = support.metrics_of(run.root), load_network(run.model).encoding
+    metrics, preprocessor = support.metrics_of(run.root), load_network(run.model).preprocessor
 
     def said(losses, **scores):
         history = [{"validation": {"loss": loss}} for loss in losses]
         scores = {"sequences": 500, "rmse": 1, "baseline_rmse": 2} | scores
-        return " ".join(advice(metrics | {"validation": scores, "test": scores}, history, encoding, "rmse"))
+        return " ".join(advice(metrics | {"validation": scores, "test": scores}, history, preprocessor, "rmse"))
 
     metrics["training"]["phases"]["data"] = 0
     assert said([3, 2, 2]) == ""

@@ -1,4 +1,4 @@
-"""Real ranks whose backend fails, or hangs. Nothing but the roll call ends them here: there is no Spark."""
+"""Real ranks whose backend fails, or hangs. Nothing but the heartbeat monitor ends them here: there is no Spark."""
 
 from concurrent.futures import wait
 

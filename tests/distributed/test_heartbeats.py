@@ -1,4 +1,4 @@
-"""The roll call's verdicts, over real lines and by a clock that the test turns."""
+"""The heartbeat monitor's verdicts, over real lines and by a clock that the test turns."""
 
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ import torch
 from sparkseq.distributed import heartbeats
 from sparkseq.distributed.collective import Collective
 from sparkseq.distributed.milestones import JOINED, JOINING, STARTING_DEVICE, Milestones
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import SparkseqError, TransientError
 
@@ -20,7 +20,7 @@ FAULT = '"set-up fault: no shared memory"'
 @pytest.fixture
 def verdict(monkeypatch):
     """Every 10 s, each rank says its part, unless that is None. Gives the verdict and its time, if one comes."""
-    clock, call = SimpleNamespace(now=1000), heartbeats.RollCall(["127.0.0.1"] * 2, 60)
+    clock, call = SimpleNamespace(now=1000), heartbeats.HeartbeatMonitor(["127.0.0.1"] * 2, 60)
     monkeypatch.setattr(heartbeats, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def after(*said, seconds=3600):
@@ -37,7 +37,7 @@ def verdict(monkeypatch):
         return None
 
     with Rendezvous.serve(call) as served, ExitStack() as stack:
-        lines = [stack.enter_context(served.line_to_roll_call(rank, 5)) for rank in range(2)]
+        lines = [stack.enter_context(served.line_to_monitor(rank, 5)) for rank in range(2)]
         yield after
 
 
@@ -78,13 +78,13 @@ class Queued(Collective):
     """A lone rank on a device whose work is only queued, until the test lets it pass."""
 
     def __init__(self):
-        super().__init__(Place(rank=0, hosts=["127.0.0.1"], rendezvous=Rendezvous("", 0, "")), torch.device("meta"))
+        super().__init__(RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=Rendezvous("", 0, "")), torch.device("meta"))
         self.milestones, self.queue, self.done = Milestones(), [], 0
 
     def _add_milestone(self, milestones):
         self.queue.append("milestone")
-        place = len(self.queue)
-        milestones.add(lambda: self.done >= place)
+        rank_info = len(self.queue)
+        milestones.add(lambda: self.done >= rank_info)
 
     def _begin(self, tensor):
         return lambda: self.queue.append("sum")

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from sparkseq.distributed import rendezvous as module
-from sparkseq.distributed.heartbeats import RollCall
+from sparkseq.distributed.heartbeats import HeartbeatMonitor
 from sparkseq.distributed.milestones import JOINED, JOINING
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import PeerError
@@ -16,7 +16,7 @@ HOSTS = ["127.0.0.1"] * 2
 
 @pytest.fixture
 def rendezvous():
-    with Rendezvous.serve(RollCall(HOSTS, 60)) as served:
+    with Rendezvous.serve(HeartbeatMonitor(HOSTS, 60)) as served:
         yield served
 
 
@@ -55,7 +55,7 @@ def test_a_client_without_the_secret_is_turned_away(rendezvous, method):
 
 def test_what_it_holds_is_bounded(monkeypatch):
     monkeypatch.setattr(module, "_BYTES_HELD", 4000)
-    with Rendezvous.serve(RollCall(HOSTS, 60)) as rendezvous:
+    with Rendezvous.serve(HeartbeatMonitor(HOSTS, 60)) as rendezvous:
         assert status_of(rendezvous, "PUT", f"/{rendezvous.secret}/big", **{"Content-Length": str(2 << 20)}) == 400
         rendezvous.put("first", bytes(2000))
         with pytest.raises(PeerError, match="Insufficient Storage"):
@@ -63,7 +63,7 @@ def test_what_it_holds_is_bounded(monkeypatch):
 
 
 def test_it_closes_when_all_have_joined_and_the_heartbeats_go_on(rendezvous):
-    with rendezvous.line_to_roll_call(0, 5) as first, rendezvous.line_to_roll_call(1, 5) as second:
+    with rendezvous.line_to_monitor(0, 5) as first, rendezvous.line_to_monitor(1, 5) as second:
         answer(first, JOINED)
         answer(second, JOINING)
         rendezvous.put("still", b"open")

@@ -16,8 +16,8 @@ TAGGING = {"type": "classify", "target": "tags", "per": "token"}
 
 
 def sequences(table, job, name, batch_rows=1000):
-    recipe, found = support.bound(table, job), []
-    for examples in support.examples_of(table, recipe, batch_rows):
+    spec, found = support.bound(table, job), []
+    for examples in support.examples_of(table, spec, batch_rows):
         values, counts = examples.read(name, lambda values, counts: (iter(values.to_pylist()), counts))
         found += [[next(values) for _ in range(count)] for count in counts]
     return found
@@ -43,7 +43,7 @@ def test_tied_events_get_one_order_whatever_order_they_came_in(order, batch_rows
     (found,) = sequences(table.take(order), job, "page", batch_rows)
     assert [found] == sequences(table, job, "page")
     assert (sorted(found[:5]), found[5]) == (list("01234"), "5")
-    assert support.survey_of(table.take(order), job, batch_rows).account("train").ties == 9
+    assert support.statistics_of(table.take(order), job, batch_rows).row_counts("train").ties == 9
 
 
 def test_ties_are_ordered_alike_however_a_table_types_its_columns():
@@ -72,7 +72,7 @@ def test_ties_do_not_put_one_value_always_before_another():
 def test_events_are_ordered_by_what_their_values_mean(at):
     table, job = one_user(at=at).take([2, 0, 1]), support.config(**NEXT_PAGE, data=support.EVENTS)
     assert sequences(table, job, "page") == [["0", "1", "2"]]
-    assert support.survey_of(table, job).account("train").ties == 0
+    assert support.statistics_of(table, job).row_counts("train").ties == 0
 
 
 @pytest.mark.parametrize(
@@ -94,16 +94,16 @@ def test_every_event_row_is_accounted_for(batch_rows):
         }
     )
     job = support.config(**CHURN, data=support.EVENTS | {"max_length": 2})
-    account = support.survey_of(table, job, batch_rows).account("train")
-    assert (account.read, account.used) == (8, 3)
-    assert account.skipped == {"null_key": 2, "null_order": 1, "overlong": 1, "null_target": 1}
+    row_counts = support.statistics_of(table, job, batch_rows).row_counts("train")
+    assert (row_counts.read, row_counts.used) == (8, 3)
+    assert row_counts.skipped == {"null_key": 2, "null_order": 1, "overlong": 1, "null_target": 1}
 
 
 def test_every_sequence_row_is_accounted_for():
     table = pa.table({"words": [list("abc"), [], None, ["a"], ["b"]], "label": ["x", "y", None, None, "y"]})
-    account = support.survey_of(table, support.config(data={"max_length": 2})).account("train")
-    assert (account.read, account.used, account.tokens_cut) == (5, 2, 1)
-    assert account.skipped == {"empty_sequence": 2, "null_target": 1}
+    row_counts = support.statistics_of(table, support.config(data={"max_length": 2})).row_counts("train")
+    assert (row_counts.read, row_counts.used, row_counts.tokens_cut) == (5, 2, 1)
+    assert row_counts.skipped == {"empty_sequence": 2, "null_target": 1}
 
 
 @pytest.mark.parametrize("as_events", [False, True])
@@ -132,8 +132,8 @@ def test_a_huge_key_is_cut_as_it_streams_and_keeps_its_label(overlong, first):
 
     assert sequences(table, job, "page") == [[str(first + i) for i in range(3)]]
     assert sequences(table, job, "churned") == [["true"]]
-    assert max(len(chunk.rows) for chunk in support.examples_of(table, job.recipe(), 1000)) < 2_100
-    assert support.survey_of(table, job).account("train").skipped == {"overlong": 19_997}
+    assert max(len(chunk.rows) for chunk in support.examples_of(table, job.spec(), 1000)) < 2_100
+    assert support.statistics_of(table, job).row_counts("train").skipped == {"overlong": 19_997}
     with pytest.raises(InputError, match="it varies within a group"):
         sequences(table, support.config(**CHURN, data=data), "churned")
 
@@ -142,7 +142,7 @@ def test_a_key_past_the_limit_is_refused_before_the_rest_of_it_is_read(monkeypat
     monkeypatch.setattr("sparkseq.limits.TOKENS", 250)
     batches = iter(one_user(page=range(1000)).to_batches(100))
     with pytest.raises(InputError, match=r"(?s)at least 300 tokens and the limit is 250.*Set data.max_length"):
-        list(read_examples(batches, support.config(**NEXT_PAGE, data=support.EVENTS).recipe(), True))
+        list(read_examples(batches, support.config(**NEXT_PAGE, data=support.EVENTS).spec(), True))
     assert len(list(batches)) == 7
 
 
@@ -176,7 +176,7 @@ def test_a_list_array_sliced_from_row_one_gives_its_own_rows():
 )
 def test_bad_data_is_refused_by_column_and_row(columns, inputs, task, message):
     with pytest.raises(InputError, match=message):
-        support.survey_of(pa.table({"id": [7, 8]} | columns), support.config(inputs, task))
+        support.statistics_of(pa.table({"id": [7, 8]} | columns), support.config(inputs, task))
 
 
 @pytest.mark.parametrize(
@@ -205,33 +205,35 @@ def test_column_names_may_differ_in_case_and_outer_spaces():
 
 def test_statistics_come_from_the_training_split_alone():
     table = pa.table({"words": [[f"w{i}"] for i in range(400)], "label": ["x", "y"] * 200})
-    survey = support.survey_of(table, support.config(data={"validation": 0.2, "test": 0.1}))
-    used = [survey.account(split).used for split in ("train", "validation", "test")]
+    statistics = support.statistics_of(table, support.config(data={"validation": 0.2, "test": 0.1}))
+    used = [statistics.row_counts(split).used for split in ("train", "validation", "test")]
     assert sum(used) == 400
     assert np.abs(np.array(used) - [280, 80, 40]).max() < 25
-    assert len(survey.fit().codecs["words"].values) == used[0]
+    assert len(statistics.fit().codecs["words"].values) == used[0]
 
 
 def test_equal_inputs_and_the_pieces_of_one_sequence_fall_on_one_side_of_a_split():
     table = pa.table({"words": [list("abcdefgh")] * 20, "label": ["x", "y"] * 10})
-    survey = support.survey_of(table, support.config(data={"validation": 0.5, "max_length": 2, "overlong": "split"}))
-    assert sorted(sum(survey.histogram(split).values()) for split in ("train", "validation")) == [0, 80]
+    statistics = support.statistics_of(
+        table, support.config(data={"validation": 0.5, "max_length": 2, "overlong": "split"})
+    )
+    assert sorted(sum(statistics.histogram(split).values()) for split in ("train", "validation")) == [0, 80]
 
 
 def test_a_value_that_is_misspelt_only_in_held_out_rows_is_doubted_and_not_learned():
     table = pa.table({"user": [1] * 4, "at": [1, 2, 3, 4], "page": ["home", "pay now", "home", "pay\u00a0now"]})
     data = support.EVENTS | {"validation": {"after": 4}}
-    survey = support.survey_of(
+    statistics = support.statistics_of(
         table, support.config({"page": "category"}, {"type": "next", "target": "page"}, data=data)
     )
-    assert survey.fit().codecs["page"].values == ["home", "pay now"]
-    assert list(survey.fit().doubts(survey.held_out)) == [
+    assert statistics.fit().codecs["page"].values == ["home", "pay now"]
+    assert list(statistics.fit().data_warnings(statistics.held_out)) == [
         '"page" has both "pay now" and "pay\\xa0now", which count as different values.'
     ]
 
 
 def test_a_curly_apostrophe_does_not_move_a_text_to_another_split():
     table = pa.table({"text": ["it's so", "it\u2019s so", "its so"], "label": [0, 1, 0]})
-    (examples,) = support.examples_of(table, support.survey_of(table, support.config({"text": "text"})).recipe)
+    (examples,) = support.examples_of(table, support.statistics_of(table, support.config({"text": "text"})).spec)
     plain, curly, other = examples.identities
     assert plain == curly != other

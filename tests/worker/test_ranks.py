@@ -6,7 +6,7 @@ from concurrent.futures import wait
 import pytest
 
 from sparkseq import InputError
-from sparkseq.distributed.rank_info import Place
+from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import PeerError, TransientError
 from sparkseq.run.run_folder import RunFolder
@@ -57,8 +57,14 @@ def test_after_a_rank_is_killed_all_ranks_resume_alike(tmp_path, backend):
 
 def test_local_and_cross_ranks_follow_from_the_hosts():
     hosts, rendezvous = ["a", "b", "a", "c", "b"], Rendezvous("a", 1, "")
-    places = [Place(rank=rank, hosts=hosts, rendezvous=rendezvous) for rank in range(5)]
-    assert [(place.local_rank, place.local_size) for place in places] == [(0, 2), (0, 2), (1, 2), (0, 1), (1, 2)]
+    places = [RankInfo(rank=rank, hosts=hosts, rendezvous=rendezvous) for rank in range(5)]
+    assert [(rank_info.local_rank, rank_info.local_size) for rank_info in places] == [
+        (0, 2),
+        (0, 2),
+        (1, 2),
+        (0, 1),
+        (1, 2),
+    ]
     assert (places[3].counterparts, places[4].counterparts) == ([0, 1, 3], [2, 4])
 
 

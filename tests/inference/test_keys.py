@@ -3,7 +3,7 @@
 import pytest
 
 from sparkseq import InputError, Model, load, nn
-from sparkseq.config.unused_keys import idle_keys
+from sparkseq.config.unused_keys import unused_keys
 from sparkseq.model.store import save_network
 from sparkseq.storage import Folder
 from tests import support
@@ -47,5 +47,5 @@ def test_what_no_decoder_has_is_refused_beside_a_tree(key):
 )
 def test_a_key_with_no_effect_is_named(sections, keys):
     job = support.config(**sections)
-    said = idle_keys(job, support.survey_of(support.sentences(), job).fit())
+    said = unused_keys(job, support.statistics_of(support.sentences(), job).fit())
     assert [sentence.split()[0] for sentence in said] == keys

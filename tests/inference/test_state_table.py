@@ -112,7 +112,7 @@ def test_any_model_gives_the_pooled_outputs_of_its_encoder_as_an_embedding(task)
     network = support.untrained(table, support.config(task=task))
     rows = pa.table({"words": [*table["words"].to_pylist(), []]})
     *embeddings, nothing = Model(network).predict(rows, embeddings=True)["embedding"].to_pylist()
-    outputs = network(support.batch_of(table, network.encoding)).outputs.to_list()
+    outputs = network(support.batch_of(table, network.preprocessor)).outputs.to_list()
     support.assert_close(embeddings, [own.amax(dim=0).tolist() for own in outputs])
     assert nothing is None
 

@@ -140,6 +140,6 @@ def test_a_step_never_reads_from_the_device(name):
     job = support.config(**support.EVERY_KIND_OF_STEP[name] | {"train": {"optimizer": "sgd", "epochs": 1}})
     network = support.untrained(support.sentences(), job).train().to("meta")
     optimizer = Optimizer(network, job.train, 1, support.Alone())
-    batch = support.batch_of(support.sentences(), network.encoding)
+    batch = support.batch_of(support.sentences(), network.preprocessor)
     for loss, window in network.losses(batch, 4 if job.task.is_causal else None):
         assert optimizer.step(loss + network.penalty(), window, 0).is_meta

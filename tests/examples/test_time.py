@@ -34,12 +34,12 @@ def scrambled_from(table, moment, seed=1):
 
 def examples(table, job, labels=None, batch_rows=1000):
     """Each sequence as (split, user, its pages, how many of them are context)."""
-    router, recipe, found = job.data.router("train"), support.survey_of(table, job, labels=labels).recipe, []
-    for chunk in support.examples_of(table, recipe, batch_rows, labels, router.cuts):
+    assigner, spec, found = job.data.assigner("train"), support.statistics_of(table, job, labels=labels).spec, []
+    for chunk in support.examples_of(table, spec, batch_rows, labels, assigner.cutoffs):
         values, counts = chunk.read("page", lambda values, counts: (iter(values.to_pylist()), counts))
         for index, (owner, count) in enumerate(zip(chunk.owners, counts, strict=True)):
             pages, context = [int(next(values)) for _ in range(count)], chunk.contexts
-            split, user = SPLITS[router(chunk)[owner]], chunk.subjects["user"][owner].as_py()
+            split, user = SPLITS[assigner(chunk)[owner]], chunk.subjects["user"][owner].as_py()
             found.append((split, user, pages, 0 if context is None else int(context[index])))
     return sorted(found)
 
@@ -71,17 +71,17 @@ def test_later_targets_are_scored_once_each_with_the_earlier_history_as_context(
     table, later = support.clicks(), T + datetime.timedelta(hours=5)
     data = support.EVENTS | {"validation": {"after": T}, "test": {"after": later}}
     job = support.config(INPUTS, {"type": "next", "target": "spend", "per": "token"}, tmp_path, data)
-    run, manifest, encoding = support.prepare(table, job)
+    run, manifest, preprocessor = support.prepare(table, job)
     network = support.untrained(table, job)
     whole = Model(network).predict(table.to_pandas()).sort_values("at")
     errors = (whole.groupby("user").prediction.shift() - whole.spend).abs()
 
     for name, period in (("validation", whole["at"].between(T, later, "left")), ("test", whole["at"] >= later)):
         split = manifest.splits[name]
-        tallies = [network.tally(batch, 2) for batch in Loader(run.data, encoding, Plan(split, 64, 0)).epoch(0)]
-        assert sum(tally["numbers"] for tally in tallies) == errors[period].count()
-        assert float(sum(tally["distances"] for tally in tallies)) == pytest.approx(errors[period].sum(), rel=1e-4)
-        assert split.account.read == split.account.used == period.sum()
+        parts = [network.metric_sums(batch, 2) for batch in Loader(run.data, preprocessor, Plan(split, 64, 0)).epoch(0)]
+        assert sum(sums["numbers"] for sums in parts) == errors[period].count()
+        assert float(sum(sums["distances"] for sums in parts)) == pytest.approx(errors[period].sum(), rel=1e-4)
+        assert split.row_counts.read == split.row_counts.used == period.sum()
 
 
 def test_a_label_of_a_whole_group_is_not_scored_where_it_was_trained_on():
@@ -91,7 +91,7 @@ def test_a_label_of_a_whole_group_is_not_scored_where_it_was_trained_on():
     users = {split: {user for own, user, *_ in examples(table, job) if own == split} for split in SPLITS}
     assert users["validation"]
     assert not users["train"] & users["validation"]
-    assert support.survey_of(table, job).account("validation").skipped["label_seen_earlier"]
+    assert support.statistics_of(table, job).row_counts("validation").skipped["label_seen_earlier"]
 
 
 @settings(max_examples=20)
@@ -107,8 +107,8 @@ def test_a_label_row_is_made_of_the_events_strictly_before_it(seed, batch_rows, 
     job = support.config(INPUTS, CHURN, data=data)
     assert examples(table, job, labels, batch_rows) == sorted(expected)
 
-    survey = support.survey_of(table, job, batch_rows, labels)
-    rows, events = survey.account("train"), survey.account("events")
+    statistics = support.statistics_of(table, job, batch_rows, labels)
+    rows, events = statistics.row_counts("train"), statistics.row_counts("events")
     assert (rows.read, rows.used, rows.skipped) == (len(labels), len(expected), {"no_events": rows.read - rows.used})
     assert len(table) == events.read == events.used + sum(events.skipped.values())
 
@@ -119,7 +119,7 @@ def test_a_huge_key_is_cut_for_each_of_its_labels_as_it_streams():
     job = support.config({"page": "category"}, CHURN, data=support.EVENTS | LABELS | {"max_length": 3})
     found = [pages for _, _, pages, _ in examples(table, job, labels)]
     assert found == [[0, 1], [6_997, 6_998, 6_999], [19_997, 19_998, 19_999]]
-    assert support.survey_of(table, job, labels=labels).account("events").skipped == {"in_no_example": 19_992}
+    assert support.statistics_of(table, job, labels=labels).row_counts("events").skipped == {"in_no_example": 19_992}
 
 
 def test_changing_an_event_at_or_after_as_of_changes_nothing_in_that_prediction():
@@ -141,7 +141,7 @@ def test_a_keys_examples_fall_on_one_side_of_a_share_and_part_at_a_time():
     assert len({(split, user) for split, user, *_ in found}) == len({user for _, user, *_ in found})
 
     by_time = support.config(INPUTS, CHURN, data=support.EVENTS | LABELS | {"validation": {"after": T}})
-    held_out = support.survey_of(table, by_time, labels=labels).account("validation")
+    held_out = support.statistics_of(table, by_time, labels=labels).row_counts("validation")
     assert held_out.read == sum(cutoff >= T for cutoff in labels["cutoff"].to_pylist())
 
 

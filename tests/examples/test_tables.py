@@ -29,8 +29,8 @@ def arrow(frame):
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
-def used(survey):
-    return [survey.account(split).used for split in ("train", "validation", "test")]
+def used(statistics):
+    return [statistics.row_counts(split).used for split in ("train", "validation", "test")]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def used(survey):
 )
 def test_a_share_of_a_single_series_is_its_end(data, expected):
     job = support.config(TIMED, NEXT, data={"order_by": "at"} | data)
-    assert used(support.survey_of(arrow(series()), job, batch_rows=7)) == expected
+    assert used(support.statistics_of(arrow(series()), job, batch_rows=7)) == expected
 
 
 def test_a_single_series_is_predicted_and_carried_on_as_one_with_a_key():
@@ -59,7 +59,7 @@ def test_a_single_series_is_predicted_and_carried_on_as_one_with_a_key():
 def test_labels_of_a_single_series_are_split_by_their_moment():
     labels = pa.table({"cutoff": pd.date_range("2024-01-03", periods=10, freq="3D"), "left": [True, False] * 5})
     job = support.config(TIMED, LEFT, data=LABELLED | {"group_by": [], "validation": 0.2})
-    assert used(support.survey_of(arrow(series()), job, labels=labels)) == [8, 2, 0]
+    assert used(support.statistics_of(arrow(series()), job, labels=labels)) == [8, 2, 0]
 
 
 def spelled_times(frame):
@@ -83,10 +83,10 @@ def test_times_in_any_form_give_the_same_sequences_and_keep_the_future_out(form)
             TIMED | {"at": column}, NEXT, data={"order_by": order, "test": {"after": "2024-01-09 12:00"}}
         )
         table = support.tables.to_arrow(frame, [], "frame")
-        encoding = support.survey_of(table, job).fit()
+        preprocessor = support.statistics_of(table, job).fit()
         return [
-            repr(encoding.encode(own).to_pydict())
-            for own in support.examples_of(table, encoding.recipe, cuts=job.data.cuts())
+            repr(preprocessor.encode(own).to_pydict())
+            for own in support.examples_of(table, preprocessor.spec, cutoffs=job.data.cutoffs())
         ]
 
     assert encoded(*spelled_times(series())[form]) == encoded(series(), "time")
@@ -95,7 +95,7 @@ def test_times_in_any_form_give_the_same_sequences_and_keep_the_future_out(form)
 def test_numbers_that_order_events_are_compared_with_a_time_as_an_epoch():
     table = arrow(spelled_times(series())["seconds"][0])
     job = support.config({"page": "category"}, NEXT, data={"order_by": "at", "validation": {"after": "2024-01-15"}})
-    assert used(support.survey_of(table, job)) == [48, 52, 0]
+    assert used(support.statistics_of(table, job)) == [48, 52, 0]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_numbers_that_order_events_are_compared_with_a_time_as_an_epoch():
 def test_a_number_that_is_no_time_is_refused(unit, at, message):
     job = support.config(TIMED | {"at": {"type": "time", "unit": unit}}, NEXT, data={"order_by": "at"})
     with pytest.raises(InputError, match=message):
-        support.survey_of(pa.table({"at": [at], "page": [1]}), job)
+        support.statistics_of(pa.table({"at": [at], "page": [1]}), job)
 
 
 def test_digits_of_a_date_and_an_hour_are_seconds_only_if_the_config_or_other_values_say_so():
@@ -117,7 +117,7 @@ def test_digits_of_a_date_and_an_hour_are_seconds_only_if_the_config_or_other_va
 def test_months_are_times():
     table = pa.table({"at": [f"2023-{month:02}" for month in range(12, 0, -1)], "page": np.arange(12) % 3})
     job = support.config(TIMED, NEXT, data={"order_by": "at", "validation": {"after": "2023-10"}})
-    assert used(support.survey_of(table, job)) == [9, 3, 0]
+    assert used(support.statistics_of(table, job)) == [9, 3, 0]
 
 
 def test_fields_of_structs_are_read_as_columns_are():
@@ -192,13 +192,13 @@ def test_a_key_finds_its_labels_and_its_state_in_any_type(kind):
     by_labels = support.untrained_model(clicks, support.config(TIMED, LEFT, data=LABELLED), labels)
     streamed = support.untrained_model(clicks, support.config(TIMED, NEXT | {"per": "token"}, data=support.EVENTS))
     early = clicks["at"].to_numpy() < np.datetime64("2024-01-01T04:00")
-    labelled = by_labels.predict(clicks, labels=labels)["probability"].to_pylist()
+    with_targets = by_labels.predict(clicks, labels=labels)["probability"].to_pylist()
     surprises = streamed.predict(clicks)["surprise"].filter(~early).to_pylist()
     for first in KEYS[kind]:
         _, state = streamed.advance(keyed(clicks.filter(early), first))
         for second in KEYS[kind]:
             found = by_labels.predict(keyed(clicks, first), labels=keyed(labels, second))
-            support.assert_close(found["probability"].to_pylist(), labelled)
+            support.assert_close(found["probability"].to_pylist(), with_targets)
             found, after = streamed.advance(keyed(clicks.filter(~early), second), state)
             support.assert_close(found["surprise"].to_pylist(), surprises)
             assert len(after) == 8
@@ -221,10 +221,10 @@ def test_an_event_input_marked_per_sequence_is_stored_once_or_refused_if_it_vari
             {"page": "category", name: {"type": "number", "per": "sequence"}}, NEXT, data=support.EVENTS
         )
 
-    encoding = support.survey_of(support.clicks(), job("churned")).fit()
-    assert support.batch_of(support.clicks(), encoding).columns["churned"].values.shape == (30, 1, 1)
+    preprocessor = support.statistics_of(support.clicks(), job("churned")).fit()
+    assert support.batch_of(support.clicks(), preprocessor).columns["churned"].values.shape == (30, 1, 1)
     with pytest.raises(InputError, match=r"inputs\.spend: it is marked per: sequence, and differs"):
-        support.survey_of(support.clicks(), job("spend"))
+        support.statistics_of(support.clicks(), job("spend"))
 
 
 @pytest.mark.parametrize(
@@ -237,7 +237,7 @@ def test_an_event_input_marked_per_sequence_is_stored_once_or_refused_if_it_vari
 def test_a_large_share_of_skipped_rows_is_blamed_on_its_column(empty, expected):
     table = arrow(series().assign(user=1, lab=np.where(np.arange(100) < empty, np.nan, 1)))
     job = support.config(TIMED, NEXT, data={"group_by": "user", "order_by": ["at", "lab"]})
-    assert support.survey_of(table, job, batch_rows=9).losses() == expected
+    assert support.statistics_of(table, job, batch_rows=9).losses() == expected
 
 
 def test_a_busy_key_with_many_labels_is_sorted_a_few_times_and_not_at_every_batch(monkeypatch):
@@ -248,7 +248,7 @@ def test_a_busy_key_with_many_labels_is_sorted_a_few_times_and_not_at_every_batc
     )
     monkeypatch.setattr(streams, "in_order", lambda own: sorted_rows.append(len(own)) or groups.in_order(own))
     job = support.config({"page": "category"}, LEFT, data=LABELLED | {"max_length": 10})
-    assert support.survey_of(table, job, batch_rows=200, labels=labels).account("events").used == rows
+    assert support.statistics_of(table, job, batch_rows=200, labels=labels).row_counts("events").used == rows
     assert sum(sorted_rows) < 4 * rows
 
 
@@ -280,8 +280,8 @@ def test_finding_the_columns_of_a_wide_table_takes_a_few_looks_at_each(monkeypat
 )
 def test_text_keys_that_are_probably_misspelt_are_warned_of(users, said):
     table = arrow(series().assign(user=users * 25))
-    survey = support.survey_of(table, support.config(TIMED, NEXT, data=support.EVENTS), batch_rows=9)
-    assert [said in warning for warning in survey.warnings(survey.fit())] == [True] * bool(said)
+    statistics = support.statistics_of(table, support.config(TIMED, NEXT, data=support.EVENTS), batch_rows=9)
+    assert [said in warning for warning in statistics.warnings(statistics.fit())] == [True] * bool(said)
 
 
 def test_a_state_that_spells_whole_numbers_otherwise_in_text_is_refused():
@@ -305,6 +305,6 @@ def test_months_by_name_are_in_the_order_of_the_calendar(pattern):
 @pytest.mark.parametrize("at", ["Monday", "Tue", "Q1 2024", "Jan-24"])
 def test_other_names_of_times_are_not_ordered_by_the_alphabet(at):
     with pytest.raises(InputError, match="would be ordered as text"):
-        support.survey_of(
+        support.statistics_of(
             arrow(series().assign(at=at)), support.config({"page": "category"}, NEXT, data={"order_by": "at"})
         )
