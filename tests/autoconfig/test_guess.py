@@ -144,7 +144,7 @@ def test_names_and_values_stay_text():
 
 
 @pytest.mark.parametrize(
-    ("columns", "target", "wishes", "message"),
+    ("columns", "target", "hints", "message"),
     [
         ({"a": [1.5, 0.5, 2.5], "label": [0, 1, 0]}, "label", {}, "no sequence was found"),
         ({"a": [[1], [2]], "label": [1, 1]}, "label", {}, "has only one value"),
