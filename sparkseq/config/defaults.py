@@ -9,8 +9,8 @@ from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError, suggest
-from sparkseq.nn.cell import GatedCell
-from sparkseq.nn.stack import CELLS
+from sparkseq.nn.cells.cell import GatedCell
+from sparkseq.nn.layers.stack import CELLS
 
 _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500

@@ -6,7 +6,7 @@ from torch import nn
 
 from sparkseq.model.network import Network
 from sparkseq.nn import Cell, GRUCell, LSTMCell, PeepholeLSTMCell, Recurrent, RNNCell
-from sparkseq.nn.plain import is_function
+from sparkseq.nn.cells.activations import is_function
 
 
 def loops_on_a_gpu(network: Network) -> list[str]:

@@ -12,8 +12,8 @@ from sparkseq.columns.vocabulary import FIRST_ID, PADDING, UNSEEN, Vocabulary
 from sparkseq.dataset.bags import Bags
 from sparkseq.errors import InputError
 from sparkseq.nn import Padded
-from sparkseq.nn.dropout import Dropout
-from sparkseq.nn.table import LookedUp, Table
+from sparkseq.nn.layers.dropout import Dropout
+from sparkseq.nn.layers.embedding import LookedUp, Table
 
 _FEW_DRAWS, _DRAWS_PER_ID = 1 << 17, 16
 

@@ -29,7 +29,7 @@ from sparkseq.model.encoders import (
 from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn import Layer, Padded, detach_state
-from sparkseq.nn.pooling import POOLINGS
+from sparkseq.nn.layers.pooling import POOLINGS
 from sparkseq.nn.state import State, map_state
 from sparkseq.tasks.encoder_output import EncoderOutput, StreamState
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio

@@ -6,26 +6,26 @@ Every layer is called as `output, state = layer(x, state=None)`. `x` is a `Padde
 
 from torch.nn.utils.rnn import PackedSequence
 
-from sparkseq.nn.batch_norm import share_batch_statistics
-from sparkseq.nn.bidirectional import Bidirectional
-from sparkseq.nn.bridge import Bridge
-from sparkseq.nn.cell import Cell
-from sparkseq.nn.conv_lstm import ConvLSTMCell
-from sparkseq.nn.decoder import RNNDecoder
-from sparkseq.nn.encoder import RNNEncoder
-from sparkseq.nn.gru import GRUCell
-from sparkseq.nn.layer import Layer
+from sparkseq.nn.cells.activations import Linear
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
+from sparkseq.nn.cells.gru import GRUCell
+from sparkseq.nn.cells.lstm import LSTMCell
+from sparkseq.nn.cells.peephole_lstm import PeepholeLSTMCell
+from sparkseq.nn.cells.rnn import RNNCell
+from sparkseq.nn.cells.stacked import StackedCell
+from sparkseq.nn.layers.batch_norm import share_batch_statistics
+from sparkseq.nn.layers.bidirectional import Bidirectional
+from sparkseq.nn.layers.encoder import RNNEncoder
+from sparkseq.nn.layers.layer import Layer
+from sparkseq.nn.layers.recurrent import Recurrent
+from sparkseq.nn.layers.sequential import RecurrentSequential, with_reshape
 from sparkseq.nn.layouts import Padded, Ragged
-from sparkseq.nn.lstm import LSTMCell
 from sparkseq.nn.packing import pack_padded_sequence, pack_sequence, pad_packed_sequence, pad_sequence
-from sparkseq.nn.peephole import PeepholeLSTMCell
-from sparkseq.nn.plain import Linear
-from sparkseq.nn.recurrent import Recurrent
 from sparkseq.nn.registry import build, describe, register
-from sparkseq.nn.rnn import RNNCell
-from sparkseq.nn.seq2seq import Seq2seq
-from sparkseq.nn.sequential import RecurrentSequential, with_reshape
-from sparkseq.nn.stacked import StackedCell
+from sparkseq.nn.seq2seq.bridge import Bridge
+from sparkseq.nn.seq2seq.decoder import RNNDecoder
+from sparkseq.nn.seq2seq.model import Seq2seq
 from sparkseq.nn.state import concat_states, detach_state, select_rows, zero_rows
 from sparkseq.nn.store import load, save
 

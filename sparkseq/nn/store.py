@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.errors import InputError
+from sparkseq.nn.atomic_files import Swap
 from sparkseq.nn.registry import build, describe
-from sparkseq.nn.swap import Swap
 
 _STAMP = {"format": "layers", "version": 1}
 _TREE, _WEIGHTS = "layers.json", "weights.safetensors"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparkseq.nn import Padded
-from sparkseq.nn.pooling import Pooling
+from sparkseq.nn.layers.pooling import Pooling
 from sparkseq.nn.state import State
 
 

@@ -8,7 +8,7 @@ from sparkseq.columns.column import Column
 from sparkseq.dataset.batch import Batch
 from sparkseq.examples.spec import matching
 from sparkseq.nn import Padded
-from sparkseq.nn.dropout import Dropout
+from sparkseq.nn.layers.dropout import Dropout
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.task import Features, Head, Task
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.distributed.collective import Collective
-from sparkseq.nn.table import Table
+from sparkseq.nn.layers.embedding import Table
 from sparkseq.nn.transfer import send
 from sparkseq.training.sparse_gradients import SparseGradients
 from sparkseq.training.stopwatch import Stopwatch

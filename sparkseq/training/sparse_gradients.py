@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sparkseq.distributed.collective import Collective
-from sparkseq.nn.table import Table
+from sparkseq.nn.layers.embedding import Table
 
 
 class SparseGradients:

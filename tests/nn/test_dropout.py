@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sparkseq.nn.dropout import Dropout
+from sparkseq.nn.layers.dropout import Dropout
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.3, 0.9])

@@ -13,8 +13,8 @@ from torch.testing import assert_close
 
 from sparkseq import nn
 from sparkseq.nn.kernel import build, library, scan
+from sparkseq.nn.layers.embedding import LookedUp
 from sparkseq.nn.state import leaves, map_state
-from sparkseq.nn.table import LookedUp
 from tests.nn.reference import every_cell
 
 

@@ -3,8 +3,8 @@ import torch
 from torch.nn.utils import rnn
 
 from sparkseq.nn import Padded, Ragged
+from sparkseq.nn.layers.pooling import POOLINGS
 from sparkseq.nn.layouts import as_padded
-from sparkseq.nn.pooling import POOLINGS
 
 ROWS = [torch.randn(length, 2, 3, generator=torch.Generator().manual_seed(length)) for length in (2, 5, 1)]
 RAGGED = Ragged(torch.cat(ROWS), [2, 5, 1])

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from sparkseq import nn
-from sparkseq.nn import torch_path
+from sparkseq.nn.layers import torch_path
 from tests.nn.long_runs import error_under_bfloat16, every_way_to_run, results_on
 
 

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 from sparkseq import nn
 from sparkseq.nn.kernel import library, scan
+from sparkseq.nn.layers.embedding import LookedUp
 from sparkseq.nn.state import leaves, map_state
-from sparkseq.nn.table import LookedUp
 from tests.nn.reference import by_layer, by_reference, every_cell
 
 INF, NAN = torch.inf, torch.nan

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from sparkseq import nn
-from sparkseq.nn import clock
+from sparkseq.nn.layers import timing
 
 
 class Spy(nn.Cell):
@@ -89,7 +89,7 @@ def test_penalties_count_once_whatever_was_run():
 
 def test_each_layer_is_charged_its_own_time(monkeypatch):
     now = [1.0]
-    monkeypatch.setattr(clock.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
 
     def spend(seconds):
         now[0] += seconds

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from sparkseq import nn
+from sparkseq.nn.layers.embedding import LookedUp
 from sparkseq.nn.state import leaves, map_state
-from sparkseq.nn.table import LookedUp
 from tests.nn.reference import by_layer, by_reference, every_cell
 
 LENGTHS = torch.tensor([4, 0, 2])

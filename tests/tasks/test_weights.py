@@ -7,7 +7,7 @@ import torch
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sparkseq import InputError, Model
-from sparkseq.nn.table import Table
+from sparkseq.nn.layers.embedding import Table
 from sparkseq.tasks.outputs.sampled_softmax import SampledSoftmax
 from tests import support
 

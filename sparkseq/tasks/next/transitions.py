@@ -12,7 +12,7 @@ from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import Padded
-from sparkseq.nn.dropout import Dropout
+from sparkseq.nn.layers.dropout import Dropout
 from sparkseq.nn.transfer import send
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.task import Features, Head

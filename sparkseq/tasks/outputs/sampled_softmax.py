@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sparkseq.nn.table import Table
+from sparkseq.nn.layers.embedding import Table
 from sparkseq.nn.transfer import send
 from sparkseq.tasks.outputs.labels import Labels, smoothed
 

@@ -15,7 +15,7 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.nn import Bridge, Padded, Ragged, select_rows
-from sparkseq.nn.conditioned import Conditioned
+from sparkseq.nn.seq2seq.conditional_decoder import Conditioned
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.metrics.edits import edit_distances
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio

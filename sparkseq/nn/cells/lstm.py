@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from sparkseq.nn.cell import GatedCell
+from sparkseq.nn.cells.activations import FunctionLike, as_module, is_function
+from sparkseq.nn.cells.cell import GatedCell
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
-from sparkseq.nn.plain import FunctionLike, as_module, is_function
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
 

@@ -3,14 +3,14 @@
 import torch
 from torch import nn
 
-from sparkseq.nn.bidirectional import Bidirectional
-from sparkseq.nn.cell import GatedCell
-from sparkseq.nn.encoder import RNNEncoder
-from sparkseq.nn.gru import GRUCell
-from sparkseq.nn.layer import Layer
-from sparkseq.nn.lstm import LSTMCell
-from sparkseq.nn.recurrent import Recurrent
-from sparkseq.nn.rnn import RNNCell
+from sparkseq.nn.cells.cell import GatedCell
+from sparkseq.nn.cells.gru import GRUCell
+from sparkseq.nn.cells.lstm import LSTMCell
+from sparkseq.nn.cells.rnn import RNNCell
+from sparkseq.nn.layers.bidirectional import Bidirectional
+from sparkseq.nn.layers.encoder import RNNEncoder
+from sparkseq.nn.layers.layer import Layer
+from sparkseq.nn.layers.recurrent import Recurrent
 
 
 def from_torch(module: nn.RNNBase, share: bool) -> Layer:

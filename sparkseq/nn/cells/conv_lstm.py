@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparkseq.nn.cell import Cell
-from sparkseq.nn.lstm import remember
-from sparkseq.nn.plain import FunctionLike, as_module
-from sparkseq.nn.precision import widened
+from sparkseq.nn.cells.activations import FunctionLike, as_module
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.lstm import remember
+from sparkseq.nn.cells.precision import widened
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
 

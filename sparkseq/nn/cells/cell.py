@@ -10,9 +10,9 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from sparkseq.nn.cells.precision import widened
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
-from sparkseq.nn.precision import widened
 from sparkseq.nn.sizes import Sized
 from sparkseq.nn.state import State, map_state
 from sparkseq.nn.transforms import is_recorded

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sparkseq.nn.cell import GatedCell
+from sparkseq.nn.cells.cell import GatedCell
+from sparkseq.nn.cells.precision import widened
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
-from sparkseq.nn.precision import widened
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
 

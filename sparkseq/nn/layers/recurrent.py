@@ -7,20 +7,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparkseq.nn.batch_norm import BatchNorm
-from sparkseq.nn.cell import Cell
-from sparkseq.nn.clock import Clock, Lap
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.stacked import StackedCell
 from sparkseq.nn.kernel.scan import Scan, library_for
-from sparkseq.nn.layer import Layer, Times
+from sparkseq.nn.layers.batch_norm import BatchNorm
+from sparkseq.nn.layers.embedding import LookedUp
+from sparkseq.nn.layers.layer import Layer, Times
+from sparkseq.nn.layers.penalties import Penalties, check_penalties, penalty_of
+from sparkseq.nn.layers.recompute import replay
+from sparkseq.nn.layers.timing import Clock, Lap
+from sparkseq.nn.layers.torch_path import TorchPath
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
-from sparkseq.nn.penalties import Penalties, check_penalties, penalty_of
 from sparkseq.nn.registry import register
-from sparkseq.nn.replay import replay
 from sparkseq.nn.sizes import Shape
-from sparkseq.nn.stacked import StackedCell
 from sparkseq.nn.state import State, leaves, map_state
-from sparkseq.nn.table import LookedUp
-from sparkseq.nn.torch_path import TorchPath
 from sparkseq.nn.transforms import as_first_computed
 
 _AXES = ("batch", "time")
@@ -78,7 +78,7 @@ class Recurrent(Layer):
     @staticmethod
     def from_torch(module: nn.RNNBase) -> Layer:
         """A layer equal to a `torch.nn.RNN`, `LSTM` or `GRU`, with a copy of its weights. It is batch first."""
-        from sparkseq.nn.from_torch import from_torch  # It builds the containers, which are made of this class.
+        from sparkseq.nn.layers.from_torch import from_torch  # It builds the containers, which are made of this class.
 
         return from_torch(module, share=False)
 

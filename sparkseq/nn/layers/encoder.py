@@ -1,7 +1,7 @@
 """The encoder."""
 
+from sparkseq.nn.layers.stack import Stack
 from sparkseq.nn.registry import register
-from sparkseq.nn.stack import Stack
 
 
 @register("rnn_encoder.v1")

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from sparkseq.errors import suggest
 from sparkseq.nn import registry
-from sparkseq.nn.bidirectional import Bidirectional
-from sparkseq.nn.cell import Cell
-from sparkseq.nn.conv_lstm import ConvLSTMCell
-from sparkseq.nn.gru import GRUCell
-from sparkseq.nn.layer import Layer
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
+from sparkseq.nn.cells.gru import GRUCell
+from sparkseq.nn.cells.lstm import LSTMCell
+from sparkseq.nn.cells.peephole_lstm import PeepholeLSTMCell
+from sparkseq.nn.cells.rnn import RNNCell
+from sparkseq.nn.layers.bidirectional import Bidirectional
+from sparkseq.nn.layers.layer import Layer
+from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layouts import Sequences, as_padded
-from sparkseq.nn.lstm import LSTMCell
-from sparkseq.nn.peephole import PeepholeLSTMCell
-from sparkseq.nn.recurrent import Recurrent
-from sparkseq.nn.rnn import RNNCell
 from sparkseq.nn.sizes import Shape, expect_output, plain_shape
 from sparkseq.nn.state import State, one_for_each
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from sparkseq.nn.cell import Cell
+from sparkseq.nn.cells.cell import Cell
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State, one_for_each
 

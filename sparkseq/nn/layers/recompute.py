@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sparkseq.nn.cell import GatedCell
-from sparkseq.nn.gru import GRUCell
+from sparkseq.nn.cells.cell import GatedCell
+from sparkseq.nn.cells.gru import GRUCell
+from sparkseq.nn.cells.lstm import LSTMCell
+from sparkseq.nn.cells.peephole_lstm import PeepholeLSTMCell
+from sparkseq.nn.cells.rnn import RNNCell
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.kernel.scan import Scan
-from sparkseq.nn.loops import over_positions
-from sparkseq.nn.lstm import LSTMCell
-from sparkseq.nn.peephole import PeepholeLSTMCell
-from sparkseq.nn.rnn import RNNCell
+from sparkseq.nn.layers.loops import over_positions
 from sparkseq.nn.state import leaves
 
 _CELLS: dict[Equations, Callable[[], GatedCell]] = {

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparkseq.nn import decoding
-from sparkseq.nn.attention import Attention
-from sparkseq.nn.bridge import Bridge
-from sparkseq.nn.layer import Layer
+from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layouts import Padded, Ragged
+from sparkseq.nn.seq2seq import search
+from sparkseq.nn.seq2seq.attention import Attention
+from sparkseq.nn.seq2seq.bridge import Bridge
 from sparkseq.nn.state import State
 
 
@@ -44,7 +44,7 @@ class Conditioned(nn.Module):
         max_length: int,
         stop: int | Tensor | None,
         beam_width: int | None,
-    ) -> decoding.Decoded:
+    ) -> search.Decoded:
         rows, sign = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
 
         def advance(token: Tensor, state: State) -> tuple[Tensor, State]:
@@ -57,11 +57,11 @@ class Conditioned(nn.Module):
             if beam_width:
                 raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
             sign, end = sign.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
-            return decoding.feed_back(advance, sign.expand(rows, *sign.shape), state, max_length, end)
+            return search.feed_back(advance, sign.expand(rows, *sign.shape), state, max_length, end)
         tokens, stop_token = sign.long().expand(rows), None if stop is None else int(stop)
         if beam_width is None:
-            return decoding.greedy(advance, tokens, state, max_length, stop_token)
-        return decoding.beam_search(advance, tokens, state, max_length, stop_token, beam_width)
+            return search.greedy(advance, tokens, state, max_length, stop_token)
+        return search.beam_search(advance, tokens, state, max_length, stop_token, beam_width)
 
     def _generate(self, outputs: Tensor) -> Tensor:
         return outputs if self.generator is None else self.generator(outputs)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sparkseq.nn.layer import Layer
-from sparkseq.nn.recurrent import Recurrent
+from sparkseq.nn.cells.stacked import StackedCell
+from sparkseq.nn.layers.layer import Layer
+from sparkseq.nn.layers.recurrent import Recurrent
+from sparkseq.nn.layers.stack import Stack
 from sparkseq.nn.registry import register
-from sparkseq.nn.stack import Stack
-from sparkseq.nn.stacked import StackedCell
 
 
 @register("rnn_decoder.v1")

@@ -6,14 +6,14 @@ from typing import Any, Literal
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from sparkseq.nn.cell import Cell
-from sparkseq.nn.from_torch import from_torch
-from sparkseq.nn.layer import Layer
+from sparkseq.nn.cells.activations import as_module
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.stacked import StackedCell
+from sparkseq.nn.layers.from_torch import from_torch
+from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layouts import Padded, Ragged, as_ragged
-from sparkseq.nn.plain import as_module
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape, expect_output, plain_shape
-from sparkseq.nn.stacked import StackedCell
 from sparkseq.nn.state import State, one_for_each
 from sparkseq.nn.transforms import is_readable
 

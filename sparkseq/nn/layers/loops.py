@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sparkseq.nn.batch_norm import BatchNorm
-from sparkseq.nn.cell import Cell
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.layers.batch_norm import BatchNorm
 from sparkseq.nn.layouts import Padded, Ragged
 from sparkseq.nn.state import State, choose
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparkseq.nn.batch_norm import BatchNorm
-from sparkseq.nn.cell import Cell
+from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.precision import is_autocast, widened
+from sparkseq.nn.layers.batch_norm import BatchNorm
+from sparkseq.nn.layers.loops import over_positions, over_tokens
 from sparkseq.nn.layouts import Padded, Ragged
-from sparkseq.nn.loops import over_positions, over_tokens
-from sparkseq.nn.precision import is_autocast, widened
 from sparkseq.nn.state import State, choose, leaves, map_state
 from sparkseq.nn.transfer import send
 from sparkseq.nn.transforms import is_readable, needs_simple_operations

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparkseq.nn.layer import Layer
+from sparkseq.nn.layers.layer import Layer
+from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
-from sparkseq.nn.recurrent import Recurrent
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape, expect_output
 from sparkseq.nn.state import State, one_for_each

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from sparkseq.nn.cells.activations import is_function
+from sparkseq.nn.cells.lstm import LSTMCell, remember
 from sparkseq.nn.kernel.library import Equations
-from sparkseq.nn.lstm import LSTMCell, remember
-from sparkseq.nn.plain import is_function
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from sparkseq.nn.plain import identity
+from sparkseq.nn.cells.activations import identity
 
 Initial = float | Sequence[float]
 

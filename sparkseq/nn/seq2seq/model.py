@@ -5,12 +5,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from sparkseq.nn import decoding
-from sparkseq.nn.bridge import Bridge
-from sparkseq.nn.conditioned import Conditioned
-from sparkseq.nn.layer import Layer, initialize
+from sparkseq.nn.layers.layer import Layer, initialize
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
+from sparkseq.nn.seq2seq import search
+from sparkseq.nn.seq2seq.bridge import Bridge
+from sparkseq.nn.seq2seq.conditional_decoder import Conditioned
 from sparkseq.nn.sizes import Sized, expect_output
 from sparkseq.nn.state import State
 
@@ -69,7 +69,7 @@ class Seq2seq(Conditioned):
         max_length: int,
         stop: int | Tensor | None = None,
         beam_width: int | None = None,
-    ) -> decoding.Decoded:
+    ) -> search.Decoded:
         """Decode each source, until `stop` or `max_length`. Call `eval()` first, as for any prediction.
 
         An integer `start` is a token, and outputs are logits: decoding is greedy, or a beam search. A float

@@ -1,0 +1,1 @@
+"""Sequence to sequence: the decoder, the bridge from an encoder, attention and search."""
