@@ -10,7 +10,7 @@ from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError, suggest
 from sparkseq.nn.cells.cell import GatedCell
-from sparkseq.nn.layers.stack import CELLS
+from sparkseq.nn.cells.names import CELLS
 
 _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500

@@ -19,7 +19,7 @@ from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.credentials import public
 from sparkseq.examples.spec import DataSpec
-from sparkseq.nn.layers.stack import cell_named
+from sparkseq.nn.cells.names import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 from sparkseq.tasks import AnyTask

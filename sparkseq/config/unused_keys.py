@@ -6,7 +6,7 @@ from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import Config
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import GRUCell, LSTMCell
-from sparkseq.nn.layers.stack import cell_named
+from sparkseq.nn.cells.names import cell_named
 from sparkseq.tasks.next.task import Next
 from sparkseq.tasks.seq2seq.task import Seq2seq
 from sparkseq.tasks.supervised import Supervised

@@ -6,7 +6,6 @@ Every layer is called as `output, state = layer(x, state=None)`. `x` is a `Padde
 
 from torch.nn.utils.rnn import PackedSequence
 
-from sparkseq.nn.cells.activations import Linear
 from sparkseq.nn.cells.cell import Cell
 from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
 from sparkseq.nn.cells.gru import GRUCell
@@ -18,6 +17,7 @@ from sparkseq.nn.layers.batch_norm import share_batch_statistics
 from sparkseq.nn.layers.bidirectional import Bidirectional
 from sparkseq.nn.layers.encoder import RNNEncoder
 from sparkseq.nn.layers.layer import Layer
+from sparkseq.nn.layers.linear import Linear
 from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layers.sequential import RecurrentSequential, with_reshape
 from sparkseq.nn.layouts import Padded, Ragged

@@ -136,3 +136,22 @@ def _described(value: Any, owner: type) -> Any:
         f"{owner.__name__} was given {getattr(value, '__name__', type(value).__name__)}, which cannot be saved as "
         "JSON. Use numbers, strings, lists and registered modules, and write a function as such a module."
     )
+
+
+def _reading(*names: str) -> Callable[[nn.Module], dict[str, Any]]:
+    return lambda module: {n: module.bias is not None if n == "bias" else getattr(module, n) for n in names}
+
+
+# torch's own modules that a tree may name.
+register_as_is("torch_linear.v1", nn.Linear, _reading("in_features", "out_features", "bias"))
+register_as_is(
+    "embedding.v1",
+    nn.Embedding,
+    _reading("num_embeddings", "embedding_dim", "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse"),
+)
+register_as_is("layer_norm.v1", nn.LayerNorm, _reading("normalized_shape", "eps", "elementwise_affine", "bias"))
+register_as_is("torch_sequential.v1", nn.Sequential, lambda module: {"args": list(module)})
+register_as_is("dropout.v1", nn.Dropout, _reading("p"))
+register_as_is("relu.v1", nn.ReLU, _reading())
+register_as_is("tanh.v1", nn.Tanh, _reading())
+register_as_is("sigmoid.v1", nn.Sigmoid, _reading())

@@ -1,4 +1,4 @@
-"""Plain modules, which see tokens and not sequences, under names that a tree can use."""
+"""Activation functions by name, and any function as a module."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparkseq.errors import suggest
-from sparkseq.nn.registry import register, register_as_is
-from sparkseq.nn.sizes import Sized
+from sparkseq.nn.registry import register_as_is
 
 FunctionLike = str | Callable[..., Any]
 
@@ -59,43 +58,4 @@ def is_function(module: nn.Module, name: str) -> bool:
     return isinstance(module, Function) and module.name == name
 
 
-@register("linear.v1")
-class Linear(Sized):
-    """An affine map of the last axis, either of whose sizes may be left to `initialize`."""
-
-    def __init__(self, input_size: int | None = None, output_size: int | None = None) -> None:
-        super().__init__(input_size, output_size)
-
-    def build(self) -> None:
-        self.weight = nn.Parameter(torch.empty(self.output_size, self.input_size))
-        self.bias = nn.Parameter(torch.empty(self.output_size))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        for weight in self.parameters():
-            nn.init.uniform_(weight, -(self.input_size**-0.5), self.input_size**-0.5)
-
-    def forward(self, x: Tensor) -> Tensor:
-        self._meet(x, x.shape[-1])
-        if x.shape[-1] != self.input_size:
-            raise ValueError(f"Linear: expected {self.input_size} features, got {x.shape[-1]}")
-        return functional.linear(x, self.weight, self.bias)
-
-
-def _reading(*names: str) -> Callable[[nn.Module], dict[str, Any]]:
-    return lambda module: {n: module.bias is not None if n == "bias" else getattr(module, n) for n in names}
-
-
 register_as_is("function.v1", Function, lambda module: {"function": module.name or module.function})
-register_as_is("torch_linear.v1", nn.Linear, _reading("in_features", "out_features", "bias"))
-register_as_is(
-    "embedding.v1",
-    nn.Embedding,
-    _reading("num_embeddings", "embedding_dim", "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse"),
-)
-register_as_is("layer_norm.v1", nn.LayerNorm, _reading("normalized_shape", "eps", "elementwise_affine", "bias"))
-register_as_is("torch_sequential.v1", nn.Sequential, lambda module: {"args": list(module)})
-register_as_is("dropout.v1", nn.Dropout, _reading("p"))
-register_as_is("relu.v1", nn.ReLU, _reading())
-register_as_is("tanh.v1", nn.Tanh, _reading())
-register_as_is("sigmoid.v1", nn.Sigmoid, _reading())

@@ -7,37 +7,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from sparkseq.errors import suggest
-from sparkseq.nn import registry
 from sparkseq.nn.cells.cell import Cell
-from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
-from sparkseq.nn.cells.gru import GRUCell
-from sparkseq.nn.cells.lstm import LSTMCell
-from sparkseq.nn.cells.peephole_lstm import PeepholeLSTMCell
-from sparkseq.nn.cells.rnn import RNNCell
+from sparkseq.nn.cells.names import cell_named
 from sparkseq.nn.layers.bidirectional import Bidirectional
 from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layouts import Sequences, as_padded
 from sparkseq.nn.sizes import Shape, expect_output, plain_shape
 from sparkseq.nn.state import State, one_for_each
-
-CELLS: dict[str, type[Cell]] = {
-    "lstm": LSTMCell,
-    "gru": GRUCell,
-    "rnn": RNNCell,
-    "simplernn": RNNCell,
-    "peephole_lstm": PeepholeLSTMCell,
-    "convlstm": ConvLSTMCell,
-}
-
-
-def cell_named(name: str) -> type[Cell]:
-    """A stock cell by its short name, in any letter case, or any cell by its registered one."""
-    if name.lower() in CELLS:
-        return CELLS[name.lower()]
-    if "." in name and issubclass(found := registry.class_named(name), Cell):
-        return found
-    raise ValueError(f'unknown cell "{name}".\n{suggest(name, CELLS, "The cells")}')
 
 
 class Stack(Layer):

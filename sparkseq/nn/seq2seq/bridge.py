@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sparkseq.nn.cells.activations import Linear
+from sparkseq.nn.layers.linear import Linear
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import plain_shape
 from sparkseq.nn.state import State, leaves, map_state
