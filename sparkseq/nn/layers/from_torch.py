@@ -1,4 +1,10 @@
-"""torch's own recurrent modules, as our layers."""
+"""Converting a `torch.nn.RNN`, `LSTM` or `GRU` to our layers.
+
+The conversion describes the module as a tree of registered names, as a saved model does, and the registry builds that
+tree. It depends on the tree format and on no layer class but the base, so `Recurrent` can offer it as a method.
+"""
+
+from typing import cast
 
 import torch
 from torch import nn
@@ -7,10 +13,8 @@ from sparkseq.nn.cells.cell import GatedCell
 from sparkseq.nn.cells.gru import GRUCell
 from sparkseq.nn.cells.lstm import LSTMCell
 from sparkseq.nn.cells.rnn import RNNCell
-from sparkseq.nn.layers.bidirectional import Bidirectional
-from sparkseq.nn.layers.encoder import RNNEncoder
 from sparkseq.nn.layers.layer import Layer
-from sparkseq.nn.layers.recurrent import Recurrent
+from sparkseq.nn.registry import Tree, build
 
 
 def from_torch(module: nn.RNNBase, share: bool) -> Layer:
@@ -19,13 +23,18 @@ def from_torch(module: nn.RNNBase, share: bool) -> Layer:
         raise TypeError(f"from_torch: expected a torch.nn.RNN, LSTM or GRU, got {type(module).__name__}")
     if module.proj_size:
         raise ValueError(f"from_torch: expected an LSTM with no projection, got proj_size={module.proj_size}")
-    layers: list[Layer] = []
-    for depth in range(module.num_layers):
-        ways = [
-            Recurrent(_cell(module, f"l{depth}{way}", share)) for way in ("", "_reverse")[: 1 + module.bidirectional]
-        ]
-        layers.append(Bidirectional(*ways) if module.bidirectional else ways[0])
-    return (RNNEncoder(layers, dropout=module.dropout) if len(layers) > 1 else layers[0]).train(module.training)
+    layers = [_layer_tree(module, depth, share) for depth in range(module.num_layers)]
+    tree = layers[0] if len(layers) == 1 else {"type": "rnn_encoder.v1", "cell": layers, "dropout": module.dropout}
+    return cast(Layer, build(tree)).train(module.training)
+
+
+def _layer_tree(module: nn.RNNBase, depth: int, share: bool) -> Tree:
+    """The tree of one of the module's layers. Its cells are already built, because they hold the module's weights."""
+    forward_layer = {"type": "recurrent.v1", "cell": _cell(module, f"l{depth}", share)}
+    if not module.bidirectional:
+        return forward_layer
+    backward_layer = {"type": "recurrent.v1", "cell": _cell(module, f"l{depth}_reverse", share)}
+    return {"type": "bidirectional.v1", "forward_layer": forward_layer, "backward_layer": backward_layer}
 
 
 def _cell(module: nn.RNNBase, suffix: str, share: bool) -> GatedCell:

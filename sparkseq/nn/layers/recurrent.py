@@ -12,6 +12,7 @@ from sparkseq.nn.cells.stacked import StackedCell
 from sparkseq.nn.kernel.scan import Scan, library_for
 from sparkseq.nn.layers.batch_norm import BatchNorm
 from sparkseq.nn.layers.embedding import LookedUp
+from sparkseq.nn.layers.from_torch import from_torch
 from sparkseq.nn.layers.layer import Layer, Times
 from sparkseq.nn.layers.penalties import Penalties, check_penalties, penalty_of
 from sparkseq.nn.layers.recompute import replay
@@ -78,8 +79,6 @@ class Recurrent(Layer):
     @staticmethod
     def from_torch(module: nn.RNNBase) -> Layer:
         """A layer equal to a `torch.nn.RNN`, `LSTM` or `GRU`, with a copy of its weights. It is batch first."""
-        from sparkseq.nn.layers.from_torch import from_torch  # It builds the containers, which are made of this class.
-
         return from_torch(module, share=False)
 
     @property
