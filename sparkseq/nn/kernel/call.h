@@ -15,5 +15,5 @@ struct Call {
   float* outputs;  // (rows, total_length, hidden). Backward, the gradient.
   float* d_x;      // Null if it is not wanted.
   float *d_weight_ih, *d_weight_hh, *d_bias_ih, *d_bias_hh, *d_peepholes;  // Zeros, and one of each for each thread.
-  long units;  // How many of `hidden` are the cell's own. The rest fill the last line, and have no weights.
+  long units;  // How many of `hidden` are real. The rest pad it to a multiple of kLine, and have no weights.
 };

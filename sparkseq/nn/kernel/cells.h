@@ -1,8 +1,8 @@
 // Each cell's equations and their derivatives, on one register of a token's units.
 //
-// `advance` finds the projected input in the first parts of the token's tape, and leaves there what `retreat` needs.
-// The part after the gates is `seen`: h as the recurrent product saw it, through any dropout mask.
-// `retreat` turns the gradient of the new state into that of the old, apart from what goes through `seen`.
+// `forward` finds the projected input in the first parts of the token's tape, and saves there what `backward` needs.
+// The part after the gates is `masked_h`: the input of the recurrent product, which is h after any dropout mask.
+// `backward` turns the gradient of the new state into that of the old, apart from what goes through `masked_h`.
 #pragma once
 
 #include "vector.h"
@@ -14,101 +14,112 @@ struct Parts {
   Vec& operator[](long part) const { return at(data + part * width); }
 };
 
-struct Forward { Parts tape, recalled, state, peepholes; };
-struct Backward { Parts tape, peepholes, d_state, d_projected, d_recalled, d_seen, d_peepholes; };
+// `recurrent` is the recurrent product, weight_hh masked_h + bias_hh.
+struct ForwardArgs { Parts tape, recurrent, state, peepholes; };
+struct BackwardArgs { Parts tape, peepholes, d_state, d_projected, d_recurrent, d_masked_h, d_peepholes; };
 
-inline Vec sigmoid_slope(Vec y) { return y * (1 - y); }
-inline Vec tanh_slope(Vec y) { return 1 - y * y; }
+// Each derivative takes the activation's output.
+inline Vec sigmoid_derivative(Vec y) { return y * (1 - y); }
+inline Vec tanh_derivative(Vec y) { return 1 - y * y; }
 
-struct Cell {
+struct CellDefaults {
   static constexpr long kStates = 1;
-  // The last gates, whose recurrent product reads the tape's last part in place of `seen`. `prepare` writes that.
+  // How many of the last gates need the reset gate first. Their recurrent product reads the tape's last part, which
+  // `reset_forward` writes, instead of `masked_h`.
   static constexpr long kLateGates = 0;
-  // Whether a gate's two products are simply added, so that they have one gradient.
-  static constexpr bool kAdds = true;
+  // Whether a gate's input product and recurrent product are simply added, so that they have one gradient.
+  static constexpr bool kAddsProducts = true;
 };
 
-struct Rnn : Cell {
+struct Rnn : CellDefaults {
   enum { kOutput, kGates, kTape };
 
-  static void advance(const Forward& v) { v.state[0] = v.tape[kOutput] = tanh(v.tape[kOutput] + v.recalled[kOutput]); }
+  static void forward(const ForwardArgs& v) {
+    v.state[0] = v.tape[kOutput] = tanh(v.tape[kOutput] + v.recurrent[kOutput]);
+  }
 
-  static void retreat(const Backward& v) {
-    v.d_projected[kOutput] = v.d_state[0] * tanh_slope(v.tape[kOutput]);
+  static void backward(const BackwardArgs& v) {
+    v.d_projected[kOutput] = v.d_state[0] * tanh_derivative(v.tape[kOutput]);
     v.d_state[0] = Vec{};
   }
 };
 
 template <bool kPeepholes>
-struct Lstm : Cell {
+struct Lstm : CellDefaults {
   static constexpr long kStates = 2;
-  enum { kWrite, kKeep, kCandidate, kShow, kGates, kOldMemory, kTape };
+  enum { kInput, kForget, kCandidate, kOutput, kGates, kOldC, kTape };
 
-  static void advance(const Forward& v) {
-    auto input = [&](long gate) { return v.tape[gate] + v.recalled[gate]; };
-    auto gate = [&](long gate, long hole, Vec c) {
-      return v.tape[gate] = sigmoid(kPeepholes ? input(gate) + v.peepholes[hole] * c : input(gate));
+  static void forward(const ForwardArgs& v) {
+    auto preactivation = [&](long gate) { return v.tape[gate] + v.recurrent[gate]; };
+    auto gate = [&](long gate, long peephole, Vec c) {
+      return v.tape[gate] = sigmoid(kPeepholes ? preactivation(gate) + v.peepholes[peephole] * c : preactivation(gate));
     };
-    Vec old = v.tape[kOldMemory] = v.state[1];
-    Vec candidate = v.tape[kCandidate] = tanh(input(kCandidate));
-    Vec c = v.state[1] = gate(kKeep, 1, old) * old + gate(kWrite, 0, old) * candidate;
-    v.state[0] = gate(kShow, 2, c) * tanh(c);
+    Vec old_c = v.tape[kOldC] = v.state[1];
+    Vec candidate = v.tape[kCandidate] = tanh(preactivation(kCandidate));
+    Vec c = v.state[1] = gate(kForget, 1, old_c) * old_c + gate(kInput, 0, old_c) * candidate;
+    v.state[0] = gate(kOutput, 2, c) * tanh(c);
   }
 
-  static void retreat(const Backward& v) {
-    Vec write = v.tape[kWrite], keep = v.tape[kKeep], candidate = v.tape[kCandidate], show = v.tape[kShow];
-    Vec old = v.tape[kOldMemory], c = keep * old + write * candidate, shown = tanh(c), d_h = v.d_state[0];
-    Vec d_show = v.d_projected[kShow] = d_h * shown * sigmoid_slope(show);
-    Vec d_c = v.d_state[1] + d_h * show * tanh_slope(shown);
-    if (kPeepholes) d_c += d_show * v.peepholes[2];
-    Vec d_write = v.d_projected[kWrite] = d_c * candidate * sigmoid_slope(write);
-    Vec d_keep = v.d_projected[kKeep] = d_c * old * sigmoid_slope(keep);
-    v.d_projected[kCandidate] = d_c * write * tanh_slope(candidate);
+  static void backward(const BackwardArgs& v) {
+    Vec input = v.tape[kInput], forget = v.tape[kForget], candidate = v.tape[kCandidate], output = v.tape[kOutput];
+    Vec old_c = v.tape[kOldC];
+    Vec c = forget * old_c + input * candidate;
+    Vec tanh_c = tanh(c);
+    Vec d_h = v.d_state[0];
+    Vec d_output = v.d_projected[kOutput] = d_h * tanh_c * sigmoid_derivative(output);
+    Vec d_c = v.d_state[1] + d_h * output * tanh_derivative(tanh_c);
+    if (kPeepholes) d_c += d_output * v.peepholes[2];
+    Vec d_input = v.d_projected[kInput] = d_c * candidate * sigmoid_derivative(input);
+    Vec d_forget = v.d_projected[kForget] = d_c * old_c * sigmoid_derivative(forget);
+    v.d_projected[kCandidate] = d_c * input * tanh_derivative(candidate);
     v.d_state[0] = Vec{};
-    v.d_state[1] = d_c * keep;
+    v.d_state[1] = d_c * forget;
     if (kPeepholes) {
-      v.d_state[1] += d_write * v.peepholes[0] + d_keep * v.peepholes[1];
-      v.d_peepholes[0] += d_write * old;
-      v.d_peepholes[1] += d_keep * old;
-      v.d_peepholes[2] += d_show * c;
+      v.d_state[1] += d_input * v.peepholes[0] + d_forget * v.peepholes[1];
+      v.d_peepholes[0] += d_input * old_c;
+      v.d_peepholes[1] += d_forget * old_c;
+      v.d_peepholes[2] += d_output * c;
     }
   }
 };
 
 template <bool kResetAfter>
-struct Gru : Cell {
-  static constexpr long kLateGates = !kResetAfter;
-  static constexpr bool kAdds = !kResetAfter;
-  // kReach is the candidate's recurrent product before the reset gate acts on it, or else that product's input.
-  enum { kReset, kKeep, kCandidate, kGates, kOld, kReach, kTape };
+struct Gru : CellDefaults {
+  static constexpr long kLateGates = kResetAfter ? 0 : 1;
+  static constexpr bool kAddsProducts = !kResetAfter;
+  // With kResetAfter, kResetTerm is the candidate's recurrent product before the reset gate acts on it. Without, it
+  // is that product's input.
+  enum { kReset, kUpdate, kCandidate, kGates, kOldH, kResetTerm, kTape };
 
-  static Vec gate(const Forward& v, long gate) { return v.tape[gate] = sigmoid(v.tape[gate] + v.recalled[gate]); }
+  static Vec gate(const ForwardArgs& v, long gate) { return v.tape[gate] = sigmoid(v.tape[gate] + v.recurrent[gate]); }
 
-  static void prepare(const Forward& v) { v.tape[kReach] = gate(v, kReset) * v.tape[kGates]; }
+  static void reset_forward(const ForwardArgs& v) { v.tape[kResetTerm] = gate(v, kReset) * v.tape[kGates]; }
 
-  static void advance(const Forward& v) {
-    Vec recalled = v.recalled[kCandidate];
-    if (kResetAfter) recalled = gate(v, kReset) * (v.tape[kReach] = recalled);
-    Vec candidate = v.tape[kCandidate] = tanh(v.tape[kCandidate] + recalled), old = v.tape[kOld] = v.state[0];
-    Vec keep = gate(v, kKeep);
-    v.state[0] = keep * old + (1 - keep) * candidate;
+  static void forward(const ForwardArgs& v) {
+    Vec recurrent = v.recurrent[kCandidate];
+    if (kResetAfter) recurrent = gate(v, kReset) * (v.tape[kResetTerm] = recurrent);
+    Vec candidate = v.tape[kCandidate] = tanh(v.tape[kCandidate] + recurrent);
+    Vec old_h = v.tape[kOldH] = v.state[0];
+    Vec update = gate(v, kUpdate);
+    v.state[0] = update * old_h + (1 - update) * candidate;
   }
 
-  static void retreat(const Backward& v) {
-    Vec reset = v.tape[kReset], keep = v.tape[kKeep], candidate = v.tape[kCandidate], d_h = v.d_state[0];
-    Vec d_keep = v.d_projected[kKeep] = d_h * (v.tape[kOld] - candidate) * sigmoid_slope(keep);
-    Vec d_candidate = v.d_projected[kCandidate] = d_h * (1 - keep) * tanh_slope(candidate);
-    v.d_state[0] = d_h * keep;
+  static void backward(const BackwardArgs& v) {
+    Vec reset = v.tape[kReset], update = v.tape[kUpdate], candidate = v.tape[kCandidate];
+    Vec d_h = v.d_state[0];
+    Vec d_update = v.d_projected[kUpdate] = d_h * (v.tape[kOldH] - candidate) * sigmoid_derivative(update);
+    Vec d_candidate = v.d_projected[kCandidate] = d_h * (1 - update) * tanh_derivative(candidate);
+    v.d_state[0] = d_h * update;
     if (kResetAfter) {
-      v.d_recalled[kReset] = v.d_projected[kReset] = d_candidate * v.tape[kReach] * sigmoid_slope(reset);
-      v.d_recalled[kKeep] = d_keep;
-      v.d_recalled[kCandidate] = d_candidate * reset;
+      v.d_recurrent[kReset] = v.d_projected[kReset] = d_candidate * v.tape[kResetTerm] * sigmoid_derivative(reset);
+      v.d_recurrent[kUpdate] = d_update;
+      v.d_recurrent[kCandidate] = d_candidate * reset;
     }
   }
 
-  // `d_seen` comes in as the gradient of what `prepare` wrote.
-  static void unprepare(const Backward& v) {
-    v.d_projected[kReset] = v.d_seen[0] * v.tape[kGates] * sigmoid_slope(v.tape[kReset]);
-    v.d_seen[0] *= v.tape[kReset];
+  // `d_masked_h` comes in as the gradient of what `reset_forward` wrote.
+  static void reset_backward(const BackwardArgs& v) {
+    v.d_projected[kReset] = v.d_masked_h[0] * v.tape[kGates] * sigmoid_derivative(v.tape[kReset]);
+    v.d_masked_h[0] *= v.tape[kReset];
   }
 };

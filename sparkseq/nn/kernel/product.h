@@ -27,12 +27,15 @@ class Scratch : public Matrix {
 
  public:
   Scratch(long rows, long columns) : lines_(new Line[rows * (columns + kLine) / kLine + 1]) {
-    data = (float*)lines_.get(), row_stride = columns + kLine;
+    data = (float*)lines_.get();
+    row_stride = columns + kLine;
   }
 };
 
 // A tile of the result stays in registers while it is summed. A panel is the columns of one tile.
-constexpr long kTileRows = 6, kTileVectors = kRegisters / 8, kPanel = kTileVectors * kLanes;
+constexpr long kTileRows = 6;
+constexpr long kTileVectors = kRegisters / 8;
+constexpr long kPanel = kTileVectors * kLanes;
 
 #if defined(__AVX512BF16__)
 // The operands are rounded to bfloat16, so each 32 bits hold two terms of a sum. The sum stays in float32.
@@ -62,7 +65,8 @@ class Packed {
   float* panel(long column) const { return memory_.data + column * depth; }
 
   void fill(Matrix b, long new_terms) {
-    terms = new_terms, depth = (terms + kTerms - 1) / kTerms;
+    terms = new_terms;
+    depth = (terms + kTerms - 1) / kTerms;
     for (long column = 0; column < columns; column += kPanel)
       for (long j = 0, stride = width(column); j < stride; j += kLanes)
         for (long k = 0; k < depth; k++)
@@ -92,7 +96,8 @@ struct Block {
 
 template <long kRows, long kVectors>
 inline void tile(const Block& block, long row, const float* upcoming) {
-  const Matrix start = block.start.from(row), c = block.c.from(row);
+  const Matrix start = block.start.from(row);
+  const Matrix c = block.c.from(row);
   Matrix a = block.a.from(row);
   Vec sums[kRows][kVectors];
   UNROLLED for (long i = 0; i < kRows; i++)
@@ -149,7 +154,8 @@ inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix 
   constexpr long kDepth = 256;  // This much of a panel stays in cache while the rows pass by.
   for (long column = 0; column < b.columns; column += kPanel)
     for (long k = 0, width = b.width(column); k < b.depth; k += kDepth) {
-      const Matrix sum = c.from(0, column), before = k ? sum : start.from(0, column);
+      const Matrix sum = c.from(0, column);
+      const Matrix before = k ? sum : start.from(0, column);
       const Block block{a.from(0, k), before, sum, b.panel(column) + k * width, std::min(kDepth, b.depth - k)};
       multiply_block(block, rows, width);
     }

@@ -24,10 +24,11 @@ inline void scatter(Matrix from, const long* indices, long count, long width, fl
   for (long i = 0; i < count; i++) copy(from[i], width, all + indices[i] * width);
 }
 
-// Adds the gradient of a product's weights, given that of its result and its input. `read` is room for the input.
-inline void learn(Matrix d_product, long tokens, long width, Matrix input, Packed& read, Matrix d_weight) {
-  read.fill(input, tokens);
-  multiply(d_product.transposed(), width, read, d_weight, d_weight);
+// Adds the gradient of a product's weights, given that of its result and its input. `packed` is room for the input.
+inline void add_weight_gradient(Matrix d_product, long tokens, long width, Matrix input, Packed& packed,
+                                Matrix d_weight) {
+  packed.fill(input, tokens);
+  multiply(d_product.transposed(), width, packed, d_weight, d_weight);
 }
 
 // Calls `work(first, count)` for a thread's share of the table, a chunk at a time.
@@ -52,7 +53,8 @@ class Projection {
   }
 
   void of_table(long thread) const {
-    const Matrix table{call.x, call.inputs}, projected{call.projected, call.gates};
+    const Matrix table{call.x, call.inputs};
+    const Matrix projected{call.projected, call.gates};
     each_chunk_of_table(call, thread, [&](long first, long count) {
       multiply(table.from(first), count, weights, {call.bias_ih}, projected.from(first));
     });
@@ -64,11 +66,11 @@ class ProjectionGradient {
   const long thread;
   const Packed weights{Matrix{call.weight_ih, call.inputs}, call.d_x ? call.gates : 0, call.inputs};
   const Scratch x{kChunkTokens, call.inputs};
-  Packed read{kChunkTokens, call.inputs};
+  Packed packed_input{kChunkTokens, call.inputs};
 
-  void retreat(Matrix d_projected, long count, Matrix input, Matrix d_input) {
+  void backward(Matrix d_projected, long count, Matrix input, Matrix d_input) {
     const Matrix d_weight = Matrix{call.d_weight_ih, call.inputs}.from(thread * call.gates);
-    learn(d_projected, count, call.gates, input, read, d_weight);
+    add_weight_gradient(d_projected, count, call.gates, input, packed_input, d_weight);
     for (long i = 0; i < count; i++) add(d_projected[i], call.gates, call.d_bias_ih + thread * call.gates);
     if (call.d_x) multiply(d_projected, count, weights, {}, d_input);
   }
@@ -78,26 +80,30 @@ class ProjectionGradient {
 
   void of_tokens(const long* positions, long tokens, Matrix d_projected) {
     gather(call.x, positions, tokens, call.inputs, x);
-    retreat(d_projected, tokens, x, x);
+    backward(d_projected, tokens, x, x);
     if (call.d_x) scatter(x, positions, tokens, call.inputs, call.d_x);
   }
 
   void of_table() {
-    const Matrix table{call.x, call.inputs}, d_table{call.d_x, call.inputs}, d_projected{call.projected, call.gates};
+    const Matrix table{call.x, call.inputs};
+    const Matrix d_table{call.d_x, call.inputs};
+    const Matrix d_projected{call.projected, call.gates};
     const Scratch total(kChunkTokens, call.gates);
     std::vector<char> is_read(call.distinct);
     for (long position = 0; position < call.rows * call.total_length; position++)
       if (call.is_token[position]) is_read[call.lookup[position]] = true;
     each_chunk_of_table(call, thread, [&](long first, long count) {
       for (long i = 0; i < count; i++) {
-        for (long from = 0; from < call.threads; from++)
-          (from ? add : copy)(d_projected[from * call.distinct + first + i], call.gates, total[i]);
+        copy(d_projected[first + i], call.gates, total[i]);
+        for (long from = 1; from < call.threads; from++)
+          add(d_projected[from * call.distinct + first + i], call.gates, total[i]);
         // A row that no token reads has a gradient of zero, whose product with a NaN in the row would not be zero.
         if (is_read[first + i]) copy(table[first + i], call.inputs, x[i]);
         else std::fill_n(x[i], call.inputs, 0.f);
       }
-      retreat(total, count, x, d_table.from(first));
-      for (long row = first; call.d_x && row < first + count; row++)
+      backward(total, count, x, d_table.from(first));
+      if (!call.d_x) return;
+      for (long row = first; row < first + count; row++)
         if (!is_read[row]) std::fill_n(d_table[row], call.inputs, 0.f);
     });
   }

@@ -9,12 +9,12 @@
 constexpr long kChunkTokens = 256;
 
 // Sequences that advance together, longest first, so that those which have not ended are always the first few.
-struct Team {
+struct RowGroup {
   std::vector<long> rows;
   std::vector<long> positions;  // Of its tokens in the padded batch, one time step after another.
   std::vector<long> steps{0};   // The bounds of its time steps, among `positions`.
   std::vector<long> chunks{0};  // The bounds, among `steps`, of runs of at most kChunkTokens tokens.
-  long first_token = 0;         // Among those of all teams.
+  long first_token = 0;         // Among those of all groups.
 
   void lay_out(const std::vector<std::vector<long>>& tokens) {
     for (size_t time = 0; time < tokens[rows[0]].size(); time++) {
@@ -27,8 +27,8 @@ struct Team {
   }
 };
 
-// The rows, dealt by length to a number of teams that `threads` divides. There are at least as many rows as threads.
-inline std::vector<Team> schedule(const bool* is_token, long rows, long total_length, bool reverse, long threads) {
+// Deals the rows by length to groups, whose number is a multiple of `threads`. `rows` is at least `threads`.
+inline std::vector<RowGroup> schedule(const bool* is_token, long rows, long total_length, bool reverse, long threads) {
   std::vector<std::vector<long>> tokens(rows);
   for (long row = 0; row < rows; row++) {
     tokens[row].reserve(total_length);
@@ -36,17 +36,18 @@ inline std::vector<Team> schedule(const bool* is_token, long rows, long total_le
       if (is_token[position]) tokens[row].push_back(position);
     if (reverse) std::reverse(tokens[row].begin(), tokens[row].end());
   }
-  std::vector<long> order(rows);
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](long a, long b) { return tokens[a].size() > tokens[b].size(); });
+  std::vector<long> by_length(rows);
+  std::iota(by_length.begin(), by_length.end(), 0);
+  std::stable_sort(by_length.begin(), by_length.end(),
+                   [&](long a, long b) { return tokens[a].size() > tokens[b].size(); });
 
-  std::vector<Team> teams(threads * ((rows - 1) / (threads * kChunkTokens) + 1));
-  for (long place = 0; place < rows; place++) teams[place % teams.size()].rows.push_back(order[place]);
+  std::vector<RowGroup> groups(threads * ((rows - 1) / (threads * kChunkTokens) + 1));
+  for (long i = 0; i < rows; i++) groups[i % groups.size()].rows.push_back(by_length[i]);
   long count = 0;
-  for (Team& team : teams) {
-    team.lay_out(tokens);
-    team.first_token = count;
-    count += team.positions.size();
+  for (RowGroup& group : groups) {
+    group.lay_out(tokens);
+    group.first_token = count;
+    count += group.positions.size();
   }
-  return teams;
+  return groups;
 }

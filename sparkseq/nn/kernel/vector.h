@@ -34,7 +34,8 @@ inline Vec expm1(Vec x, float beyond) {
   x = x > kLimit ? all(beyond) : x;
   x = x < -kLimit ? all(-kLimit) : x;
   // x = n log 2 + r, with log 2 in two parts so that the first product is exact.
-  Vec shifted = x * 1.44269504f + kRound, n = shifted - kRound;
+  Vec shifted = x * 1.44269504f + kRound;
+  Vec n = shifted - kRound;
   Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
   Vec series = all(1.f / 5040);
   for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2}) series = series * r + term;
@@ -42,7 +43,7 @@ inline Vec expm1(Vec x, float beyond) {
   return power * (series * r * r + r) + (power - 1);
 }
 
-// A shut gate is exactly 0, as torch's is. Its product with an infinity is then a NaN in both.
+// A closed gate is exactly 0, as torch's is. Its product with an infinity is then a NaN in both.
 inline Vec sigmoid(Vec x) { return 1 / (2 + expm1(-x, kOverflow)); }
 
 inline Vec tanh(Vec x) {
