@@ -13,7 +13,7 @@ from sparkseq.dataset.bags import Bags
 from sparkseq.errors import InputError
 from sparkseq.nn import Padded
 from sparkseq.nn.layers.dropout import Dropout
-from sparkseq.nn.layers.embedding import LookedUp, Table
+from sparkseq.nn.layers.embedding import EmbeddedBatch, EmbeddingTable
 
 _FEW_DRAWS, _DRAWS_PER_ID = 1 << 17, 16
 
@@ -22,7 +22,7 @@ def embedding_width(values: int, widest: int) -> int:
     return min(widest, 8 * math.ceil(math.sqrt(values + 1) / 2))
 
 
-class Embedded(Table):
+class Embedded(EmbeddingTable):
     """An embedding for each id, or the mean of a bag's.
 
     Training sometimes shows a value as unseen, the more often the rarer it is, so that the model knows
@@ -45,19 +45,19 @@ class Embedded(Table):
         ids = tokens.ids if isinstance(tokens, Bags) else tokens
         if self.training and self.dropout.p:
             ids = ids.masked_fill(_draws(tokens) < self.unseen_rate[ids], UNSEEN)
-        ids, (weight,) = self.narrowed(ids)
+        ids, (weight,) = self.gather_rows(ids)
         if not isinstance(tokens, Bags):
             return self.dropout(functional.embedding(ids, weight, padding_idx=PADDING))
         means = functional.embedding_bag(ids.long(), weight, tokens.starts.flatten(), mode="mean", padding_idx=PADDING)
         return self.dropout(means.view(*tokens.starts.shape, self.width))
 
-    def looked_up(self, ids: Padded) -> LookedUp | None:
+    def looked_up(self, ids: Padded) -> EmbeddedBatch | None:
         """The same vectors with their table, if the kernel can use it: each token has one id, and no noise."""
         if not ids.values.is_cpu or isinstance(ids, Bags) or (self.training and self.dropout.p):
             return None
-        lookup, (table,) = self.narrowed(ids.values, always=True)
+        lookup, (table,) = self.gather_rows(ids.values, always=True)
         # The padding's row gets no gradient, since no layer looks at the padding.
-        return LookedUp.at(table, lookup, ids.lengths)
+        return EmbeddedBatch.at(table, lookup, ids.lengths)
 
 
 def _draws(tokens: Tensor | Bags) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sparkseq.errors import InputError
-from sparkseq.nn.registry import readmit
+from sparkseq.nn.registry import register_unpickled
 
 
 def is_file(module: str) -> bool:
@@ -36,4 +36,4 @@ def import_modules(modules: Iterable[str], own_layers: bytes = b"") -> None:
         if is_here and not (found.__file__ and Path(found.__file__).read_bytes() == Path(module).read_bytes()):
             raise InputError(f'{module} cannot be imported: "{name}" is already {found}.\nRename the file.')
     for name, cls in pickle.loads(own_layers).items() if own_layers else ():
-        readmit(name, cls)
+        register_unpickled(name, cls)

@@ -11,7 +11,7 @@ if sys.platform != "win32":
     import fcntl
 
 
-class Swap:
+class AtomicFilePair:
     """`data` and the `index` that describes it, in `folder`.
 
     The new pair is written to a staging folder. The old data moves aside into that, the new data moves in, and last
@@ -43,7 +43,7 @@ class Swap:
     @contextmanager
     def staging(self) -> Iterator[None]:
         """Within this, write `new_data` and then `new_index`. They take their places at its end."""
-        self._settle()
+        self._clean_up()
         self._staging.mkdir()
         try:
             yield
@@ -56,9 +56,9 @@ class Swap:
             self.new_index.replace(self.index)
         finally:
             with suppress(OSError):  # `current_data` is right without it, and the next swap tries again.
-                self._settle()
+                self._clean_up()
 
-    def _settle(self) -> None:
+    def _clean_up(self) -> None:
         """Undo an unfinished swap, by its own steps in reverse, and remove the staging folder."""
         if self.new_index.exists():
             if not self.new_data.exists() and self.data.exists():

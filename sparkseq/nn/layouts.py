@@ -27,14 +27,14 @@ def _longest(lengths: Tensor) -> int:
     return as_size(lengths.max()) if len(lengths) else 0
 
 
-def _upto(count: int) -> Tensor:
+def _cpu_arange(count: int) -> Tensor:
     """Beside the lengths, whatever torch's default device."""
     return torch.arange(count, device="cpu")
 
 
 def _token_positions(lengths: Tensor, total_length: int) -> Tensor:
     """Where each token lies in a padded batch whose first two axes are flattened."""
-    return (_upto(total_length) < lengths[:, None]).flatten().nonzero().flatten()
+    return (_cpu_arange(total_length) < lengths[:, None]).flatten().nonzero().flatten()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Padded:
     @property
     def mask(self) -> Tensor:
         """(batch, total_length): true at the tokens, false at the padding."""
-        return send(_upto(self.total_length) < self.lengths[:, None], self.values.device)
+        return send(_cpu_arange(self.total_length) < self.lengths[:, None], self.values.device)
 
     def filled(self, padding_value: float) -> Tensor:
         """`values` with every padded position set to `padding_value`."""
@@ -80,14 +80,14 @@ class Padded:
 
     def last(self) -> Tensor:
         """Each sequence's last token. An empty sequence gives its first padded position."""
-        rows = _upto(self.lengths.shape[0]) * self.total_length
+        rows = _cpu_arange(self.lengths.shape[0]) * self.total_length
         return self._take(rows + (self.lengths - 1).clamp(min=0))
 
     def reversed(self) -> "Padded":
         """Each sequence reversed within its own length."""
-        time, lengths = _upto(self.total_length), self.lengths[:, None]
+        time, lengths = _cpu_arange(self.total_length), self.lengths[:, None]
         source = torch.where(time < lengths, lengths - 1 - time, time)
-        source = source + _upto(lengths.shape[0])[:, None] * self.total_length
+        source = source + _cpu_arange(lengths.shape[0])[:, None] * self.total_length
         return Padded(self._take(source.flatten()).view(self.values.shape), self.lengths)
 
     def map_tokens(self, function: Callable[[Tensor], Tensor]) -> "Padded":
@@ -108,16 +108,16 @@ class Padded:
     def to_packed(self, enforce_sorted: bool = False) -> PackedSequence:
         if not len(self.lengths) or not self.lengths.all():
             raise ValueError(f"PackedSequence: expected lengths of at least 1, got {self.lengths.tolist()}")
-        lengths, order = self.lengths.sort(descending=True, stable=True)
+        lengths, sorted_indices = self.lengths.sort(descending=True, stable=True)
         if enforce_sorted and not lengths.equal(self.lengths):
             raise ValueError(
                 f"PackedSequence: expected the longest sequence first, got the lengths {self.lengths.tolist()}. "
                 "Pass enforce_sorted=False."
             )
-        present = _upto(as_size(lengths[0]))[:, None] < lengths
+        present = _cpu_arange(as_size(lengths[0]))[:, None] < lengths
         time, row = present.nonzero(as_tuple=True)
-        indices = None if enforce_sorted else send(order, self.values.device)
-        return PackedSequence(self._take(order[row] * self.total_length + time), present.sum(dim=1), indices)
+        indices = None if enforce_sorted else send(sorted_indices, self.values.device)
+        return PackedSequence(self._take(sorted_indices[row] * self.total_length + time), present.sum(dim=1), indices)
 
     def to_ragged(self) -> "Ragged":
         if is_readable(self.lengths) and (self.lengths == self.total_length).all():
@@ -191,7 +191,7 @@ def as_padded(x: Sequences, layer: str) -> tuple[Padded, Callable[[Padded], Any]
         case PackedSequence():
             return _unpack(x)
         case list() if x:
-            return _join(x, layer).to_padded(), lambda y: y.to_ragged().to_list()
+            return _concatenate(x, layer).to_padded(), lambda y: y.to_ragged().to_list()
         case Tensor() if x.dim() >= 2:
             return Padded(x, torch.full(x.shape[:1], x.shape[1], dtype=torch.long, device="cpu")), lambda y: y.values
     got = f"a tensor of shape {tuple(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
@@ -206,12 +206,12 @@ def as_ragged(x: Sequences, layer: str) -> tuple[Ragged, Callable[[Ragged], Any]
     if isinstance(x, Ragged):
         return x, lambda y: y
     if isinstance(x, list) and x:
-        return _join(x, layer), Ragged.to_list
+        return _concatenate(x, layer), Ragged.to_list
     padded, restore = as_padded(x, layer)
     return padded.to_ragged(), lambda y: restore(y.to_padded(padded.total_length))
 
 
-def _join(rows: list[Tensor], layer: str) -> Ragged:
+def _concatenate(rows: list[Tensor], layer: str) -> Ragged:
     if torch._C._is_tracing():  # Sizes are tensors there.
         return Ragged(torch.cat(rows), torch.stack([row.shape[0] for row in rows]))  # type: ignore[misc]
     kinds = {tuple(row.shape[1:]) if isinstance(row, Tensor) and row.dim() else type(row).__name__ for row in rows}
@@ -223,7 +223,7 @@ def _join(rows: list[Tensor], layer: str) -> Ragged:
 def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequence]]:
     """By one indexed copy each way: the backward pass of torch's own unpacking is quadratic."""
     rows, total_length = as_size(x.batch_sizes[0]), x.batch_sizes.shape[0]
-    time, row = (_upto(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)
+    time, row = (_cpu_arange(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)
     if x.sorted_indices is not None:
         row = x.sorted_indices.cpu()[row]
     positions = row * total_length + time

@@ -28,21 +28,21 @@ def register(name: str) -> Callable[[M], M]:
     """Register a module class under a name such as `my_cell.v1`. Its instances then remember their arguments."""
 
     def decorate(cls: M) -> M:
-        register_as_is(name, cls, _remembered)
+        register_as_is(name, cls, _recorded_arguments)
         construct, signature = cls.__init__, inspect.signature(cls.__init__)
 
         @functools.wraps(construct)
-        def remembering(self: nn.Module, *args: Any, **kwargs: Any) -> None:
+        def recording_init(self: nn.Module, *args: Any, **kwargs: Any) -> None:
             construct(self, *args, **kwargs)
             bound = signature.bind(self, *args, **kwargs)
             bound.apply_defaults()
             arguments: dict[str, Any] = {}
             for key, value in list(bound.arguments.items())[1:]:
-                spread = signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
-                arguments |= value if spread else {key: value}
+                is_variadic = signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
+                arguments |= value if is_variadic else {key: value}
             self.__dict__["_arguments"] = arguments
 
-        cls.__init__ = remembering  # type: ignore[method-assign]
+        cls.__init__ = recording_init  # type: ignore[method-assign]
         return cls
 
     return decorate
@@ -52,16 +52,16 @@ def register_as_is(name: str, cls: type[nn.Module], arguments: Callable[[Any], d
     """Register a class without touching it. `arguments` reads an instance's arguments from it."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+\.v\d+", name):
         raise ValueError(f'register: expected a name with a version, such as "my_cell.v1", got {name!r}')
-    holder = CLASSES.get(name, cls)
+    registered = CLASSES.get(name, cls)
     # The same class may come again, as when a notebook cell is run twice.
-    if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
-        raise ValueError(f'register: "{name}" already names {holder.__module__}.{holder.__qualname__}')
+    if (registered.__module__, registered.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(f'register: "{name}" already names {registered.__module__}.{registered.__qualname__}')
     CLASSES[name], _NAMES[cls], _READERS[cls] = cls, name, arguments
 
 
-def readmit(name: str, cls: type[nn.Module]) -> None:
+def register_unpickled(name: str, cls: type[nn.Module]) -> None:
     """Register a class that went through `register` in another process."""
-    register_as_is(name, cls, _remembered)
+    register_as_is(name, cls, _recorded_arguments)
 
 
 def class_named(name: str) -> type[nn.Module]:
@@ -83,7 +83,7 @@ def build(tree: Tree) -> nn.Module:
     if not isinstance(tree, dict) or not isinstance(tree.get("type"), str):
         raise ValueError(f"build: expected a layer as {{type: name, ...}}, got {tree!r}")
     cls = class_named(tree["type"])
-    arguments = {key: _built(value) for key, value in tree.items() if key != "type"}
+    arguments = {key: _build_value(value) for key, value in tree.items() if key != "type"}
     parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
     positional: list[Any] = []
     for index, parameter in enumerate(parameters):
@@ -100,36 +100,36 @@ def describe(module: nn.Module) -> Tree:
     """The tree that builds this module again, with the sizes that it has inferred."""
     cls = type(module)
     if cls not in _NAMES:
-        mend = "Wrap it in Recurrent.from_torch" if issubclass(cls, nn.RNNBase) else 'Give it @register("its_name.v1")'
-        raise ValueError(f"{cls.__name__} is not registered, so it cannot be saved. {mend}.")
+        hint = "Wrap it in Recurrent.from_torch" if issubclass(cls, nn.RNNBase) else 'Give it @register("its_name.v1")'
+        raise ValueError(f"{cls.__name__} is not registered, so it cannot be saved. {hint}.")
     arguments = _READERS[cls](module)
-    return {"type": _NAMES[cls]} | {key: _described(value, cls) for key, value in arguments.items()}
+    return {"type": _NAMES[cls]} | {key: _describe_value(value, cls) for key, value in arguments.items()}
 
 
-def _remembered(module: nn.Module) -> dict[str, Any]:
+def _recorded_arguments(module: nn.Module) -> dict[str, Any]:
     """The constructor's arguments. A size left unset, or a child, is read from the attribute of its name."""
     arguments = dict(module.__dict__["_arguments"])
     for key, value in arguments.items():
-        now = getattr(module, key, None)
-        is_child = isinstance(now, nn.Module) and not isinstance(value, int | float)
-        if is_child or (value is None and isinstance(now, int)):
-            arguments[key] = now
+        current = getattr(module, key, None)
+        is_child = isinstance(current, nn.Module) and not isinstance(value, int | float)
+        if is_child or (value is None and isinstance(current, int)):
+            arguments[key] = current
     return arguments
 
 
-def _built(value: Any) -> Any:
+def _build_value(value: Any) -> Any:
     if isinstance(value, dict):
-        return build(value) if "type" in value else {key: _built(inner) for key, inner in value.items()}
-    return [_built(inner) for inner in value] if isinstance(value, list) else value
+        return build(value) if "type" in value else {key: _build_value(inner) for key, inner in value.items()}
+    return [_build_value(inner) for inner in value] if isinstance(value, list) else value
 
 
-def _described(value: Any, owner: type) -> Any:
+def _describe_value(value: Any, owner: type) -> Any:
     if isinstance(value, list | tuple | nn.ModuleList):
-        return [_described(inner, owner) for inner in value]
+        return [_describe_value(inner, owner) for inner in value]
     if isinstance(value, nn.Module):
         return describe(value)
     if isinstance(value, dict):
-        return {key: _described(inner, owner) for key, inner in value.items()}
+        return {key: _describe_value(inner, owner) for key, inner in value.items()}
     if value is None or isinstance(value, str | int | float):
         return value
     raise ValueError(
@@ -138,20 +138,24 @@ def _described(value: Any, owner: type) -> Any:
     )
 
 
-def _reading(*names: str) -> Callable[[nn.Module], dict[str, Any]]:
+def _attribute_reader(*names: str) -> Callable[[nn.Module], dict[str, Any]]:
     return lambda module: {n: module.bias is not None if n == "bias" else getattr(module, n) for n in names}
 
 
 # torch's own modules that a tree may name.
-register_as_is("torch_linear.v1", nn.Linear, _reading("in_features", "out_features", "bias"))
+register_as_is("torch_linear.v1", nn.Linear, _attribute_reader("in_features", "out_features", "bias"))
 register_as_is(
     "embedding.v1",
     nn.Embedding,
-    _reading("num_embeddings", "embedding_dim", "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse"),
+    _attribute_reader(
+        "num_embeddings", "embedding_dim", "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse"
+    ),
 )
-register_as_is("layer_norm.v1", nn.LayerNorm, _reading("normalized_shape", "eps", "elementwise_affine", "bias"))
+register_as_is(
+    "layer_norm.v1", nn.LayerNorm, _attribute_reader("normalized_shape", "eps", "elementwise_affine", "bias")
+)
 register_as_is("torch_sequential.v1", nn.Sequential, lambda module: {"args": list(module)})
-register_as_is("dropout.v1", nn.Dropout, _reading("p"))
-register_as_is("relu.v1", nn.ReLU, _reading())
-register_as_is("tanh.v1", nn.Tanh, _reading())
-register_as_is("sigmoid.v1", nn.Sigmoid, _reading())
+register_as_is("dropout.v1", nn.Dropout, _attribute_reader("p"))
+register_as_is("relu.v1", nn.ReLU, _attribute_reader())
+register_as_is("tanh.v1", nn.Tanh, _attribute_reader())
+register_as_is("sigmoid.v1", nn.Sigmoid, _attribute_reader())

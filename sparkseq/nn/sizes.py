@@ -36,11 +36,11 @@ def require_inferring(layer: str, unset: str) -> None:
 
 def expect_output(module: nn.Module, width: int) -> None:
     """Offer a module the width of the sample output, in case its own is unset."""
-    if offer := getattr(module, "_expect_output", None):
-        offer(width)
+    if expect := getattr(module, "_expect_output", None):
+        expect(width)
 
 
-def plain_shape(module: nn.Module, token: Shape) -> Shape:
+def token_output_shape(module: nn.Module, token: Shape) -> Shape:
     """What a plain module makes of one token's shape. It runs on meta tensors, so nothing is computed.
 
     A token with no axes is an id.
@@ -53,10 +53,10 @@ def plain_shape(module: nn.Module, token: Shape) -> Shape:
 
 class _BuildsWhenSized(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        made = super().__call__(*args, **kwargs)
-        if made.is_built:
-            made.build()
-        return made
+        module = super().__call__(*args, **kwargs)
+        if module.is_built:
+            module.build()
+        return module
 
 
 class Sized(nn.Module, metaclass=_BuildsWhenSized):
@@ -84,7 +84,7 @@ class Sized(nn.Module, metaclass=_BuildsWhenSized):
             if self.is_built:
                 self.build()
 
-    def _meet(self, x: Tensor, width: int) -> None:
+    def _infer_input_size(self, x: Tensor, width: int) -> None:
         """Called with each input, which is `width` wide, to infer the input size if it is still unset."""
         if not self.is_built:
             require_inferring(type(self).__name__, "its output size" if self.input_size else "its input size")

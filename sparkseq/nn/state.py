@@ -23,7 +23,7 @@ def map_state(function: Callable[..., Any], state: State, *others: State) -> Sta
     return None if state is None else function(state, *others)
 
 
-def choose(rows: Tensor, chosen: State, otherwise: State) -> State:
+def where_rows(rows: Tensor, chosen: State, otherwise: State) -> State:
     """`chosen` in the rows where `rows` is true, and `otherwise` in the rest."""
     return map_state(lambda a, b: a.where(rows.view(-1, *[1] * (a.dim() - 1)), b), chosen, otherwise)
 
@@ -65,7 +65,7 @@ def detach_state(state: State) -> State:
     return map_state(Tensor.detach, state)
 
 
-def one_for_each(state: State, count: int, layer: str, what: str) -> Sequence[State]:
+def split_state(state: State, count: int, layer: str, what: str) -> Sequence[State]:
     """A container's state, which must have `count` entries."""
     if state is None:
         return (None,) * count

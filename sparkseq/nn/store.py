@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.errors import InputError
-from sparkseq.nn.atomic_files import Swap
+from sparkseq.nn.atomic_files import AtomicFilePair
 from sparkseq.nn.registry import build, describe
 
-_STAMP = {"format": "layers", "version": 1}
+_HEADER = {"format": "layers", "version": 1}
 _TREE, _WEIGHTS = "layers.json", "weights.safetensors"
 
 
@@ -27,26 +27,26 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 def save(layer: nn.Module, folder: str | Path) -> None:
     """Write a registered module, and all that is in it, to a folder. It replaces saved layers, and nothing else."""
     frozen = [name for name, weight in layer.named_parameters() if not weight.requires_grad]
-    stored = _STAMP | {"tree": describe(layer), "training": layer.training, "frozen": frozen}
+    stored = _HEADER | {"tree": describe(layer), "training": layer.training, "frozen": frozen}
     Path(folder).mkdir(parents=True, exist_ok=True)
-    swap = Swap(Path(folder), _WEIGHTS, _TREE)
-    with swap.locked():
-        _check_replaceable(swap)
-        with swap.staging():
-            safetensors.torch.save_file(snapshot(layer), swap.new_data)
-            swap.new_index.write_text(json.dumps(stored | {"sha256": {_WEIGHTS: _checksum(swap.new_data)}}, indent=1))
+    files = AtomicFilePair(Path(folder), _WEIGHTS, _TREE)
+    with files.locked():
+        _check_replaceable(files)
+        with files.staging():
+            safetensors.torch.save_file(snapshot(layer), files.new_data)
+            files.new_index.write_text(json.dumps(stored | {"sha256": {_WEIGHTS: _checksum(files.new_data)}}, indent=1))
 
 
 def load(folder: str | Path) -> nn.Module:
     """What `save` wrote, on the CPU. A name that is not registered is refused, and nothing is imported for it."""
-    swap = Swap(Path(folder), _WEIGHTS, _TREE)
-    with swap.locked():
-        return _load(swap.folder, json.loads(swap.index.read_bytes()), swap.current_data)
+    files = AtomicFilePair(Path(folder), _WEIGHTS, _TREE)
+    with files.locked():
+        return _load(files.folder, json.loads(files.index.read_bytes()), files.current_data)
 
 
 def _load(folder: Path, stored: dict[str, Any], weights: Path) -> nn.Module:
-    if (stamp := {key: stored.get(key) for key in _STAMP}) != _STAMP:
-        raise ValueError(f"{folder}: this release reads {_STAMP}, got {stamp}")
+    if (header := {key: stored.get(key) for key in _HEADER}) != _HEADER:
+        raise ValueError(f"{folder}: this release reads {_HEADER}, got {header}")
     with torch.random.fork_rng(devices=[]):
         layer = build(stored["tree"])
     try:
@@ -58,20 +58,20 @@ def _load(folder: Path, stored: dict[str, Any], weights: Path) -> nn.Module:
     return layer.train(stored["training"])
 
 
-def _check_replaceable(swap: Swap) -> None:
-    mend = "Save to another folder, or move that file away."
-    stored = _read_description(swap.index)
-    if stored is None and os.path.lexists(swap.index):
-        raise InputError(f"save would replace {swap.index}, which does not describe saved layers.\n{mend}")
-    if stored is not None and stored.get("version") != _STAMP["version"]:
+def _check_replaceable(files: AtomicFilePair) -> None:
+    hint = "Save to another folder, or move that file away."
+    stored = _read_description(files.index)
+    if stored is None and os.path.lexists(files.index):
+        raise InputError(f"save would replace {files.index}, which does not describe saved layers.\n{hint}")
+    if stored is not None and stored.get("version") != _HEADER["version"]:
         raise InputError(
-            f"{swap.folder} holds saved layers of version {stored.get('version')}, and this release writes version "
-            f"{_STAMP['version']}.\nSave to another folder, or upgrade sparkseq."
+            f"{files.folder} holds saved layers of version {stored.get('version')}, and this release writes version "
+            f"{_HEADER['version']}.\nSave to another folder, or upgrade sparkseq."
         )
-    owners = filter(None, (stored, _read_description(swap.new_index)))  # The second is left by a save that was killed.
-    if os.path.lexists(swap.data) and not any(_are_weights_of(owner, swap.data) for owner in owners):
+    owners = filter(None, (stored, _read_description(files.new_index)))  # The second is left by a save that was killed.
+    if os.path.lexists(files.data) and not any(_are_weights_of(owner, files.data) for owner in owners):
         reason = f"is not the file that was saved with {_TREE}" if stored else "is not part of saved layers"
-        raise InputError(f"save would replace {swap.data}, which {reason}.\n{mend}")
+        raise InputError(f"save would replace {files.data}, which {reason}.\n{hint}")
 
 
 def _read_description(path: Path) -> dict[str, Any] | None:
@@ -80,7 +80,7 @@ def _read_description(path: Path) -> dict[str, Any] | None:
         stored = json.loads(path.read_bytes()) if path.is_file() else None
     except ValueError:
         return None
-    return stored if isinstance(stored, dict) and stored.get("format") == _STAMP["format"] else None
+    return stored if isinstance(stored, dict) and stored.get("format") == _HEADER["format"] else None
 
 
 def _are_weights_of(stored: dict[str, Any], path: Path) -> bool:

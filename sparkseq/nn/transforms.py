@@ -54,7 +54,7 @@ def is_plain(tensor: Tensor) -> bool:
     )
 
 
-def as_first_computed(inputs: Iterable[Tensor]) -> AbstractContextManager[object]:
+def recomputation_context(inputs: Iterable[Tensor]) -> AbstractContextManager[object]:
     """A checkpoint runs a call again in the backward pass, and needs the same path, even if that pass is in `vmap`."""
     if not torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling():
         return nullcontext()

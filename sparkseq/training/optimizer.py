@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sparkseq.config.schema import TrainConfig
 from sparkseq.dataset.batch import Batch
 from sparkseq.distributed.collective import Collective
-from sparkseq.nn.layers.embedding import Table
+from sparkseq.nn.layers.embedding import EmbeddingTable
 from sparkseq.nn.transfer import send
 from sparkseq.training.sparse_gradients import SparseGradients
 from sparkseq.training.stopwatch import Stopwatch
@@ -45,7 +45,7 @@ class Optimizer:
         self._rule, self.stopwatch = RULES[config.optimizer], Stopwatch()
         parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._kept = {parameter: self._rule.start(parameter) for parameter in parameters}
-        tables = [part for part in network.modules() if config.sparse and isinstance(part, Table)]
+        tables = [part for part in network.modules() if config.sparse and isinstance(part, EmbeddingTable)]
         self._sparse = SparseGradients(tables, collective)
         sparse = set(self._sparse.parameters)
         whole = [parameter for parameter in parameters if parameter not in sparse]

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from sparkseq.distributed.collective import Collective
-from sparkseq.nn.layers.embedding import Table
+from sparkseq.nn.layers.embedding import EmbeddingTable
 
 
 class SparseGradients:
     """Every rank takes the union of all ranks' rows, which is what a lone one would read."""
 
-    def __init__(self, tables: list[Table], collective: Collective) -> None:
+    def __init__(self, tables: list[EmbeddingTable], collective: Collective) -> None:
         self._tables, self._collective = tables, collective
         self._own = [list(table.parameters(recurse=False)) for table in tables]
         self.parameters: list[Tensor] = [parameter for own in self._own for parameter in own]

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from sparkseq import nn
 from sparkseq.nn.kernel import build, library, scan
-from sparkseq.nn.layers.embedding import LookedUp
+from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.state import leaves, map_state
 from tests.nn.reference import every_cell
 
@@ -102,7 +102,7 @@ def test_a_table_gives_what_its_rows_would(cell, count, width, distinct, threads
     monkeypatch.setattr(scan, "_WORK_PER_THREAD", 1)
     threads(count)
     layer, table = nn.Bidirectional(nn.Recurrent(cell(width, 20))), torch.randn(distinct, width, requires_grad=True)
-    looked_up = LookedUp.at(table, torch.randint(distinct, (9, 50)), torch.randint(51, [9]))
+    looked_up = EmbeddedBatch.at(table, torch.randint(distinct, (9, 50)), torch.randint(51, [9]))
     outputs = [layer(x)[0].values for x in (looked_up, nn.Padded(looked_up.values, looked_up.lengths))]
     assert outputs[0].equal(outputs[1])
     assert torch.autograd.grad(outputs[0].sum(), looked_up.values, retain_graph=True, allow_unused=True) == (None,)

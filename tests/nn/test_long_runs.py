@@ -42,6 +42,6 @@ def test_a_sequence_past_the_fused_kernels_limit_is_read_in_pieces(cell, lengths
     x, name = torch.randn(6, 13, 3, dtype=torch.float64), "rnn_tanh" if cell == "rnn" else cell
     whole, kernel, time_steps = results_on("cpu", layer, x, lengths), getattr(torch, name), []
     monkeypatch.setattr(torch, name, lambda values, *rest: time_steps.append(values.shape[1]) or kernel(values, *rest))
-    monkeypatch.setattr(torch_path, "MOST_TIME_STEPS", 4)
+    monkeypatch.setattr(torch_path, "MAX_TIME_STEPS", 4)
     assert_close(results_on("cpu", layer, x, lengths), whole, atol=1e-12, rtol=0)
     assert time_steps == [4, 4, 4, 1] * 4

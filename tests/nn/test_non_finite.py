@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from sparkseq import nn
 from sparkseq.nn.kernel import library, scan
-from sparkseq.nn.layers.embedding import LookedUp
+from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.state import leaves, map_state
 from tests.nn.reference import by_layer, by_reference, every_cell
 
@@ -75,7 +75,7 @@ def test_in_a_row_of_a_table(cell, value, is_read, path):
     table[[0, 5], 1] = value  # The padding's row, and one that is never looked up.
     ids[1, 2] *= not is_read
     ids = nn.Padded(ids, LENGTHS).filled(0)
-    assert_as_in_torch(layer, LookedUp.at(table.requires_grad_(), ids, LENGTHS), table)
+    assert_as_in_torch(layer, EmbeddedBatch.at(table.requires_grad_(), ids, LENGTHS), table)
 
 
 @every_cell

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from sparkseq import nn
-from sparkseq.nn.layers.embedding import LookedUp
+from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.state import leaves, map_state
 from tests.nn.reference import by_layer, by_reference, every_cell
 
@@ -45,7 +45,7 @@ def masked_zeros(run, layer, x):
 
 
 def weights_as_the_table(run, layer, x):
-    return run(layer, LookedUp.at(layer.cell.weight_ih, IDS, LENGTHS), run(layer, nn.Padded(x, LENGTHS))[1])
+    return run(layer, EmbeddedBatch.at(layer.cell.weight_ih, IDS, LENGTHS), run(layer, nn.Padded(x, LENGTHS))[1])
 
 
 def fed_back(run, layer, x):

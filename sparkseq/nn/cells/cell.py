@@ -10,7 +10,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from sparkseq.nn.cells.precision import widened
+from sparkseq.nn.cells.precision import upcast
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.sizes import Sized
@@ -55,21 +55,21 @@ class Cell(Sized):
         return self.advance(projected, state * mask if isinstance(state, Tensor) else (state[0] * mask, *state[1:]))
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
-        state = self._start(x, state, type(self).__name__, ("batch",))
+        state = self._prepare_state(x, state, type(self).__name__, ("batch",))
         return self.advance(self.project(x), state)
 
     step = forward
 
-    def _derive_weights(self) -> None:
+    def _run_weight_hooks(self) -> None:
         """torch's pruning and older norms compute a weight when its module is called, and a layer calls no cell."""
         for hook in self._forward_pre_hooks.values():
             if isinstance(hook, (BasePruningMethod, SpectralNorm, WeightNorm)):
                 hook(self, ())
 
-    def _start(self, x: Tensor, state: State, layer: str, axes: tuple[str, ...]) -> State:
+    def _prepare_state(self, x: Tensor, state: State, layer: str, axes: tuple[str, ...]) -> State:
         """The state to start from, once `x`, whose leading axes are `axes`, and `state` are known to fit."""
         self._check_rank(tuple(x.shape), layer, axes)
-        self._meet(x, x.shape[len(axes)])
+        self._infer_input_size(x, x.shape[len(axes)])
         self._check_width(tuple(x.shape), layer, axes)
         initial = self.initial_state(x.new_zeros(()).expand(x.shape[0], *x.shape[len(axes) :]))
         if state is None:
@@ -93,15 +93,15 @@ class Cell(Sized):
 
     @property
     def _is_fused(self) -> bool:
-        """Whether `_fused` computes what this cell does."""
+        """Whether `_run_fused` computes what this cell does."""
         return False
 
-    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """The outputs and final states of a batch padded with zeros, by one call of the device's kernel."""
         raise NotImplementedError
 
     @property
-    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
         """This cell's equations and weights, if our own kernel has them."""
         return None
 
@@ -127,10 +127,10 @@ class GatedCell(Cell):
     def project(self, x: Tensor) -> Tensor:
         return functional.linear(x, self.weight_ih, self.bias_ih)
 
-    def _recur(self, h: Tensor) -> Tensor:
-        return widened(functional.linear(h, self.weight_hh, self.bias_hh))
+    def _project_hidden(self, h: Tensor) -> Tensor:
+        return upcast(functional.linear(h, self.weight_hh, self.bias_hh))
 
-    def _steps_as(self, stock: type[Cell]) -> bool:
+    def _has_equations_of(self, stock: type[Cell]) -> bool:
         """False for a subclass that has changed the equations, which the kernel would ignore."""
         methods = ("project", "advance", "advance_with_dropout")
         return all(getattr(type(self), name) is getattr(stock, name) for name in methods)
@@ -139,9 +139,7 @@ class GatedCell(Cell):
     def _weights(self) -> list[Tensor]:
         return [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
 
-    def _kernel_arguments(
-        self, x: Tensor, weight_ih: Tensor
-    ) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
+    def _fused_arguments(self, x: Tensor, weight_ih: Tensor) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
         """For torch's dense kernels: weights, biases, depth, dropout, train, bidirectional, batch first."""
         weights = [weight.to(x.dtype) for weight in (weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)]
         if x.is_cuda:  # cuDNN wants them end to end in one buffer, and warns if it has to make that itself.

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from sparkseq.nn.cells.activations import FunctionLike, as_module
 from sparkseq.nn.cells.cell import Cell
-from sparkseq.nn.cells.lstm import remember
-from sparkseq.nn.cells.precision import widened
+from sparkseq.nn.cells.lstm import lstm_update
+from sparkseq.nn.cells.precision import upcast
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
 
@@ -64,8 +64,8 @@ class ConvLSTMCell(Cell):
 
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
         h, c = state
-        gates = projected + widened(self._convolve(h, self.weight_hh, None))
-        return remember(gates, c, self.gate_activation, self.weight_peephole)
+        gates = projected + upcast(self._convolve(h, self.weight_hh, None))
+        return lstm_update(gates, c, self.gate_activation, self.weight_peephole)
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return (functional.conv2d if self.dims == 2 else functional.conv3d)(x, weight, bias, padding="same")

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparkseq.nn.cells.cell import GatedCell
-from sparkseq.nn.cells.precision import widened
+from sparkseq.nn.cells.precision import upcast
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.registry import register
@@ -29,34 +29,34 @@ class GRUCell(GatedCell):
         self.reset_after = reset_after
 
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
-        return self._update(projected, state, seen=state)
+        return self._next_state(projected, state, masked_h=state)
 
     def advance_with_dropout(self, projected: Tensor, state: State, mask: Tensor) -> tuple[Tensor, State]:
-        return self._update(projected, state, seen=state * mask)
+        return self._next_state(projected, state, masked_h=state * mask)
 
-    def _update(self, projected: Tensor, h: Tensor, seen: Tensor) -> tuple[Tensor, State]:
+    def _next_state(self, projected: Tensor, h: Tensor, masked_h: Tensor) -> tuple[Tensor, State]:
         sizes = [2 * self.hidden_size, self.hidden_size]
-        x_gates, x_candidate = widened(projected).split(sizes, dim=1)
+        x_gates, x_candidate = upcast(projected).split(sizes, dim=1)
         (w_gates, w_candidate), (b_gates, b_candidate) = self.weight_hh.split(sizes), self.bias_hh.split(sizes)
-        reset, keep = (x_gates + functional.linear(seen, w_gates, b_gates)).sigmoid().chunk(2, dim=1)
+        reset, update = (x_gates + functional.linear(masked_h, w_gates, b_gates)).sigmoid().chunk(2, dim=1)
         if self.reset_after:
-            recalled = reset * functional.linear(seen, w_candidate, b_candidate)
+            h_candidate = reset * functional.linear(masked_h, w_candidate, b_candidate)
         else:
-            recalled = functional.linear(reset * seen, w_candidate, b_candidate)
-        h = (x_candidate + recalled).tanh().lerp(widened(h), keep)
+            h_candidate = functional.linear(reset * masked_h, w_candidate, b_candidate)
+        h = (x_candidate + h_candidate).tanh().lerp(upcast(h), update)
         return h, h
 
     @property
     def _is_fused(self) -> bool:
-        return self._steps_as(GRUCell) and self.reset_after
+        return self._has_equations_of(GRUCell) and self.reset_after
 
-    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """The dense kernel runs on through the padding, so the final state is read from the outputs."""
         start = state.unsqueeze(0).contiguous()
-        outputs, _ = torch.gru(x.values, start, *self._kernel_arguments(x.values, self.weight_ih))
+        outputs, _ = torch.gru(x.values, start, *self._fused_arguments(x.values, self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()
 
     @property
-    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
         equations = Equations.GRU if self.reset_after else Equations.GRU_RESET_BEFORE
-        return (equations, self._weights) if self._steps_as(GRUCell) else None
+        return (equations, self._weights) if self._has_equations_of(GRUCell) else None

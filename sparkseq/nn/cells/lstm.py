@@ -14,14 +14,16 @@ from sparkseq.nn.state import State
 _SATURATE = 1e4
 
 
-def remember(gates: Tensor, c: Tensor, gate: nn.Module, peepholes: Tensor | None = None) -> tuple[Tensor, State]:
+def lstm_update(
+    gates: Tensor, c: Tensor, activation: nn.Module, peepholes: Tensor | None = None
+) -> tuple[Tensor, State]:
     """The LSTM's update, from its four gates' inputs. `peepholes` is (3, channels)."""
-    write, keep, candidate, show = gates.chunk(4, dim=1)
+    input, forget, candidate, output = gates.chunk(4, dim=1)
     if peepholes is not None:
         peepholes = peepholes.view(3, -1, *[1] * (c.dim() - 2))
-        write, keep = write + peepholes[0] * c, keep + peepholes[1] * c
-    c = gate(keep) * c + gate(write) * candidate.tanh()
-    h = gate(show if peepholes is None else show + peepholes[2] * c) * c.tanh()
+        input, forget = input + peepholes[0] * c, forget + peepholes[1] * c
+    c = activation(forget) * c + activation(input) * candidate.tanh()
+    h = activation(output if peepholes is None else output + peepholes[2] * c) * c.tanh()
     return h, (h, c)
 
 
@@ -46,13 +48,13 @@ class LSTMCell(GatedCell):
 
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
         h, c = state
-        return remember(projected + self._recur(h), c, self.gate_activation)
+        return lstm_update(projected + self._project_hidden(h), c, self.gate_activation)
 
     @property
     def _is_fused(self) -> bool:
-        return self._steps_as(LSTMCell) and is_function(self.gate_activation, "sigmoid")
+        return self._has_equations_of(LSTMCell) and is_function(self.gate_activation, "sigmoid")
 
-    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """Exact results from the dense kernel, the only one that reaches oneDNN.
 
         That kernel runs on through the padding. Each row's `h` can be read from the outputs, but `c` is
@@ -60,13 +62,13 @@ class LSTMCell(GatedCell):
         the input gate and open the forget gate: `c` then crosses the padding unchanged.
         """
         marked = torch.cat([x.values, (~x.mask).unsqueeze(-1).to(x.values.dtype)], dim=-1)
-        hold = self.weight_ih.new_zeros(4, self.hidden_size, 1)
-        hold[0], hold[1] = -_SATURATE, _SATURATE
-        weight_ih = torch.cat([self.weight_ih, hold.flatten(0, 1)], dim=1)
+        padding_weight = self.weight_ih.new_zeros(4, self.hidden_size, 1)
+        padding_weight[0], padding_weight[1] = -_SATURATE, _SATURATE
+        weight_ih = torch.cat([self.weight_ih, padding_weight.flatten(0, 1)], dim=1)
         start = [part.unsqueeze(0).contiguous() for part in state]
-        outputs, _, c = torch.lstm(marked, start, *self._kernel_arguments(marked, weight_ih))
+        outputs, _, c = torch.lstm(marked, start, *self._fused_arguments(marked, weight_ih))
         return outputs, (Padded(outputs, x.lengths).last(), c.squeeze(0))
 
     @property
-    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
         return (Equations.LSTM, self._weights) if self._is_fused else None

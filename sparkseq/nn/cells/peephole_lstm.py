@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.nn.cells.activations import is_function
-from sparkseq.nn.cells.lstm import LSTMCell, remember
+from sparkseq.nn.cells.lstm import LSTMCell, lstm_update
 from sparkseq.nn.kernel.library import Equations
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
@@ -20,9 +20,9 @@ class PeepholeLSTMCell(LSTMCell):
 
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
         h, c = state
-        return remember(projected + self._recur(h), c, self.gate_activation, self.weight_peephole)
+        return lstm_update(projected + self._project_hidden(h), c, self.gate_activation, self.weight_peephole)
 
     @property
-    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
-        is_stock = self._steps_as(PeepholeLSTMCell) and is_function(self.gate_activation, "sigmoid")
+    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
+        is_stock = self._has_equations_of(PeepholeLSTMCell) and is_function(self.gate_activation, "sigmoid")
         return (Equations.PEEPHOLE_LSTM, [*self._weights, self.weight_peephole]) if is_stock else None

@@ -12,6 +12,6 @@ def is_autocast(tensor: Tensor) -> bool:
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
 
 
-def widened(tensor: Tensor) -> Tensor:
+def upcast(tensor: Tensor) -> Tensor:
     """In float32, if autocast may have narrowed it. A layer that was itself converted keeps its type."""
     return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) and is_autocast(tensor) else tensor

@@ -24,19 +24,19 @@ class RNNCell(GatedCell):
         self.activation = as_module(activation)
 
     def advance(self, projected: Tensor, state: State) -> tuple[Tensor, State]:
-        h = self.activation(projected + self._recur(state))
+        h = self.activation(projected + self._project_hidden(state))
         return h, h
 
     @property
     def _is_fused(self) -> bool:
         """The dense kernel runs on through the padding, where an unbounded activation could overflow."""
-        return self._steps_as(RNNCell) and is_function(self.activation, "tanh")
+        return self._has_equations_of(RNNCell) and is_function(self.activation, "tanh")
 
-    def _fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         start = state.unsqueeze(0).contiguous()
-        outputs, _ = torch.rnn_tanh(x.values, start, *self._kernel_arguments(x.values, self.weight_ih))
+        outputs, _ = torch.rnn_tanh(x.values, start, *self._fused_arguments(x.values, self.weight_ih))
         return outputs, Padded(outputs, x.lengths).last()
 
     @property
-    def _compiled(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
         return (Equations.RNN, self._weights) if self._is_fused else None

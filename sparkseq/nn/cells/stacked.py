@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from sparkseq.nn.cells.cell import Cell
 from sparkseq.nn.registry import register
-from sparkseq.nn.state import State, one_for_each
+from sparkseq.nn.state import State, split_state
 
 
 @register("stacked_cell.v1")
@@ -22,7 +22,7 @@ class StackedCell(nn.Module):
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
         states = []
-        for cell, start in zip(self.cells, one_for_each(state, len(self.cells), "StackedCell", "cell"), strict=True):
+        for cell, start in zip(self.cells, split_state(state, len(self.cells), "StackedCell", "cell"), strict=True):
             x, advanced = cell(x, start)
             states.append(advanced)
         return x, tuple(states)

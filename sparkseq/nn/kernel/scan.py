@@ -43,9 +43,9 @@ class Scan:
     lookup: Tensor | None
     """Where the input is a table and not a batch, each position's row of it."""
     reverse: bool
-    mask: Tensor | None
+    dropout_mask: Tensor | None
     """Dropout on the state."""
-    replay: Callable[["Scan", Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
+    recompute: Callable[["Scan", Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
     """The same call by torch's operations, whose gradient can be differentiated, batched and traced."""
 
     def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -62,16 +62,18 @@ class Scan:
         ]
         if got != expected[: len(got)]:  # The kernel would read past their ends.
             raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected[: len(got)]}, got {got}")
-        is_taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
-        return _Scan.apply(self, is_taped, x, state, *weights)  # type: ignore[no-untyped-call]
+        needs_tape = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
+        return _Scan.apply(self, needs_tape, x, state, *weights)  # type: ignore[no-untyped-call]
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, scan: Scan, is_taped: bool, x: Tensor, state: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any, scan: Scan, needs_tape: bool, x: Tensor, state: Tensor, *weights: Tensor
+    ) -> tuple[Tensor, ...]:
         hidden, tokens = state.shape[2], int(scan.is_token.count_nonzero())
         tensors = _operands(scan, x, hidden, weights)
-        final = _widened(state).clone()
+        final = _pad_to_line(state).clone()
         (rows, total_length), width = scan.is_token.shape, final.shape[2]
         distinct, gates = 0 if scan.lookup is None else len(x), tensors["bias_ih"].numel()
         work = tokens * (weights[0].numel() + weights[1].numel())
@@ -80,35 +82,43 @@ class _Scan(torch.autograd.Function):
         ctx.sizes |= {"rows": rows, "total_length": total_length, "distinct": distinct}
         ctx.sizes |= {"inputs": tensors["x"].shape[-1], "gates": gates, "hidden": width, "units": hidden}
         tensors["projected"] = x.new_empty(distinct, gates)
-        tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if is_taped else None
+        tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if needs_tape else None
         outputs = x.new_empty(rows, total_length, width)
         scan.library.run("forward", ctx.sizes, tensors | {"tape": tape, "state": final, "outputs": outputs})
         ctx.save_for_backward(tape, x, state, *weights)
-        return _narrowed(outputs, hidden), _narrowed(final, hidden)
+        return _unpad(outputs, hidden), _unpad(final, hidden)
 
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
         (tape, *inputs), scan, wanted = ctx.saved_tensors, ctx.scan, ctx.needs_input_grad[2:]
         if torch.is_grad_enabled() or is_transformed() or not all(map(is_plain, d_results)):
-            return None, None, *_gradients_by_replay(scan, inputs, wanted, d_results)
+            return None, None, *_gradients_by_recomputation(scan, inputs, wanted, d_results)
 
         (x, state, *weights), threads = inputs, ctx.sizes["threads"]
         hidden, names = state.shape[2], WEIGHTS[: len(weights)]
         tensors = _operands(scan, x, hidden, weights)
         d_x = torch.empty_like(tensors["x"]) if wanted[0] else None
         tensors["projected"] = x.new_zeros(threads, ctx.sizes["distinct"], ctx.sizes["gates"])
-        d_state = _widened(d_results[1]).clone()
+        d_state = _pad_to_line(d_results[1]).clone()
         d_weights = {f"d_{name}": x.new_zeros(threads, *tensors[name].shape) for name in names}
-        gradients = d_weights | {"d_x": d_x, "state": d_state, "outputs": _widened(d_results[0])}
+        gradients = d_weights | {"d_x": d_x, "state": d_state, "outputs": _pad_to_line(d_results[0])}
         scan.library.run("backward", ctx.sizes, tensors | gradients | {"tape": tape})
-        own = []
-        for name, weight, each in zip(names, weights, d_weights.values(), strict=True):
-            total = each.sum(dim=0) if threads > 1 else each[0]
-            own.append(total[:, :hidden, : _by_gate(name, weight, hidden).shape[2]].reshape(weight.shape))
-        return None, None, None if d_x is None else _narrowed(d_x, x.shape[-1]), _narrowed(d_state, hidden), *own
+        gradients_of_weights = []
+        for name, weight, per_thread in zip(names, weights, d_weights.values(), strict=True):
+            total = per_thread.sum(dim=0) if threads > 1 else per_thread[0]
+            gradients_of_weights.append(
+                total[:, :hidden, : _by_gate(name, weight, hidden).shape[2]].reshape(weight.shape)
+            )
+        return (
+            None,
+            None,
+            None if d_x is None else _unpad(d_x, x.shape[-1]),
+            _unpad(d_state, hidden),
+            *gradients_of_weights,
+        )
 
 
-def _gradients_by_replay(
+def _gradients_by_recomputation(
     scan: Scan, inputs: Sequence[Tensor], wanted: Sequence[bool], d_results: Sequence[Tensor]
 ) -> list[Tensor | None]:
     """Each input's gradient through this run alone.
@@ -121,7 +131,7 @@ def _gradients_by_replay(
         # The replay stands for the forward pass, which was outside any transform that the backward pass is in.
         with torch.enable_grad(), torch._C._DisableFuncTorch():
             x, state, *weights = views = [tensor.view_as(tensor) for tensor in inputs]
-            results = scan.replay(scan, x, state, weights)
+            results = scan.recompute(scan, x, state, weights)
         sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
         found = iter(torch.autograd.grad(results, sources, d_results, create_graph=create_graph))
     return [next(found) if is_wanted else None for is_wanted in wanted]
@@ -129,12 +139,12 @@ def _gradients_by_replay(
 
 def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:
     """What both passes read."""
-    tensors = {"is_token": scan.is_token.contiguous(), "lookup": scan.lookup, "x": _widened(x)}
+    tensors = {"is_token": scan.is_token.contiguous(), "lookup": scan.lookup, "x": _pad_to_line(x)}
     for name, weight in zip(WEIGHTS, weights, strict=False):
         gates = _by_gate(name, weight, hidden)
         columns = -gates.shape[2] % _LINE if name.startswith("weight") else 0
-        tensors[name] = _padded(gates, 0, columns, 0, -hidden % _LINE)
-    return tensors | {"mask": None if scan.mask is None else _widened(scan.mask)}
+        tensors[name] = _pad(gates, 0, columns, 0, -hidden % _LINE)
+    return tensors | {"mask": None if scan.dropout_mask is None else _pad_to_line(scan.dropout_mask)}
 
 
 def _by_gate(name: str, weight: Tensor, hidden: int) -> Tensor:
@@ -142,14 +152,14 @@ def _by_gate(name: str, weight: Tensor, hidden: int) -> Tensor:
     return weight.reshape(-1, hidden, weight.shape[1] if name.startswith("weight") else 1)
 
 
-def _padded(tensor: Tensor, *margins: int) -> Tensor:
+def _pad(tensor: Tensor, *margins: int) -> Tensor:
     return (functional.pad(tensor, margins) if any(margins) else tensor).contiguous()
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    return _padded(tensor, 0, -tensor.shape[-1] % _LINE)
+def _pad_to_line(tensor: Tensor) -> Tensor:
+    return _pad(tensor, 0, -tensor.shape[-1] % _LINE)
 
 
-def _narrowed(tensor: Tensor, width: int) -> Tensor:
+def _unpad(tensor: Tensor, width: int) -> Tensor:
     """Never a view, which autograd would not let the caller change in place."""
     return tensor if tensor.shape[-1] == width else tensor[..., :width].clone(memory_format=torch.contiguous_format)

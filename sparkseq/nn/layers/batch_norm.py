@@ -46,13 +46,13 @@ class BatchNorm(nn.Module):
 
     def _statistics(self, x: Tensor, is_token: Tensor | None) -> tuple[Tensor, Tensor]:
         """From one sum across the ranks. In float64, the mean of the squares keeps enough digits."""
-        wide = x.flatten(0, -2).double()
+        values = x.flatten(0, -2).double()
         if is_token is None:
-            count = wide.new_full(wide.shape[1:], len(wide))
+            count = values.new_full(values.shape[1:], len(values))
         else:
             counts = is_token.view(-1, *[1] * (x.dim() - 1)).expand_as(x).flatten(0, -2)
-            wide, count = wide.where(counts, 0), counts.double().sum(0)
-        count, total, squares = self.sum_across(torch.stack([count, wide.sum(0), wide.square().sum(0)]))
+            values, count = values.where(counts, 0), counts.double().sum(0)
+        count, total, squares = self.sum_across(torch.stack([count, values.sum(0), values.square().sum(0)]))
         count = count.detach()
         mean = total / count.clamp(min=1)
         variance = (squares / count.clamp(min=1) - mean.square()).clamp(min=0)

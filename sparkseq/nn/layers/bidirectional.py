@@ -12,7 +12,7 @@ from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape, expect_output
-from sparkseq.nn.state import State, one_for_each
+from sparkseq.nn.state import State, split_state
 
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: torch.cat([a, b], dim=2),
@@ -48,32 +48,36 @@ class Bidirectional(Layer):
 
     @property
     def output_size(self) -> int | None:
-        ahead, back = (getattr(layer, "output_size", None) for layer in (self.forward_layer, self.backward_layer))
-        return ahead + back if ahead and back and self.merge == "concat" else ahead
+        forward_size = getattr(self.forward_layer, "output_size", None)
+        backward_size = getattr(self.backward_layer, "output_size", None)
+        if forward_size and backward_size and self.merge == "concat":
+            return forward_size + backward_size
+        return forward_size
 
     def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)
-        starts = one_for_each(state, 2, self.name, "direction")
-        ahead, ahead_state = self.forward_layer(batch, starts[0])
+        starts = split_state(state, 2, self.name, "direction")
+        forward_output, forward_state = self.forward_layer(batch, starts[0])
         if type(self.backward_layer) is Recurrent:  # It reads backward in place, which saves four copies.
-            back, back_state = self.backward_layer(batch, starts[1], _reverse=True)
+            backward_output, backward_state = self.backward_layer(batch, starts[1], _reverse=True)
         else:
-            back, back_state = self.backward_layer(batch.reversed(), starts[1])
-            back = back.reversed()
-        self._merged_shape(ahead.values.shape, back.values.shape)
-        merged = _MERGES[self.merge](ahead.values, back.values)
-        return restore(Padded(merged, batch.lengths)), (ahead_state, back_state)
+            backward_output, backward_state = self.backward_layer(batch.reversed(), starts[1])
+            backward_output = backward_output.reversed()
+        self._merged_shape(forward_output.values.shape, backward_output.values.shape)
+        merged = _MERGES[self.merge](forward_output.values, backward_output.values)
+        return restore(Padded(merged, batch.lengths)), (forward_state, backward_state)
 
     def shapes(self, shape: Shape) -> tuple[Shape, Any]:
-        (ahead, ahead_state), (back, back_state) = self.forward_layer.shapes(shape), self.backward_layer.shapes(shape)
-        return self._merged_shape(ahead, back), (ahead_state, back_state)
+        forward_shape, forward_state = self.forward_layer.shapes(shape)
+        backward_shape, backward_state = self.backward_layer.shapes(shape)
+        return self._merged_shape(forward_shape, backward_shape), (forward_state, backward_state)
 
-    def _merged_shape(self, ahead: Shape, back: Shape) -> Shape:
+    def _merged_shape(self, forward: Shape, backward: Shape) -> Shape:
         if self.merge == "concat":
-            return (*ahead[:2], ahead[2] + back[2], *ahead[3:])
-        if ahead != back:
-            raise ValueError(f"{self.name}: expected equal widths to {self.merge}, got {ahead[2]} and {back[2]}")
-        return ahead
+            return (*forward[:2], forward[2] + backward[2], *forward[3:])
+        if forward != backward:
+            raise ValueError(f"{self.name}: expected equal widths to {self.merge}, got {forward[2]} and {backward[2]}")
+        return forward
 
     def state_widths(self) -> Any:
         return self.forward_layer.state_widths(), self.backward_layer.state_widths()

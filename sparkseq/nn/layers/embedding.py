@@ -10,39 +10,39 @@ from torch.nn import functional
 from sparkseq.nn.layouts import Padded
 
 
-class Read(NamedTuple):
+class RowRead(NamedTuple):
     ids: Tensor
     """Ascending, and each once."""
     rows: list[Tensor]
     """Of each parameter. They are leaves, so their gradients stop here."""
 
 
-class Table(nn.Module):
-    """A module whose own parameters all have a row for each id, and which trains them only through `narrowed`."""
+class EmbeddingTable(nn.Module):
+    """A module whose own parameters all have a row for each id, and which trains them only through `gather_rows`."""
 
-    reads: list[Read] | None = None
+    reads: list[RowRead] | None = None
     """An optimiser that updates only the rows that were read puts a list here, and empties it at each step."""
 
-    def narrowed(self, ids: Tensor, always: bool = False) -> tuple[Tensor, list[Tensor]]:
+    def gather_rows(self, ids: Tensor, always: bool = False) -> tuple[Tensor, list[Tensor]]:
         """Ids and parameters that give the same rows as `ids` do in this module's own. The id 0 stays 0.
 
         They have only the rows that are needed if an optimiser has asked for that, or `always`.
         """
-        whole: list[Tensor] = list(self.parameters(recurse=False))
+        parameters: list[Tensor] = list(self.parameters(recurse=False))
         reads = self.reads if torch.is_grad_enabled() else None
         if reads is None and not always:
-            return ids, whole
-        distinct, places = functional.pad(ids.flatten().long(), (1, 0)).unique(return_inverse=True)
+            return ids, parameters
+        distinct, inverse = functional.pad(ids.flatten().long(), (1, 0)).unique(return_inverse=True)
         if reads is None:
-            rows = [parameter.index_select(0, distinct) for parameter in whole]
+            rows = [parameter.index_select(0, distinct) for parameter in parameters]
         else:
-            rows = [parameter.detach().index_select(0, distinct).requires_grad_() for parameter in whole]
-            reads.append(Read(distinct, rows))
-        return places[1:].view(ids.shape), rows
+            rows = [parameter.detach().index_select(0, distinct).requires_grad_() for parameter in parameters]
+            reads.append(RowRead(distinct, rows))
+        return inverse[1:].view(ids.shape), rows
 
 
 @dataclass(frozen=True, eq=False)
-class LookedUp(Padded):
+class EmbeddedBatch(Padded):
     """A batch whose tokens are rows of a table. The kernel projects each row once, however often it comes."""
 
     table: Tensor

@@ -47,8 +47,8 @@ def _cell(module: nn.RNNBase, suffix: str, share: bool) -> GatedCell:
         else:
             cell = LSTMCell(*sizes) if isinstance(module, nn.LSTM) else GRUCell(*sizes)
     for name, _ in list(cell.named_parameters()):
-        theirs = getattr(module, f"{name}_{suffix}", None)
-        if theirs is None:  # With bias=False.
-            theirs = nn.Parameter(like.new_zeros(len(like)), requires_grad=False)
-        setattr(cell, name, theirs if share else nn.Parameter(theirs.detach().clone(), theirs.requires_grad))
+        weight = getattr(module, f"{name}_{suffix}", None)
+        if weight is None:  # With bias=False.
+            weight = nn.Parameter(like.new_zeros(len(like)), requires_grad=False)
+        setattr(cell, name, weight if share else nn.Parameter(weight.detach().clone(), weight.requires_grad))
     return cell

@@ -25,7 +25,7 @@ class Linear(Sized):
             nn.init.uniform_(weight, -(self.input_size**-0.5), self.input_size**-0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        self._meet(x, x.shape[-1])
+        self._infer_input_size(x, x.shape[-1])
         if x.shape[-1] != self.input_size:
             raise ValueError(f"Linear: expected {self.input_size} features, got {x.shape[-1]}")
         return functional.linear(x, self.weight, self.bias)

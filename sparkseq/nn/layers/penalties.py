@@ -13,10 +13,10 @@ _POWERS = {"l1": 1, "l2": 2}
 
 
 def check_penalties(penalties: Penalties, layer: str) -> None:
-    def is_sound(rates: object) -> bool:
+    def is_valid(rates: object) -> bool:
         return isinstance(rates, Mapping) and all(norm in _POWERS and rate >= 0 for norm, rate in rates.items())
 
-    if not (isinstance(penalties, Mapping) and all(g in _GROUPS and is_sound(r) for g, r in penalties.items())):
+    if not (isinstance(penalties, Mapping) and all(g in _GROUPS and is_valid(r) for g, r in penalties.items())):
         raise ValueError(
             f"{layer}: expected penalties as {{input, recurrent or bias: {{l1 or l2: a rate}}}}, got {penalties}"
         )

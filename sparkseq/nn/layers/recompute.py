@@ -27,7 +27,7 @@ _CELLS: dict[Equations, Callable[[], GatedCell]] = {
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_peephole")
 
 
-def replay(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def recompute(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """What `scan(x, state, weights)` gives. It reads nothing of the layer, whose weights may be others by now."""
     cell = _CELLS[scan.equations]()  # Without sizes, it makes no weights of its own.
     cell.input_size, cell.output_size = x.shape[-1], state.shape[2]
@@ -35,5 +35,5 @@ def replay(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> t
         setattr(cell, name, weight)
     values = x if scan.lookup is None else functional.embedding(scan.lookup, x)
     start = state[:, 0] if state.shape[1] == 1 else state.unbind(1)
-    outputs, final = over_positions(cell, None, values, scan.is_token, start, scan.mask, scan.reverse)
+    outputs, final = over_positions(cell, None, values, scan.is_token, start, scan.dropout_mask, scan.reverse)
     return outputs, torch.stack(leaves(final), dim=1)

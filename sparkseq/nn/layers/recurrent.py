@@ -11,18 +11,18 @@ from sparkseq.nn.cells.cell import Cell
 from sparkseq.nn.cells.stacked import StackedCell
 from sparkseq.nn.kernel.scan import Scan, library_for
 from sparkseq.nn.layers.batch_norm import BatchNorm
-from sparkseq.nn.layers.embedding import LookedUp
+from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.layers.from_torch import from_torch
 from sparkseq.nn.layers.layer import Layer, Times
 from sparkseq.nn.layers.penalties import Penalties, check_penalties, penalty_of
-from sparkseq.nn.layers.recompute import replay
-from sparkseq.nn.layers.timing import Clock, Lap
+from sparkseq.nn.layers.recompute import recompute
+from sparkseq.nn.layers.timing import CallTimer, TimeTotals
 from sparkseq.nn.layers.torch_path import TorchPath
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape
 from sparkseq.nn.state import State, leaves, map_state
-from sparkseq.nn.transforms import as_first_computed
+from sparkseq.nn.transforms import recomputation_context
 
 _AXES = ("batch", "time")
 
@@ -73,7 +73,7 @@ class Recurrent(Layer):
         self.batch_norm, self.mask_zero, self.penalties = batch_norm, mask_zero, penalties
         self.input_dropout, self.recurrent_dropout = input_dropout, recurrent_dropout
         self.norm: BatchNorm | None = None
-        self._clock = Clock()
+        self._totals = TimeTotals()
         self._build_norm()
 
     @staticmethod
@@ -97,24 +97,24 @@ class Recurrent(Layer):
 
     def _forward(self, x: Sequences, state: State, reverse: bool) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)
-        start = self.cell._start(batch.values, state, self.name, _AXES)
+        start = self.cell._prepare_state(batch.values, state, self.name, _AXES)
         self._build_norm()
         sources = [batch.values, *self.parameters()]
-        with as_first_computed([*sources, batch.lengths, *leaves(start)]):
-            lap = Lap(self._clock)
-            self.cell._derive_weights()
-            outputs, final = self._scan(batch, lap.open(start, sources), reverse)
-            lap.close((outputs.values, final))
+        with recomputation_context([*sources, batch.lengths, *leaves(start)]):
+            timer = CallTimer(self._totals)
+            self.cell._run_weight_hooks()
+            outputs, final = self._scan(batch, timer.start(start, sources), reverse)
+            timer.stop((outputs.values, final))
         return restore(outputs), final
 
     def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
         if self.batch_norm or self.mask_zero or (self.training and (self.input_dropout or self.recurrent_dropout)):
             return super().step(x, state)
-        lap = Lap(self._clock)
-        start = lap.open(self.cell._start(x, state, self.name, _AXES[:1]), [x, *self.parameters()])
-        self.cell._derive_weights()
+        timer = CallTimer(self._totals)
+        start = timer.start(self.cell._prepare_state(x, state, self.name, _AXES[:1]), [x, *self.parameters()])
+        self.cell._run_weight_hooks()
         results = self.cell.advance(self.cell.project(x), start)
-        lap.close(results)
+        timer.stop(results)
         return results
 
     def _scan(self, batch: Padded, start: State, reverse: bool) -> tuple[Padded, State]:
@@ -128,11 +128,11 @@ class Recurrent(Layer):
         drops_state = self.training and self.recurrent_dropout
         mask = functional.dropout(torch.ones_like(parts[0]), self.recurrent_dropout) if drops_state else None
 
-        compiled = None if self.norm else self.cell._compiled
+        compiled = None if self.norm else self.cell._kernel_spec
         if not (compiled and (library := library_for(values, parts, compiled[1]))):
             return TorchPath(self.cell, self.norm, mask, reverse)(batch, start, kept)
-        x, lookup = (batch.table, batch.lookup) if isinstance(batch, LookedUp) else (values, None)
-        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, lookup, reverse, mask, replay)
+        x, lookup = (batch.table, batch.lookup) if isinstance(batch, EmbeddedBatch) else (values, None)
+        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, lookup, reverse, mask, recompute)
         outputs, stacked = scan(x, torch.stack(parts, dim=1), compiled[1])
         final = stacked[:, 0] if isinstance(start, Tensor) else (stacked[:, 0], stacked[:, 1])
         return Padded(outputs, batch.lengths), map_state(Tensor.clone, final)
@@ -166,7 +166,7 @@ class Recurrent(Layer):
         return penalty_of(self.cell, self.penalties or {})
 
     def times(self) -> Times:
-        return Times(self._clock.forward, self._clock.backward)
+        return Times(self._totals.forward, self._totals.backward)
 
     def reset_times(self) -> None:
-        self._clock.forward = self._clock.backward = 0.0
+        self._totals.forward = self._totals.backward = 0.0

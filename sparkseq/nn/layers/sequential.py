@@ -13,8 +13,8 @@ from sparkseq.nn.layers.from_torch import from_torch
 from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layouts import Padded, Ragged, as_ragged
 from sparkseq.nn.registry import register
-from sparkseq.nn.sizes import Shape, expect_output, plain_shape
-from sparkseq.nn.state import State, one_for_each
+from sparkseq.nn.sizes import Shape, expect_output, token_output_shape
+from sparkseq.nn.state import State, split_state
 from sparkseq.nn.transforms import is_readable
 
 
@@ -28,9 +28,9 @@ class RecurrentSequential(Layer):
 
     def __init__(self, *layers: nn.Module | Callable[..., Any]) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(map(self._adopt, layers))
+        self.layers = nn.ModuleList(map(self._wrap_child, layers))
 
-    def _adopt(self, child: Any) -> nn.Module:
+    def _wrap_child(self, child: Any) -> nn.Module:
         if isinstance(child, nn.RNNBase):
             return from_torch(child, share=True)
         if isinstance(child, nn.Sequential):
@@ -61,28 +61,28 @@ class RecurrentSequential(Layer):
         """`output` asks for a list with each sequence's tensor, or for all tokens in one, instead of `x`'s layout."""
         if output not in (None, "split", "concat"):
             raise ValueError(f'{self.name}: expected output="split" or "concat", got {output!r}')
-        values, lengths, restore = self._tokens(x)
+        values, lengths, restore = self._to_tokens(x)
         # A recorded graph cannot pad to the longest sequence, which it does not know, so it keeps the input's padding.
-        recurrent, total_length = self._recurrent, None if is_readable(lengths) else _total_length(_spread(x)[0])
-        starts, finals = iter(one_for_each(state, len(recurrent), self.name, "recurrent layer")), []
+        recurrent, total_length = self._recurrent, None if is_readable(lengths) else _total_length(_as_tuple(x)[0])
+        starts, finals = iter(split_state(state, len(recurrent), self.name, "recurrent layer")), []
         for child in self.layers:
             if not isinstance(child, Layer):
-                values = _spread(self._apply_plain(child, values))
+                values = _as_tuple(self._apply_plain(child, values))
                 continue
             if len(values) > 1 and not isinstance(child, RecurrentSequential):
                 raise TypeError(f"{child.name}: expected one input, got a tuple of {len(values)}. Join them first.")
             batches = tuple(Ragged(part, lengths) for part in values)
             inputs = batches if total_length is None else tuple(batch.to_padded(total_length) for batch in batches)
-            result, final = child(_single(inputs), next(starts) if child in recurrent else None)
-            values = tuple((part if total_length is None else part.to_ragged()).values for part in _spread(result))
+            result, final = child(_unwrap(inputs), next(starts) if child in recurrent else None)
+            values = tuple((part if total_length is None else part.to_ragged()).values for part in _as_tuple(result))
             finals += [final] * (child in recurrent)
 
         if output == "concat":
-            return _single(values), tuple(finals)
+            return _unwrap(values), tuple(finals)
         if output == "split" or isinstance(x, list):
             rows = zip(*(Ragged(part, lengths).to_list() for part in values), strict=True)
-            return [_single(row) for row in rows], tuple(finals)
-        return _single(tuple(restore(Ragged(part, lengths)) for part in values)), tuple(finals)
+            return [_unwrap(row) for row in rows], tuple(finals)
+        return _unwrap(tuple(restore(Ragged(part, lengths)) for part in values)), tuple(finals)
 
     def _apply_plain(self, child: nn.Module, values: tuple[Tensor, ...]) -> Any:
         """torch's own layers report a wrong width from deep in a kernel, so it is checked for them."""
@@ -92,10 +92,10 @@ class RecurrentSequential(Layer):
             raise ValueError(f"{self.name}: its {child._get_name()} expected {width} features, got tokens of {got}")
         return child(*values)
 
-    def _tokens(self, x: Any) -> tuple[tuple[Tensor, ...], Tensor, Callable[[Ragged], Any]]:
+    def _to_tokens(self, x: Any) -> tuple[tuple[Tensor, ...], Tensor, Callable[[Ragged], Any]]:
         if isinstance(x, list) and x and isinstance(x[0], tuple):
             x = tuple(map(list, zip(*x, strict=True)))
-        (first, restore), *others = (as_ragged(part, self.name) for part in _spread(x))
+        (first, restore), *others = (as_ragged(part, self.name) for part in _as_tuple(x))
         for other, _ in others:
             if is_readable(other.lengths) and not other.lengths.equal(first.lengths):
                 got = f"{first.lengths.tolist()} and {other.lengths.tolist()}"
@@ -109,7 +109,7 @@ class RecurrentSequential(Layer):
                 shape, state = child.shapes(shape)
                 states += [state] * (child in recurrent)
             else:
-                shape = (*shape[:2], *plain_shape(child, shape[2:]))
+                shape = (*shape[:2], *token_output_shape(child, shape[2:]))
         return shape, tuple(states)
 
     def state_widths(self) -> Any:
@@ -152,7 +152,7 @@ def with_reshape(layer: nn.Module | Callable[..., Any]) -> WithReshape:
     return WithReshape(layer)
 
 
-def _spread(value: Any) -> tuple[Any, ...]:
+def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) and not isinstance(value, PackedSequence) else (value,)
 
 
@@ -162,5 +162,5 @@ def _total_length(x: Any) -> int | None:
     return x.shape[1] if isinstance(x, Tensor) else None
 
 
-def _single(values: tuple[Any, ...]) -> Any:
+def _unwrap(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values

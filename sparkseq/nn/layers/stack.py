@@ -13,8 +13,8 @@ from sparkseq.nn.layers.bidirectional import Bidirectional
 from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layouts import Sequences, as_padded
-from sparkseq.nn.sizes import Shape, expect_output, plain_shape
-from sparkseq.nn.state import State, one_for_each
+from sparkseq.nn.sizes import Shape, expect_output, token_output_shape
+from sparkseq.nn.state import State, split_state
 
 
 class Stack(Layer):
@@ -33,7 +33,7 @@ class Stack(Layer):
     ) -> None:
         super().__init__()
         self.embedding, self.dropout = embedding, nn.Dropout(dropout)
-        self._named = isinstance(cell, str)
+        self._is_from_cell_name = isinstance(cell, str)
         stack: list[Layer] = []
         if isinstance(cell, str):
             known = [*signature(Stack).parameters, *signature(Recurrent).parameters]
@@ -61,7 +61,9 @@ class Stack(Layer):
 
     @property
     def _first_cell(self) -> Cell | None:
-        return next(part for part in self.layers.modules() if isinstance(part, Cell)) if self._named else None
+        return (
+            next(part for part in self.layers.modules() if isinstance(part, Cell)) if self._is_from_cell_name else None
+        )
 
     @property
     def input_size(self) -> int | None:
@@ -96,11 +98,11 @@ class Stack(Layer):
         return x, tuple(finals)
 
     def _with_states(self, state: State) -> list[tuple[Layer, State]]:
-        return list(zip(self._stack, one_for_each(state, len(self.layers), self.name, "layer"), strict=True))
+        return list(zip(self._stack, split_state(state, len(self.layers), self.name, "layer"), strict=True))
 
     def shapes(self, shape: Shape) -> tuple[Shape, Any]:
         if self.embedding is not None:
-            shape = (*shape[:2], *plain_shape(self.embedding, shape[2:]))
+            shape = (*shape[:2], *token_output_shape(self.embedding, shape[2:]))
         states = []
         for layer in self._stack:
             shape, state = layer.shapes(shape)
@@ -111,5 +113,5 @@ class Stack(Layer):
         return tuple(layer.state_widths() for layer in self._stack)
 
     def _expect_output(self, width: int) -> None:
-        for layer in self._stack if self._named else self._stack[-1:]:
+        for layer in self._stack if self._is_from_cell_name else self._stack[-1:]:
             expect_output(layer, width)

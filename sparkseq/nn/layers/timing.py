@@ -12,12 +12,12 @@ from sparkseq.nn.transforms import is_transformed
 
 
 @dataclass
-class Clock:
+class TimeTotals:
     forward: float = 0.0
     backward: float = 0.0
 
 
-class Lap:
+class CallTimer:
     """Times one call, unless torch is tracing or transforming it.
 
     Autograd runs a graph's nodes in the reverse of the order that made them. So a layer's backward pass begins
@@ -25,13 +25,13 @@ class Lap:
     that is added to the initial state.
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock, self._began = clock, None if is_transformed() else time.perf_counter()
-        self._backward_began: float | None = None
+    def __init__(self, totals: TimeTotals) -> None:
+        self._totals, self._started = totals, None if is_transformed() else time.perf_counter()
+        self._backward_started: float | None = None
 
-    def open(self, state: State, sources: Iterable[Tensor]) -> State:
+    def start(self, state: State, sources: Iterable[Tensor]) -> State:
         """`state`, marked. The mark hangs from the smallest of `sources` that takes a gradient."""
-        if self._began is None or not torch.is_grad_enabled():
+        if self._started is None or not torch.is_grad_enabled():
             return state
         anchor = min((source for source in sources if source.requires_grad), key=Tensor.numel, default=None)
         if anchor is None:
@@ -40,18 +40,18 @@ class Lap:
         zero.register_hook(self._end_backward)
         return map_state(lambda part: part + zero if part.is_floating_point() else part, state)
 
-    def close(self, results: State) -> None:
-        if self._began is None:
+    def stop(self, results: State) -> None:
+        if self._started is None:
             return
         for result in leaves(results):
             if result.grad_fn:
                 result.register_hook(self._begin_backward)
-        self._clock.forward += time.perf_counter() - self._began
+        self._totals.forward += time.perf_counter() - self._started
 
     def _begin_backward(self, gradient: Tensor) -> None:
-        self._backward_began = self._backward_began or time.perf_counter()
+        self._backward_started = self._backward_started or time.perf_counter()
 
     def _end_backward(self, gradient: Tensor) -> None:
-        if self._backward_began:
-            self._clock.backward += time.perf_counter() - self._backward_began
-        self._backward_began = None
+        if self._backward_started:
+            self._totals.backward += time.perf_counter() - self._backward_started
+        self._backward_started = None

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from sparkseq.nn.cells.cell import Cell
-from sparkseq.nn.cells.precision import is_autocast, widened
+from sparkseq.nn.cells.precision import is_autocast, upcast
 from sparkseq.nn.layers.batch_norm import BatchNorm
 from sparkseq.nn.layers.loops import over_positions, over_tokens
 from sparkseq.nn.layouts import Padded, Ragged
-from sparkseq.nn.state import State, choose, leaves, map_state
+from sparkseq.nn.state import State, leaves, map_state, where_rows
 from sparkseq.nn.transfer import send
 from sparkseq.nn.transforms import is_readable, needs_simple_operations
 
-MOST_TIME_STEPS = 65_535
+MAX_TIME_STEPS = 65_535
 """Of one call of a fused kernel. cuDNN refuses more."""
 
 
@@ -22,36 +22,38 @@ MOST_TIME_STEPS = 65_535
 class TorchPath:
     cell: Cell
     norm: BatchNorm | None
-    mask: Tensor | None
+    dropout_mask: Tensor | None
     """Dropout on the state."""
     reverse: bool
 
     def __call__(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
         """`kept` marks the tokens to read, if that is not all of them."""
-        if not self._has_quick_way(batch, kept):
-            return self._over_positions(batch, start, kept)
-        outputs, final = self._over_kept(batch, start, kept)
-        if not self._is_spoiled_by_padding(batch, kept, final):
+        if not self._has_fast_path(batch, kept):
+            return self._run_all_positions(batch, start, kept)
+        outputs, final = self._run_kept_tokens(batch, start, kept)
+        if not self._is_corrupted_by_padding(batch, kept, final):
             return outputs, final
-        again, last = self._over_positions(batch, start, kept)  # Under autocast, its types may be others.
-        return Padded(again.values.to(outputs.values), batch.lengths), map_state(Tensor.type_as, last, final)
+        redone, redone_final = self._run_all_positions(batch, start, kept)  # Under autocast, its types may be others.
+        return Padded(redone.values.to(outputs.values), batch.lengths), map_state(Tensor.type_as, redone_final, final)
 
-    def _over_positions(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
+    def _run_all_positions(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
         is_token = batch.mask if kept is None else kept
-        values, final = over_positions(self.cell, self.norm, batch.values, is_token, start, self.mask, self.reverse)
+        values, final = over_positions(
+            self.cell, self.norm, batch.values, is_token, start, self.dropout_mask, self.reverse
+        )
         return Padded(values, batch.lengths), final
 
     @property
     def _can_fuse(self) -> bool:
-        return self.cell._is_fused and self.mask is None and not self.norm and not needs_simple_operations()
+        return self.cell._is_fused and self.dropout_mask is None and not self.norm and not needs_simple_operations()
 
-    def _has_quick_way(self, batch: Padded, kept: Tensor | None) -> bool:
+    def _has_fast_path(self, batch: Padded, kept: Tensor | None) -> bool:
         """Taking tokens out needs to know where they are. The fused kernels run over every position."""
         if kept is None:
             return is_readable(batch.lengths) or self._can_fuse
         return is_readable(kept) and not needs_simple_operations()
 
-    def _is_spoiled_by_padding(self, batch: Padded, kept: Tensor | None, final: State) -> bool:
+    def _is_corrupted_by_padding(self, batch: Padded, kept: Tensor | None, final: State) -> bool:
         """The quick ways compute on past a row's end, which changes nothing only while its state is finite.
 
         A GPU is not asked, as that would wait for it. Batch statistics must not be taken twice.
@@ -63,42 +65,47 @@ class TorchPath:
             return False
         return not (batch.mask if kept is None else kept).all()
 
-    def _over_kept(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
+    def _run_kept_tokens(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
         """Tokens that are not `kept` are taken out first, so the fused kernels and batch_norm need not know."""
         x = batch if kept is None else Ragged(batch.values[kept], kept.sum(dim=1)).to_padded()
         outputs, final = self._run(x.reversed() if self.reverse else x, start)
         outputs = outputs.reversed() if self.reverse else outputs
         if kept is None:
             return outputs, final
-        spread = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
-        return Padded(spread.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
+        scattered = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
+        return Padded(scattered.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
 
     def _run(self, batch: Padded, start: State) -> tuple[Padded, State]:
         lengths, is_known = batch.lengths, is_readable(batch.lengths)
         if not self._can_fuse or (is_known and not lengths.any()):
-            tokens, final = over_tokens(self.cell, self.norm, batch.to_ragged(), start, self.mask)
+            tokens, final = over_tokens(self.cell, self.norm, batch.to_ragged(), start, self.dropout_mask)
             return tokens.to_padded(batch.total_length), final
         # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
-        outputs, final = self._fused(Padded(batch.filled(0), lengths), start)
+        outputs, final = self._run_fused(Padded(batch.filled(0), lengths), start)
         if not (is_known and lengths.all()):
-            final = choose(send(lengths > 0, batch.values.device), final, start)
+            final = where_rows(send(lengths > 0, batch.values.device), final, start)
         return Padded(Padded(outputs, lengths).filled(0), lengths), final
 
-    def _fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
         """The dense kernels keep the state in their input's type, so autocast must not narrow that."""
         if not is_autocast(x.values):
-            return self._in_pieces(x, start)
-        x, start = Padded(widened(x.values), x.lengths), map_state(widened, start)
+            return self._run_in_chunks(x, start)
+        x, start = Padded(upcast(x.values), x.lengths), map_state(upcast, start)
         with torch.autocast(x.values.device.type, enabled=False):
-            return self._in_pieces(x, start)
+            return self._run_in_chunks(x, start)
 
-    def _in_pieces(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_in_chunks(self, x: Padded, state: State) -> tuple[Tensor, State]:
         """The state and its gradient pass from each piece to the next. A recorded graph has one piece."""
-        if not is_readable(x.lengths) or x.total_length <= MOST_TIME_STEPS:
-            return self.cell._fused(x, state)
-        outputs, left = [], x.lengths
-        for values in x.values.split(MOST_TIME_STEPS, dim=1):
-            output, advanced = self.cell._fused(Padded(values.contiguous(), left.clamp(0, MOST_TIME_STEPS)), state)
-            state, left = choose(send(left > 0, values.device), advanced, state), left - MOST_TIME_STEPS
+        if not is_readable(x.lengths) or x.total_length <= MAX_TIME_STEPS:
+            return self.cell._run_fused(x, state)
+        outputs, remaining = [], x.lengths
+        for values in x.values.split(MAX_TIME_STEPS, dim=1):
+            output, advanced = self.cell._run_fused(
+                Padded(values.contiguous(), remaining.clamp(0, MAX_TIME_STEPS)), state
+            )
+            state, remaining = (
+                where_rows(send(remaining > 0, values.device), advanced, state),
+                remaining - MAX_TIME_STEPS,
+            )
             outputs.append(output)
         return torch.cat(outputs, dim=1), state

@@ -7,7 +7,7 @@ from torch import nn
 
 from sparkseq.nn.layers.linear import Linear
 from sparkseq.nn.registry import register
-from sparkseq.nn.sizes import plain_shape
+from sparkseq.nn.sizes import token_output_shape
 from sparkseq.nn.state import State, leaves, map_state
 
 _KINDS = ("identity", "dense", "dense_tanh")
@@ -31,7 +31,7 @@ class Bridge(nn.Module):
         """Fit the bridge between states of these widths, as `state_widths` gives them."""
         given, needed = sum(leaves(encoder)), sum(leaves(decoder))
         if isinstance(self.kind, nn.Module):
-            if (made := plain_shape(self.kind, (given,))) != (needed,):
+            if (made := token_output_shape(self.kind, (given,))) != (needed,):
                 raise ValueError(f"Bridge: expected its module to map {given} features to {needed}, got {made}")
         elif self.kind != "identity":
             self.dense = self.dense or Linear(given, needed)

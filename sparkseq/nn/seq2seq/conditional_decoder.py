@@ -13,7 +13,7 @@ from sparkseq.nn.seq2seq.bridge import Bridge
 from sparkseq.nn.state import State
 
 
-class Conditioned(nn.Module):
+class ConditionalDecoder(nn.Module):
     """`memory` is the encoder's outputs, and `state` the decoder's, as the bridge first makes it."""
 
     def __init__(self, decoder: Layer, bridge: Bridge, generator: nn.Module | None, attention: bool) -> None:
@@ -21,7 +21,7 @@ class Conditioned(nn.Module):
         self.decoder, self.bridge, self.generator, self.attention = decoder, bridge, generator, attention
         self.attend: Attention | None = None
 
-    def _join(self, state_widths: Any, memory_size: int) -> None:
+    def _connect_encoder(self, state_widths: Any, memory_size: int) -> None:
         """Check and build what lies between the decoder and an encoder of these sizes."""
         self.bridge.connect(state_widths, self.decoder.state_widths())
         if self.attention:
@@ -30,7 +30,7 @@ class Conditioned(nn.Module):
             for part in filter(None, (self.bridge, self.attend)):
                 part.to(like)
 
-    def _teach(self, memory: Padded, state: State, inputs: Padded) -> tuple[Ragged, State]:
+    def _teacher_force(self, memory: Padded, state: State, inputs: Padded) -> tuple[Ragged, State]:
         outputs, state = self.decoder(inputs, state)
         if self.attend:
             outputs = Padded(self.attend(outputs.values, memory), outputs.lengths)
@@ -45,7 +45,7 @@ class Conditioned(nn.Module):
         stop: int | Tensor | None,
         beam_width: int | None,
     ) -> search.Decoded:
-        rows, sign = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
+        rows, symbol = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
 
         def advance(token: Tensor, state: State) -> tuple[Tensor, State]:
             output, state = self.decoder.step(token, state)
@@ -53,12 +53,12 @@ class Conditioned(nn.Module):
                 output = self.attend(output.unflatten(0, (rows, beam_width or 1)), memory).flatten(0, 1)
             return self._generate(output), state
 
-        if sign.is_floating_point():
+        if symbol.is_floating_point():
             if beam_width:
                 raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
-            sign, end = sign.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
-            return search.feed_back(advance, sign.expand(rows, *sign.shape), state, max_length, end)
-        tokens, stop_token = sign.long().expand(rows), None if stop is None else int(stop)
+            symbol, end = symbol.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
+            return search.decode_continuous(advance, symbol.expand(rows, *symbol.shape), state, max_length, end)
+        tokens, stop_token = symbol.long().expand(rows), None if stop is None else int(stop)
         if beam_width is None:
             return search.greedy(advance, tokens, state, max_length, stop_token)
         return search.beam_search(advance, tokens, state, max_length, stop_token, beam_width)

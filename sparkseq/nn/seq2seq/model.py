@@ -10,13 +10,13 @@ from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.seq2seq import search
 from sparkseq.nn.seq2seq.bridge import Bridge
-from sparkseq.nn.seq2seq.conditional_decoder import Conditioned
+from sparkseq.nn.seq2seq.conditional_decoder import ConditionalDecoder
 from sparkseq.nn.sizes import Sized, expect_output
 from sparkseq.nn.state import State
 
 
 @register("seq2seq.v1")
-class Seq2seq(Conditioned):
+class Seq2seq(ConditionalDecoder):
     """`generator` is a plain module from the decoder's output to logits, or to a continuous output."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Seq2seq(Conditioned):
         sized = [part for half in (self.encoder, self.decoder) for part in half.modules() if isinstance(part, Sized)]
         if self._is_connected or any(part.output_size is None for part in sized):
             return
-        self._join(self.encoder.state_widths(), self.encoder.output_size)  # type: ignore[arg-type]
+        self._connect_encoder(self.encoder.state_widths(), self.encoder.output_size)  # type: ignore[arg-type]
         self._is_connected = True
 
     def forward(self, source: Sequences, target: Sequences, state: State = None) -> tuple[Any, State]:
@@ -57,7 +57,7 @@ class Seq2seq(Conditioned):
             raise ValueError(
                 f"Seq2seq: expected a target for each of {len(memory.lengths)} sources, got {len(inputs.lengths)}"
             )
-        outputs, state = self._teach(memory, start if state is None else state, inputs)
+        outputs, state = self._teacher_force(memory, start if state is None else state, inputs)
         return restore(outputs.to_padded(inputs.total_length)), state
 
     @torch.no_grad()

@@ -19,7 +19,7 @@ class Decoded(NamedTuple):
     """For tokens, each sequence's log-probability, its stop sign included."""
 
 
-def feed_back(advance: Advance, start: Tensor, state: State, max_length: int, stop: Tensor | None) -> Decoded:
+def decode_continuous(advance: Advance, start: Tensor, state: State, max_length: int, stop: Tensor | None) -> Decoded:
     """Continuous outputs, each the next input. A sequence ends at an output that is close to `stop`."""
     outputs: list[Tensor] = []
     output = start
@@ -60,9 +60,9 @@ def beam_search(
     scores = torch.full(token.shape, -torch.inf, device=start.device)
     scores[:, 0] = 0  # The beams start out alike, so all but one are dead.
     ended, lengths = torch.zeros_like(token, dtype=torch.bool), torch.zeros_like(token)
-    trail: list[tuple[Tensor, Tensor]] = []
+    backpointers: list[tuple[Tensor, Tensor]] = []
     # A score only falls, so once a row's best beam has ended, no other can pass it.
-    while len(trail) < max_length and not (trail and ended[:, 0].all()):
+    while len(backpointers) < max_length and not (backpointers and ended[:, 0].all()):
         logits, state = advance(token.flatten(), state)
         choices = logits.log_softmax(dim=-1).unflatten(0, token.shape)
         if stop is not None:  # An ended beam goes on in one way only, at no cost.
@@ -75,10 +75,10 @@ def beam_search(
             ended = token == stop
         lengths = lengths.gather(1, parent) + ~ended
         state = select_rows(state, (rows[:, None] * width + parent).flatten())
-        trail.append((parent, token))
+        backpointers.append((parent, token))
 
     beam, tokens = torch.zeros_like(rows), []
-    for parent, token in reversed(trail):
+    for parent, token in reversed(backpointers):
         tokens.append(token[rows, beam])
         beam = parent[rows, beam]
     return Decoded(Padded.of(Padded(torch.stack(tokens[::-1], dim=1), lengths[:, 0])), scores[:, 0])

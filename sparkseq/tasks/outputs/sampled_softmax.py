@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sparkseq.nn.layers.embedding import Table
+from sparkseq.nn.layers.embedding import EmbeddingTable
 from sparkseq.nn.transfer import send
 from sparkseq.tasks.outputs.labels import Labels, smoothed
 
@@ -13,7 +13,7 @@ from sparkseq.tasks.outputs.labels import Labels, smoothed
 _POWER = 0.75
 
 
-class SampledLabels(Labels, Table):
+class SampledLabels(Labels, EmbeddingTable):
     """An output layer that is trained a few rows at a time."""
 
 
@@ -29,14 +29,14 @@ class SampledSoftmax:
         self._negatives, self._bounds = negatives, np.cumsum(weights)
         self._log_expected = np.log(negatives * weights / self._bounds[-1])
 
-    def loss(self, output: Table, vectors: Tensor, classes: Tensor, seed: int) -> Tensor:
+    def loss(self, output: EmbeddingTable, vectors: Tensor, classes: Tensor, seed: int) -> Tensor:
         """Summed over the vectors whose class is not negative."""
         draws = np.searchsorted(self._bounds, np.random.default_rng(seed).random(self._negatives) * self._bounds[-1])
         drawn, times = np.unique(draws, return_counts=True)
         correction = send(torch.tensor(np.log(times) - self._log_expected[drawn], dtype=vectors.dtype), vectors.device)
         negatives, true = send(torch.tensor(drawn), classes.device), classes.clamp(min=0)
 
-        rows, (weight, bias) = output.narrowed(torch.cat([true, negatives]))
+        rows, (weight, bias) = output.gather_rows(torch.cat([true, negatives]))
         # A whole table gets a sparse gradient. On a GPU, that would make the host wait to learn its size.
         is_sparse = rows.is_cpu and weight is output.weight
         weights = functional.embedding(rows, weight, sparse=is_sparse).split([len(true), len(negatives)])

@@ -15,7 +15,7 @@ from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.nn import Bridge, Padded, Ragged, select_rows
-from sparkseq.nn.seq2seq.conditional_decoder import Conditioned
+from sparkseq.nn.seq2seq.conditional_decoder import ConditionalDecoder
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.metrics.edits import edit_distances
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio
@@ -25,14 +25,14 @@ from sparkseq.tasks.outputs.softmax import chunks, cross_entropy
 from sparkseq.tasks.task import Features, Head
 
 
-class _Decoder(Conditioned, Head):
+class _Decoder(ConditionalDecoder, Head):
     def __init__(self, features: Features, signs: int, bridge: str, attention: bool) -> None:
         """The decoder reads one of `signs` ids at each time step."""
         decoder = features.make_decoder(signs)
         super().__init__(decoder, Bridge(bridge), nn.Dropout(features.dropout), attention)
         self.width: int = decoder.output_size  # type: ignore[assignment]
         try:
-            self._join(features.state_widths(), features.width)
+            self._connect_encoder(features.state_widths(), features.width)
         except (ValueError, NotImplementedError) as error:
             raise InputError(f"task.bridge: {error}") from None
 
@@ -156,5 +156,5 @@ class Forecaster(_Decoder):
 
     def _forecast(self, encoded: EncoderOutput, lengths: Tensor, total_length: int) -> Tensor:
         steps = torch.arange(total_length, device=encoded.outputs.values.device).expand(len(lengths), -1)
-        vectors, _ = self._teach(encoded.outputs, self.bridge(encoded.state), Padded(steps, lengths))
+        vectors, _ = self._teacher_force(encoded.outputs, self.bridge(encoded.state), Padded(steps, lengths))
         return self.output(vectors.values)
