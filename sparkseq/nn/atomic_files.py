@@ -19,7 +19,8 @@ class AtomicFilePair:
     """
 
     def __init__(self, folder: Path, data: str, index: str) -> None:
-        self.folder, self._staging = folder, folder / ".sparkseq-saving"
+        self.folder = folder
+        self._staging = folder / ".sparkseq-saving"
         self.data, self.index = folder / data, folder / index
         self.new_data, self.new_index = self._staging / data, self._staging / index
         self._old_data = self._staging / "previous"

@@ -85,7 +85,8 @@ class Padded:
 
     def reversed(self) -> "Padded":
         """Each sequence reversed within its own length."""
-        time, lengths = _cpu_arange(self.total_length), self.lengths[:, None]
+        time = _cpu_arange(self.total_length)
+        lengths = self.lengths[:, None]
         source = torch.where(time < lengths, lengths - 1 - time, time)
         source = source + _cpu_arange(lengths.shape[0])[:, None] * self.total_length
         return Padded(self._take(source.flatten()).view(self.values.shape), self.lengths)
@@ -165,7 +166,8 @@ class Ragged:
             total_length = self.longest
         elif is_known and total_length < self.longest:
             raise ValueError(f"total_length is {total_length}, below the longest sequence of {self.longest}")
-        rows, token_shape = self.lengths.shape[0], self.values.shape[1:]
+        rows = self.lengths.shape[0]
+        token_shape = self.values.shape[1:]
         if is_known and len(self.values) == rows * total_length:
             return Padded(self.values.reshape(rows, total_length, *token_shape), self.lengths)
         positions = send(_token_positions(self.lengths, total_length), self.values.device)
@@ -222,7 +224,8 @@ def _concatenate(rows: list[Tensor], layer: str) -> Ragged:
 
 def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequence]]:
     """By one indexed copy each way: the backward pass of torch's own unpacking is quadratic."""
-    rows, total_length = as_size(x.batch_sizes[0]), x.batch_sizes.shape[0]
+    rows = as_size(x.batch_sizes[0])
+    total_length = x.batch_sizes.shape[0]
     time, row = (_cpu_arange(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)
     if x.sorted_indices is not None:
         row = x.sorted_indices.cpu()[row]

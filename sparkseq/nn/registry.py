@@ -29,7 +29,8 @@ def register(name: str) -> Callable[[M], M]:
 
     def decorate(cls: M) -> M:
         register_as_is(name, cls, _recorded_arguments)
-        construct, signature = cls.__init__, inspect.signature(cls.__init__)
+        construct = cls.__init__
+        signature = inspect.signature(cls.__init__)
 
         @functools.wraps(construct)
         def recording_init(self: nn.Module, *args: Any, **kwargs: Any) -> None:
@@ -56,7 +57,9 @@ def register_as_is(name: str, cls: type[nn.Module], arguments: Callable[[Any], d
     # The same class may come again, as when a notebook cell is run twice.
     if (registered.__module__, registered.__qualname__) != (cls.__module__, cls.__qualname__):
         raise ValueError(f'register: "{name}" already names {registered.__module__}.{registered.__qualname__}')
-    CLASSES[name], _NAMES[cls], _READERS[cls] = cls, name, arguments
+    CLASSES[name] = cls
+    _NAMES[cls] = name
+    _READERS[cls] = arguments
 
 
 def register_unpickled(name: str, cls: type[nn.Module]) -> None:

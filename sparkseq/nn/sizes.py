@@ -17,7 +17,8 @@ _inferring = ContextVar("inferring", default=False)
 @contextmanager
 def inferring(module: nn.Module) -> Iterator[None]:
     """Within this, a part with unset sizes takes them from the input that reaches it. Nothing is learned."""
-    modes, token = {part: part.training for part in module.modules()}, _inferring.set(True)
+    modes = {part: part.training for part in module.modules()}
+    token = _inferring.set(True)
     module.eval()
     try:
         with torch.no_grad():

@@ -16,7 +16,8 @@ from sparkseq.nn.atomic_files import AtomicFilePair
 from sparkseq.nn.registry import build, describe
 
 _HEADER = {"format": "layers", "version": 1}
-_TREE, _WEIGHTS = "layers.json", "weights.safetensors"
+_TREE = "layers.json"
+_WEIGHTS = "weights.safetensors"
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:

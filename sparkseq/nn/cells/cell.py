@@ -11,7 +11,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from sparkseq.nn.cells.precision import upcast
-from sparkseq.nn.kernel.library import Equations
+from sparkseq.nn.kernel.library import KernelSpec
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.sizes import Sized
 from sparkseq.nn.state import State, map_state
@@ -52,7 +52,9 @@ class Cell(Sized):
 
         A cell that carries that tensor forward must override this, or the mask's scale compounds.
         """
-        return self.advance(projected, state * mask if isinstance(state, Tensor) else (state[0] * mask, *state[1:]))
+        if isinstance(state, Tensor):
+            return self.advance(projected, state * mask)
+        return self.advance(projected, (state[0] * mask, *state[1:]))
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
         state = self._prepare_state(x, state, type(self).__name__, ("batch",))
@@ -101,7 +103,7 @@ class Cell(Sized):
         raise NotImplementedError
 
     @property
-    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> KernelSpec | None:
         """This cell's equations and weights, if our own kernel has them."""
         return None
 

@@ -37,7 +37,9 @@ class ConvLSTMCell(Cell):
         super().__init__(input_size, hidden_size)
         if dims not in (2, 3):
             raise ValueError(f"ConvLSTMCell: expected dims of 2 (frames) or 3 (volumes), got {dims}")
-        self.dims, self.peepholes, self.gate_activation = dims, peepholes, as_module(gate_activation)
+        self.dims = dims
+        self.peepholes = peepholes
+        self.gate_activation = as_module(gate_activation)
         sizes = (kernel_size, kernel_size if state_kernel_size is None else state_kernel_size)
         self._kernels = [(size,) * dims if isinstance(size, int) else tuple(size) for size in sizes]
         if any(len(kernel) != dims or min(kernel) < 1 for kernel in self._kernels):

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from sparkseq.nn.cells.cell import GatedCell
 from sparkseq.nn.cells.precision import upcast
-from sparkseq.nn.kernel.library import Equations
+from sparkseq.nn.kernel.library import Equations, KernelSpec
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
@@ -57,6 +57,6 @@ class GRUCell(GatedCell):
         return outputs, Padded(outputs, x.lengths).last()
 
     @property
-    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> KernelSpec | None:
         equations = Equations.GRU if self.reset_after else Equations.GRU_RESET_BEFORE
-        return (equations, self._weights) if self._has_equations_of(GRUCell) else None
+        return KernelSpec(equations, self._weights) if self._has_equations_of(GRUCell) else None

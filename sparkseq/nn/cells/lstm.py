@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from sparkseq.nn.cells.activations import FunctionLike, as_module, is_function
 from sparkseq.nn.cells.cell import GatedCell
-from sparkseq.nn.kernel.library import Equations
+from sparkseq.nn.kernel.library import Equations, KernelSpec
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
@@ -21,9 +21,12 @@ def lstm_update(
     input, forget, candidate, output = gates.chunk(4, dim=1)
     if peepholes is not None:
         peepholes = peepholes.view(3, -1, *[1] * (c.dim() - 2))
-        input, forget = input + peepholes[0] * c, forget + peepholes[1] * c
+        input = input + peepholes[0] * c
+        forget = forget + peepholes[1] * c
     c = activation(forget) * c + activation(input) * candidate.tanh()
-    h = activation(output if peepholes is None else output + peepholes[2] * c) * c.tanh()
+    if peepholes is not None:
+        output = output + peepholes[2] * c
+    h = activation(output) * c.tanh()
     return h, (h, c)
 
 
@@ -70,5 +73,5 @@ class LSTMCell(GatedCell):
         return outputs, (Padded(outputs, x.lengths).last(), c.squeeze(0))
 
     @property
-    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
-        return (Equations.LSTM, self._weights) if self._is_fused else None
+    def _kernel_spec(self) -> KernelSpec | None:
+        return KernelSpec(Equations.LSTM, self._weights) if self._is_fused else None

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from sparkseq.nn.cells.activations import is_function
 from sparkseq.nn.cells.lstm import LSTMCell, lstm_update
-from sparkseq.nn.kernel.library import Equations
+from sparkseq.nn.kernel.library import Equations, KernelSpec
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
 
@@ -23,6 +23,6 @@ class PeepholeLSTMCell(LSTMCell):
         return lstm_update(projected + self._project_hidden(h), c, self.gate_activation, self.weight_peephole)
 
     @property
-    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
+    def _kernel_spec(self) -> KernelSpec | None:
         is_stock = self._has_equations_of(PeepholeLSTMCell) and is_function(self.gate_activation, "sigmoid")
-        return (Equations.PEEPHOLE_LSTM, [*self._weights, self.weight_peephole]) if is_stock else None
+        return KernelSpec(Equations.PEEPHOLE_LSTM, [*self._weights, self.weight_peephole]) if is_stock else None

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sparkseq.nn.cells.activations import FunctionLike, as_module, is_function
 from sparkseq.nn.cells.cell import GatedCell
-from sparkseq.nn.kernel.library import Equations
+from sparkseq.nn.kernel.library import Equations, KernelSpec
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.state import State
@@ -38,5 +38,5 @@ class RNNCell(GatedCell):
         return outputs, Padded(outputs, x.lengths).last()
 
     @property
-    def _kernel_spec(self) -> tuple[Equations, list[Tensor]] | None:
-        return (Equations.RNN, self._weights) if self._is_fused else None
+    def _kernel_spec(self) -> KernelSpec | None:
+        return KernelSpec(Equations.RNN, self._weights) if self._is_fused else None

@@ -35,7 +35,8 @@ def build() -> list[Path]:
 
 
 def _compile(variant: str) -> Path:
-    path, compiler = path_of(variant), shlex.split(os.environ.get("CXX", "c++"))
+    path = path_of(variant)
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
     try:
         subprocess.run([*compiler, *_FLAGS, *VARIANTS[variant], FOLDER / "scan.cpp", "-o", path], check=True)
     except (OSError, subprocess.CalledProcessError) as error:

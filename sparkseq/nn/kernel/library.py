@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,7 +23,21 @@ _GRADIENTS = tuple(f"d_{name}" for name in ("x", *WEIGHTS))
 
 
 class Equations(IntEnum):
-    RNN, LSTM, PEEPHOLE_LSTM, GRU, GRU_RESET_BEFORE = range(5)
+    """The cells that the kernel has. Each value is an index into `kEquations` in scan.cpp."""
+
+    RNN = 0
+    LSTM = 1
+    PEEPHOLE_LSTM = 2
+    GRU = 3
+    GRU_RESET_BEFORE = 4
+
+
+class KernelSpec(NamedTuple):
+    """What the kernel needs to know of a cell."""
+
+    equations: Equations
+    weights: list[Tensor]
+    """As listed in `WEIGHTS`. Only a cell with peepholes has the last."""
 
 
 class _Call(ctypes.Structure):
@@ -35,8 +50,10 @@ class _Call(ctypes.Structure):
 
 class Library:
     def __init__(self, variant: str) -> None:
-        self.variant, self._code = variant, ctypes.CDLL(str(path_of(variant)))
-        self._code.tape_width.argtypes, self._code.tape_width.restype = [ctypes.c_long] * 2, ctypes.c_long
+        self.variant = variant
+        self._code = ctypes.CDLL(str(path_of(variant)))
+        self._code.tape_width.argtypes = [ctypes.c_long] * 2
+        self._code.tape_width.restype = ctypes.c_long
         self._code.forward_pass.restype = self._code.backward_pass.restype = ctypes.c_bool
 
     def tape_width(self, equations: Equations, hidden: int) -> int:
@@ -59,8 +76,10 @@ def runnable(bfloat16: bool = False) -> list[str]:
     level = torch.backends.cpu.get_cpu_capability()
     if bfloat16:
         return ["avx512_bf16"] if level == "AVX512" and torch.cpu._is_avx512_bf16_supported() else []
-    if level in ("AVX512", "AVX2"):
-        return ["avx512", "avx2", "portable"][level == "AVX2" :]
+    if level == "AVX512":
+        return ["avx512", "avx2", "portable"]
+    if level == "AVX2":
+        return ["avx2", "portable"]
     return ["portable"]
 
 

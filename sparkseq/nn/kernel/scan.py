@@ -15,7 +15,13 @@ _LINE = 16
 """The kernel's widths are multiples of this. Units added to fill one have no weights, and reach no other."""
 _WORK_PER_THREAD = 1 << 22
 """The multiplications for which it pays to wake a thread."""
-_GATES_AND_PARTS = dict(zip(Equations, [(1, 1), (4, 2), (4, 2), (3, 1), (3, 1)], strict=True))
+_GATES_AND_PARTS = {
+    Equations.RNN: (1, 1),
+    Equations.LSTM: (4, 2),
+    Equations.PEEPHOLE_LSTM: (4, 2),
+    Equations.GRU: (3, 1),
+    Equations.GRU_RESET_BEFORE: (3, 1),
+}
 
 
 def library_for(x: Tensor, others: Sequence[Tensor], weights: Sequence[Tensor]) -> Library | None:
@@ -50,8 +56,10 @@ class Scan:
 
     def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The outputs and the final state. A state is (batch, parts, hidden), and the weights are as in `WEIGHTS`."""
-        (gates, parts), hidden = _GATES_AND_PARTS[self.equations], state.shape[2]
-        rows, got = gates * hidden, [tuple(tensor.shape) for tensor in (state, *weights)]
+        gates, parts = _GATES_AND_PARTS[self.equations]
+        hidden = state.shape[2]
+        rows = gates * hidden
+        got = [tuple(tensor.shape) for tensor in (state, *weights)]
         expected = [
             (len(self.is_token), parts, hidden),
             (rows, x.shape[-1]),
@@ -71,14 +79,18 @@ class _Scan(torch.autograd.Function):
     def forward(
         ctx: Any, scan: Scan, needs_tape: bool, x: Tensor, state: Tensor, *weights: Tensor
     ) -> tuple[Tensor, ...]:
-        hidden, tokens = state.shape[2], int(scan.is_token.count_nonzero())
+        hidden = state.shape[2]
+        tokens = int(scan.is_token.count_nonzero())
         tensors = _operands(scan, x, hidden, weights)
         final = _pad_to_line(state).clone()
-        (rows, total_length), width = scan.is_token.shape, final.shape[2]
-        distinct, gates = 0 if scan.lookup is None else len(x), tensors["bias_ih"].numel()
+        rows, total_length = scan.is_token.shape
+        width = final.shape[2]
+        distinct = 0 if scan.lookup is None else len(x)
+        gates = tensors["bias_ih"].numel()
         work = tokens * (weights[0].numel() + weights[1].numel())
         threads = max(min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD), 1)
-        ctx.scan, ctx.sizes = scan, {"equations": scan.equations, "reverse": scan.reverse, "threads": threads}
+        ctx.scan = scan
+        ctx.sizes = {"equations": scan.equations, "reverse": scan.reverse, "threads": threads}
         ctx.sizes |= {"rows": rows, "total_length": total_length, "distinct": distinct}
         ctx.sizes |= {"inputs": tensors["x"].shape[-1], "gates": gates, "hidden": width, "units": hidden}
         tensors["projected"] = x.new_empty(distinct, gates)
@@ -90,12 +102,16 @@ class _Scan(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
-        (tape, *inputs), scan, wanted = ctx.saved_tensors, ctx.scan, ctx.needs_input_grad[2:]
+        tape, *inputs = ctx.saved_tensors
+        scan = ctx.scan
+        wanted = ctx.needs_input_grad[2:]
         if torch.is_grad_enabled() or is_transformed() or not all(map(is_plain, d_results)):
             return None, None, *_gradients_by_recomputation(scan, inputs, wanted, d_results)
 
-        (x, state, *weights), threads = inputs, ctx.sizes["threads"]
-        hidden, names = state.shape[2], WEIGHTS[: len(weights)]
+        x, state, *weights = inputs
+        threads = ctx.sizes["threads"]
+        hidden = state.shape[2]
+        names = WEIGHTS[: len(weights)]
         tensors = _operands(scan, x, hidden, weights)
         d_x = torch.empty_like(tensors["x"]) if wanted[0] else None
         tensors["projected"] = x.new_zeros(threads, ctx.sizes["distinct"], ctx.sizes["gates"])
@@ -103,19 +119,14 @@ class _Scan(torch.autograd.Function):
         d_weights = {f"d_{name}": x.new_zeros(threads, *tensors[name].shape) for name in names}
         gradients = d_weights | {"d_x": d_x, "state": d_state, "outputs": _pad_to_line(d_results[0])}
         scan.library.run("backward", ctx.sizes, tensors | gradients | {"tape": tape})
-        gradients_of_weights = []
+        weight_gradients = []
         for name, weight, per_thread in zip(names, weights, d_weights.values(), strict=True):
             total = per_thread.sum(dim=0) if threads > 1 else per_thread[0]
-            gradients_of_weights.append(
-                total[:, :hidden, : _by_gate(name, weight, hidden).shape[2]].reshape(weight.shape)
-            )
-        return (
-            None,
-            None,
-            None if d_x is None else _unpad(d_x, x.shape[-1]),
-            _unpad(d_state, hidden),
-            *gradients_of_weights,
-        )
+            columns = _by_gate(name, weight, hidden).shape[2]
+            weight_gradients.append(total[:, :hidden, :columns].reshape(weight.shape))
+        if d_x is not None:
+            d_x = _unpad(d_x, x.shape[-1])
+        return None, None, d_x, _unpad(d_state, hidden), *weight_gradients
 
 
 def _gradients_by_recomputation(

@@ -51,7 +51,8 @@ class BatchNorm(nn.Module):
             count = values.new_full(values.shape[1:], len(values))
         else:
             counts = is_token.view(-1, *[1] * (x.dim() - 1)).expand_as(x).flatten(0, -2)
-            values, count = values.where(counts, 0), counts.double().sum(0)
+            values = values.where(counts, 0)
+            count = counts.double().sum(0)
         count, total, squares = self.sum_across(torch.stack([count, values.sum(0), values.square().sum(0)]))
         count = count.detach()
         mean = total / count.clamp(min=1)

@@ -40,7 +40,9 @@ class Bidirectional(Layer):
         if backward_layer is None:
             backward_layer = copy.deepcopy(forward_layer)
             backward_layer.reset_parameters()
-        self.forward_layer, self.backward_layer, self.merge = forward_layer, backward_layer, merge
+        self.forward_layer = forward_layer
+        self.backward_layer = backward_layer
+        self.merge = merge
 
     @property
     def looks_ahead(self) -> bool:

@@ -76,7 +76,8 @@ class Layer(nn.Module, ABC):
 
 
 def initialize(module: nn.Module, inputs: tuple[Any, ...], y: Sequences | None) -> None:
-    name, width = type(module).__name__, None
+    name = type(module).__name__
+    width = None
     if y is not None:
         width = _width(y, name)
         expect_output(module, width)

@@ -14,7 +14,9 @@ def over_tokens(
 ) -> tuple[Ragged, State]:
     """Takes one time step even with no tokens, so that an idle rank's graph has the same sums as the others'."""
     projected = cell.project(x.values)
-    steps = Ragged(norm(projected) if norm else projected, x.lengths).to_padded(max(x.longest, 1))
+    if norm:
+        projected = norm(projected)
+    steps = Ragged(projected, x.lengths).to_padded(max(x.longest, 1))
     shortest = int(x.lengths.min()) if len(x.lengths) else 0
     outputs = []
     # `unbind` keeps the backward pass linear in the length, which indexing each time step would not.
@@ -43,11 +45,15 @@ def over_positions(
     steps = list(zip(tokens, is_token.unbind(1), strict=True))
     initial = cell.initial_state(torch.zeros_like(x[:, 0]))
     outputs = []
-    for token, is_real in steps[::-1] if reverse else steps:
+    if reverse:
+        steps.reverse()
+    for token, is_real in steps:
         output, advanced = _advance(cell, token, where_rows(is_real, state, initial), dropout_mask)
         state = where_rows(is_real, advanced, state)
         outputs.append(where_rows(is_real, output, output.new_zeros(())))
-    return torch.stack(outputs[::-1] if reverse else outputs, dim=1), state
+    if reverse:
+        outputs.reverse()
+    return torch.stack(outputs, dim=1), state
 
 
 def _advance(cell: Cell, token: Tensor, state: State, dropout_mask: Tensor | None) -> tuple[Tensor, State]:

@@ -26,7 +26,12 @@ def penalty_of(cell: nn.Module, penalties: Penalties) -> Tensor:
     """l1 Σ|w| + l2 Σw². A name with `bias` in it is a bias, one with `_ih` an input weight, and any other recurrent."""
     total = torch.zeros(())
     for name, weight in cell.named_parameters():
-        group = "bias" if "bias" in name else "input" if "_ih" in name else "recurrent"
-        for norm, rate in penalties.get(group, {}).items():
+        for norm, rate in penalties.get(_group_of(name), {}).items():
             total = total + rate * weight.abs().pow(_POWERS[norm]).sum()
     return total
+
+
+def _group_of(name: str) -> str:
+    if "bias" in name:
+        return "bias"
+    return "input" if "_ih" in name else "recurrent"

@@ -30,7 +30,8 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_peephole")
 def recompute(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """What `scan(x, state, weights)` gives. It reads nothing of the layer, whose weights may be others by now."""
     cell = _CELLS[scan.equations]()  # Without sizes, it makes no weights of its own.
-    cell.input_size, cell.output_size = x.shape[-1], state.shape[2]
+    cell.input_size = x.shape[-1]
+    cell.output_size = state.shape[2]
     for name, weight in zip(_WEIGHTS, weights, strict=False):
         setattr(cell, name, weight)
     values = x if scan.lookup is None else functional.embedding(scan.lookup, x)

@@ -70,8 +70,11 @@ class Recurrent(Layer):
         if not (0 <= input_dropout < 1 and 0 <= recurrent_dropout < 1):
             raise ValueError(f"{self.name}: expected dropouts in [0, 1), got {input_dropout} and {recurrent_dropout}")
         check_penalties(penalties or {}, self.name)
-        self.batch_norm, self.mask_zero, self.penalties = batch_norm, mask_zero, penalties
-        self.input_dropout, self.recurrent_dropout = input_dropout, recurrent_dropout
+        self.batch_norm = batch_norm
+        self.mask_zero = mask_zero
+        self.penalties = penalties
+        self.input_dropout = input_dropout
+        self.recurrent_dropout = recurrent_dropout
         self.norm: BatchNorm | None = None
         self._totals = TimeTotals()
         self._build_norm()
@@ -119,21 +122,27 @@ class Recurrent(Layer):
 
     def _scan(self, batch: Padded, start: State, reverse: bool) -> tuple[Padded, State]:
         """By our own kernel where it applies, and else by torch."""
-        values, parts = batch.values, leaves(start)
-        kept = batch.mask & values.detach().flatten(2).bool().any(dim=2) if self.mask_zero else None
+        values = batch.values
+        parts = leaves(start)
+        kept = None
+        if self.mask_zero:
+            kept = batch.mask & values.detach().flatten(2).bool().any(dim=2)
         if self.training and self.input_dropout:
             ones = values.new_ones(values.shape[0], 1, *values.shape[2:])
             values = values * functional.dropout(ones, self.input_dropout)
             batch = Padded(values, batch.lengths)
-        drops_state = self.training and self.recurrent_dropout
-        mask = functional.dropout(torch.ones_like(parts[0]), self.recurrent_dropout) if drops_state else None
+        dropout_mask = None
+        if self.training and self.recurrent_dropout:
+            dropout_mask = functional.dropout(torch.ones_like(parts[0]), self.recurrent_dropout)
 
-        compiled = None if self.norm else self.cell._kernel_spec
-        if not (compiled and (library := library_for(values, parts, compiled[1]))):
-            return TorchPath(self.cell, self.norm, mask, reverse)(batch, start, kept)
+        spec = None if self.norm else self.cell._kernel_spec
+        library = library_for(values, parts, spec.weights) if spec else None
+        if spec is None or library is None:
+            return TorchPath(self.cell, self.norm, dropout_mask, reverse)(batch, start, kept)
         x, lookup = (batch.table, batch.lookup) if isinstance(batch, EmbeddedBatch) else (values, None)
-        scan = Scan(library, compiled[0], batch.mask if kept is None else kept, lookup, reverse, mask, recompute)
-        outputs, stacked = scan(x, torch.stack(parts, dim=1), compiled[1])
+        is_token = batch.mask if kept is None else kept
+        scan = Scan(library, spec.equations, is_token, lookup, reverse, dropout_mask, recompute)
+        outputs, stacked = scan(x, torch.stack(parts, dim=1), spec.weights)
         final = stacked[:, 0] if isinstance(start, Tensor) else (stacked[:, 0], stacked[:, 1])
         return Padded(outputs, batch.lengths), map_state(Tensor.clone, final)
 

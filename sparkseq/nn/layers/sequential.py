@@ -37,8 +37,9 @@ class RecurrentSequential(Layer):
             return RecurrentSequential(*child)
         if not callable(child):
             raise TypeError(f"{type(self).__name__}: expected modules and functions, got {type(child).__name__}")
-        module, recurrent = as_module(child), Layer | Cell | StackedCell | nn.RNNBase | nn.RNNCellBase
-        if not isinstance(module, Layer) and any(isinstance(part, recurrent) for part in module.modules()):
+        module = as_module(child)
+        recurrent_types = Layer | Cell | StackedCell | nn.RNNBase | nn.RNNCellBase
+        if not isinstance(module, Layer) and any(isinstance(part, recurrent_types) for part in module.modules()):
             raise TypeError(
                 f"{type(self).__name__}: expected a layer or a plain module, got {type(module).__name__}, which would "
                 "see all sequences as one. Wrap a cell in Recurrent, and derive a container from Layer."
@@ -63,8 +64,10 @@ class RecurrentSequential(Layer):
             raise ValueError(f'{self.name}: expected output="split" or "concat", got {output!r}')
         values, lengths, restore = self._to_tokens(x)
         # A recorded graph cannot pad to the longest sequence, which it does not know, so it keeps the input's padding.
-        recurrent, total_length = self._recurrent, None if is_readable(lengths) else _total_length(_as_tuple(x)[0])
-        starts, finals = iter(split_state(state, len(recurrent), self.name, "recurrent layer")), []
+        recurrent = self._recurrent
+        total_length = None if is_readable(lengths) else _total_length(_as_tuple(x)[0])
+        starts = iter(split_state(state, len(recurrent), self.name, "recurrent layer"))
+        finals = []
         for child in self.layers:
             if not isinstance(child, Layer):
                 values = _as_tuple(self._apply_plain(child, values))
@@ -75,7 +78,8 @@ class RecurrentSequential(Layer):
             inputs = batches if total_length is None else tuple(batch.to_padded(total_length) for batch in batches)
             result, final = child(_unwrap(inputs), next(starts) if child in recurrent else None)
             values = tuple((part if total_length is None else part.to_ragged()).values for part in _as_tuple(result))
-            finals += [final] * (child in recurrent)
+            if child in recurrent:
+                finals.append(final)
 
         if output == "concat":
             return _unwrap(values), tuple(finals)
@@ -103,11 +107,13 @@ class RecurrentSequential(Layer):
         return (first.values, *(other.values for other, _ in others)), first.lengths, restore
 
     def shapes(self, shape: Shape) -> tuple[Shape, Any]:
-        states, recurrent = [], self._recurrent
+        states = []
+        recurrent = self._recurrent
         for child in self.layers:
             if isinstance(child, Layer):
                 shape, state = child.shapes(shape)
-                states += [state] * (child in recurrent)
+                if child in recurrent:
+                    states.append(state)
             else:
                 shape = (*shape[:2], *token_output_shape(child, shape[2:]))
         return shape, tuple(states)
@@ -117,10 +123,10 @@ class RecurrentSequential(Layer):
 
     def _last_with_weights(self) -> nn.Module | None:
         """The child that sets the output's width, if those after it, such as activations, keep it."""
-        sized = (
-            c for c in reversed(self.layers) if hasattr(c, "_expect_output") or any(p.dim() > 1 for p in c.parameters())
-        )
-        return next(sized, None)
+        for child in reversed(self.layers):
+            if hasattr(child, "_expect_output") or any(weight.dim() > 1 for weight in child.parameters()):
+                return child
+        return None
 
     def _expect_output(self, width: int) -> None:
         if last := self._last_with_weights():

@@ -32,12 +32,14 @@ class Stack(Layer):
         **options: Any,
     ) -> None:
         super().__init__()
-        self.embedding, self.dropout = embedding, nn.Dropout(dropout)
+        self.embedding = embedding
+        self.dropout = nn.Dropout(dropout)
         self._is_from_cell_name = isinstance(cell, str)
         stack: list[Layer] = []
         if isinstance(cell, str):
             known = [*signature(Stack).parameters, *signature(Recurrent).parameters]
-            for name in options.keys() - known:
+            if unknown := options.keys() - known:
+                name = next(iter(unknown))
                 hint = suggest(name, dict.fromkeys(key for key in known if key != "options"), "The arguments")
                 raise TypeError(f'{self.name}: expected no argument "{name}".\n{hint}')
             width = input_size or getattr(embedding, "embedding_dim", None)
@@ -61,9 +63,9 @@ class Stack(Layer):
 
     @property
     def _first_cell(self) -> Cell | None:
-        return (
-            next(part for part in self.layers.modules() if isinstance(part, Cell)) if self._is_from_cell_name else None
-        )
+        if not self._is_from_cell_name:
+            return None
+        return next(part for part in self.layers.modules() if isinstance(part, Cell))
 
     @property
     def input_size(self) -> int | None:
@@ -90,7 +92,8 @@ class Stack(Layer):
         return restore(batch), tuple(finals)
 
     def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
-        x = x if self.embedding is None else self.embedding(x)
+        if self.embedding is not None:
+            x = self.embedding(x)
         finals: list[State] = []
         for layer, start in self._with_states(state):
             x, final = layer.step(self.dropout(x) if finals else x, start)
@@ -113,5 +116,8 @@ class Stack(Layer):
         return tuple(layer.state_widths() for layer in self._stack)
 
     def _expect_output(self, width: int) -> None:
-        for layer in self._stack if self._is_from_cell_name else self._stack[-1:]:
-            expect_output(layer, width)
+        if self._is_from_cell_name:  # All its layers have one hidden size.
+            for layer in self._stack:
+                expect_output(layer, width)
+        else:
+            expect_output(self._stack[-1], width)

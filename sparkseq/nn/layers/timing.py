@@ -26,7 +26,8 @@ class CallTimer:
     """
 
     def __init__(self, totals: TimeTotals) -> None:
-        self._totals, self._started = totals, None if is_transformed() else time.perf_counter()
+        self._totals = totals
+        self._started = None if is_transformed() else time.perf_counter()
         self._backward_started: float | None = None
 
     def start(self, state: State, sources: Iterable[Tensor]) -> State:
@@ -37,21 +38,22 @@ class CallTimer:
         if anchor is None:
             return state
         zero = anchor.flatten()[:0].sum()
-        zero.register_hook(self._end_backward)
+        zero.register_hook(self._stop_backward)
         return map_state(lambda part: part + zero if part.is_floating_point() else part, state)
 
-    def stop(self, results: State) -> None:
+    def stop(self, results: tuple[Tensor, State]) -> None:
         if self._started is None:
             return
         for result in leaves(results):
             if result.grad_fn:
-                result.register_hook(self._begin_backward)
+                result.register_hook(self._start_backward)
         self._totals.forward += time.perf_counter() - self._started
 
-    def _begin_backward(self, gradient: Tensor) -> None:
-        self._backward_started = self._backward_started or time.perf_counter()
+    def _start_backward(self, gradient: Tensor) -> None:
+        if not self._backward_started:
+            self._backward_started = time.perf_counter()
 
-    def _end_backward(self, gradient: Tensor) -> None:
+    def _stop_backward(self, gradient: Tensor) -> None:
         if self._backward_started:
             self._totals.backward += time.perf_counter() - self._backward_started
         self._backward_started = None

@@ -69,14 +69,16 @@ class TorchPath:
         """Tokens that are not `kept` are taken out first, so the fused kernels and batch_norm need not know."""
         x = batch if kept is None else Ragged(batch.values[kept], kept.sum(dim=1)).to_padded()
         outputs, final = self._run(x.reversed() if self.reverse else x, start)
-        outputs = outputs.reversed() if self.reverse else outputs
+        if self.reverse:
+            outputs = outputs.reversed()
         if kept is None:
             return outputs, final
         scattered = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
         return Padded(scattered.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
 
     def _run(self, batch: Padded, start: State) -> tuple[Padded, State]:
-        lengths, is_known = batch.lengths, is_readable(batch.lengths)
+        lengths = batch.lengths
+        is_known = is_readable(batch.lengths)
         if not self._can_fuse or (is_known and not lengths.any()):
             tokens, final = over_tokens(self.cell, self.norm, batch.to_ragged(), start, self.dropout_mask)
             return tokens.to_padded(batch.total_length), final
@@ -90,7 +92,8 @@ class TorchPath:
         """The dense kernels keep the state in their input's type, so autocast must not narrow that."""
         if not is_autocast(x.values):
             return self._run_in_chunks(x, start)
-        x, start = Padded(upcast(x.values), x.lengths), map_state(upcast, start)
+        x = Padded(upcast(x.values), x.lengths)
+        start = map_state(upcast, start)
         with torch.autocast(x.values.device.type, enabled=False):
             return self._run_in_chunks(x, start)
 
@@ -98,14 +101,13 @@ class TorchPath:
         """The state and its gradient pass from each piece to the next. A recorded graph has one piece."""
         if not is_readable(x.lengths) or x.total_length <= MAX_TIME_STEPS:
             return self.cell._run_fused(x, state)
-        outputs, remaining = [], x.lengths
+        outputs = []
+        remaining = x.lengths
         for values in x.values.split(MAX_TIME_STEPS, dim=1):
             output, advanced = self.cell._run_fused(
                 Padded(values.contiguous(), remaining.clamp(0, MAX_TIME_STEPS)), state
             )
-            state, remaining = (
-                where_rows(send(remaining > 0, values.device), advanced, state),
-                remaining - MAX_TIME_STEPS,
-            )
+            state = where_rows(send(remaining > 0, values.device), advanced, state)
+            remaining = remaining - MAX_TIME_STEPS
             outputs.append(output)
         return torch.cat(outputs, dim=1), state

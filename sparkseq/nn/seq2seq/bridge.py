@@ -34,7 +34,8 @@ class Bridge(nn.Module):
             if (made := token_output_shape(self.kind, (given,))) != (needed,):
                 raise ValueError(f"Bridge: expected its module to map {given} features to {needed}, got {made}")
         elif self.kind != "identity":
-            self.dense = self.dense or Linear(given, needed)
+            if self.dense is None:
+                self.dense = Linear(given, needed)
         elif encoder != decoder:
             raise ValueError(
                 f"Bridge: the decoder expects states of the sizes {decoder}, and the encoder gives {encoder}. "
@@ -51,5 +52,7 @@ class Bridge(nn.Module):
         assert layer is not None
         # Channels go last, so that a convolutional state is mapped at each position.
         mapped = layer(torch.cat(leaves(state), dim=1).movedim(1, -1)).movedim(-1, 1)
-        pieces = iter((mapped.tanh() if self.kind == "dense_tanh" else mapped).split(leaves(self._widths), dim=1))
+        if self.kind == "dense_tanh":
+            mapped = mapped.tanh()
+        pieces = iter(mapped.split(leaves(self._widths), dim=1))
         return map_state(lambda _: next(pieces), self._widths)

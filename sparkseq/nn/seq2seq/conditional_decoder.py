@@ -18,7 +18,10 @@ class ConditionalDecoder(nn.Module):
 
     def __init__(self, decoder: Layer, bridge: Bridge, generator: nn.Module | None, attention: bool) -> None:
         super().__init__()
-        self.decoder, self.bridge, self.generator, self.attention = decoder, bridge, generator, attention
+        self.decoder = decoder
+        self.bridge = bridge
+        self.generator = generator
+        self.attention = attention
         self.attend: Attention | None = None
 
     def _connect_encoder(self, state_widths: Any, memory_size: int) -> None:
@@ -27,8 +30,9 @@ class ConditionalDecoder(nn.Module):
         if self.attention:
             self.attend = Attention(self.decoder.output_size, memory_size)  # type: ignore[arg-type]
         if (like := next(self.decoder.parameters(), None)) is not None:
-            for part in filter(None, (self.bridge, self.attend)):
-                part.to(like)
+            self.bridge.to(like)
+            if self.attend:
+                self.attend.to(like)
 
     def _teacher_force(self, memory: Padded, state: State, inputs: Padded) -> tuple[Ragged, State]:
         outputs, state = self.decoder(inputs, state)
@@ -45,7 +49,8 @@ class ConditionalDecoder(nn.Module):
         stop: int | Tensor | None,
         beam_width: int | None,
     ) -> search.Decoded:
-        rows, symbol = len(memory.lengths), torch.as_tensor(start, device=memory.values.device)
+        rows = len(memory.lengths)
+        symbol = torch.as_tensor(start, device=memory.values.device)
 
         def advance(token: Tensor, state: State) -> tuple[Tensor, State]:
             output, state = self.decoder.step(token, state)
@@ -56,9 +61,11 @@ class ConditionalDecoder(nn.Module):
         if symbol.is_floating_point():
             if beam_width:
                 raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
-            symbol, end = symbol.to(memory.values), None if stop is None else torch.as_tensor(stop).to(memory.values)
+            symbol = symbol.to(memory.values)
+            end = None if stop is None else torch.as_tensor(stop).to(memory.values)
             return search.decode_continuous(advance, symbol.expand(rows, *symbol.shape), state, max_length, end)
-        tokens, stop_token = symbol.long().expand(rows), None if stop is None else int(stop)
+        tokens = symbol.long().expand(rows)
+        stop_token = None if stop is None else int(stop)
         if beam_width is None:
             return search.greedy(advance, tokens, state, max_length, stop_token)
         return search.beam_search(advance, tokens, state, max_length, stop_token, beam_width)

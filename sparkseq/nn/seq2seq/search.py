@@ -23,7 +23,8 @@ def decode_continuous(advance: Advance, start: Tensor, state: State, max_length:
     """Continuous outputs, each the next input. A sequence ends at an output that is close to `stop`."""
     outputs: list[Tensor] = []
     output = start
-    running, lengths = start.new_ones(len(start), dtype=torch.bool), start.new_zeros(len(start), dtype=torch.long)
+    running = start.new_ones(len(start), dtype=torch.bool)
+    lengths = start.new_zeros(len(start), dtype=torch.long)
     while len(outputs) < max_length and (not outputs or running.any()):
         output, state = advance(output, state)
         if output.shape != start.shape:
@@ -39,7 +40,9 @@ def decode_continuous(advance: Advance, start: Tensor, state: State, max_length:
 def greedy(advance: Advance, start: Tensor, state: State, max_length: int, stop: int | None) -> Decoded:
     tokens: list[Tensor] = []
     token = start
-    running, lengths, scores = torch.ones_like(start, dtype=torch.bool), torch.zeros_like(start), torch.zeros(())
+    running = torch.ones_like(start, dtype=torch.bool)
+    lengths = torch.zeros_like(start)
+    scores = torch.zeros(())
     while len(tokens) < max_length and (not tokens or running.any()):
         logits, state = advance(token, state)
         score, token = logits.log_softmax(dim=-1).max(dim=-1)
@@ -56,10 +59,12 @@ def beam_search(
 ) -> Decoded:
     """The likeliest sequence found. A row's beams are adjacent rows of the state. Length is not normalised."""
     rows = torch.arange(len(start), device=start.device)
-    state, token = select_rows(state, rows.repeat_interleave(width)), start[:, None].expand(-1, width)
+    state = select_rows(state, rows.repeat_interleave(width))
+    token = start[:, None].expand(-1, width)
     scores = torch.full(token.shape, -torch.inf, device=start.device)
     scores[:, 0] = 0  # The beams start out alike, so all but one are dead.
-    ended, lengths = torch.zeros_like(token, dtype=torch.bool), torch.zeros_like(token)
+    ended = torch.zeros_like(token, dtype=torch.bool)
+    lengths = torch.zeros_like(token)
     backpointers: list[tuple[Tensor, Tensor]] = []
     # A score only falls, so once a row's best beam has ended, no other can pass it.
     while len(backpointers) < max_length and not (backpointers and ended[:, 0].all()):
@@ -77,7 +82,8 @@ def beam_search(
         state = select_rows(state, (rows[:, None] * width + parent).flatten())
         backpointers.append((parent, token))
 
-    beam, tokens = torch.zeros_like(rows), []
+    beam = torch.zeros_like(rows)
+    tokens = []
     for parent, token in reversed(backpointers):
         tokens.append(token[rows, beam])
         beam = parent[rows, beam]
