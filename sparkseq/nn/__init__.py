@@ -2,6 +2,8 @@
 
 Every layer is called as `output, state = layer(x, state=None)`. `x` is a `Padded` or `Ragged` batch, a
 `PackedSequence`, a list of tensors or a dense batch-first tensor, and the output has its layout.
+
+Imports point one way: `seq2seq`, `layers`, `cells`, `kernel`, and last the modules beside this one, which they share.
 """
 
 from torch.nn.utils.rnn import PackedSequence

@@ -27,12 +27,12 @@ class AtomicFilePair:
 
     @property
     def current_data(self) -> Path:
-        """What `index` describes, even after a swap that was killed."""
+        """The data file that `index` describes, even after a swap that was killed."""
         return self._old_data if self.new_index.exists() and self._old_data.exists() else self.data
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Processes take turns, such as ranks that all save to one folder, where the file system has locks."""
+        """Lock the folder, where the file system has locks, so that ranks that all save to it take turns."""
         with ExitStack() as stack:
             if sys.platform != "win32":
                 with suppress(OSError):
@@ -43,7 +43,7 @@ class AtomicFilePair:
 
     @contextmanager
     def staging(self) -> Iterator[None]:
-        """Within this, write `new_data` and then `new_index`. They take their places at its end."""
+        """In this context, write `new_data` and then `new_index`. On exit, they replace `data` and `index`."""
         self._clean_up()
         self._staging.mkdir()
         try:

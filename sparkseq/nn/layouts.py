@@ -28,7 +28,7 @@ def _longest(lengths: Tensor) -> int:
 
 
 def _cpu_arange(count: int) -> Tensor:
-    """Beside the lengths, whatever torch's default device."""
+    """`arange` on the CPU, where the lengths are, whatever torch's default device."""
     return torch.arange(count, device="cpu")
 
 
@@ -223,7 +223,7 @@ def _concatenate(rows: list[Tensor], layer: str) -> Ragged:
 
 
 def _unpack(x: PackedSequence) -> tuple[Padded, Callable[[Padded], PackedSequence]]:
-    """By one indexed copy each way: the backward pass of torch's own unpacking is quadratic."""
+    """Unpack, and pack again, by one indexed copy each: the backward pass of torch's own unpacking is quadratic."""
     rows = as_size(x.batch_sizes[0])
     total_length = x.batch_sizes.shape[0]
     time, row = (_cpu_arange(rows) < x.batch_sizes[:, None]).nonzero(as_tuple=True)

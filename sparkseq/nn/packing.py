@@ -26,7 +26,7 @@ def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> P
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
-    """Unlike torch's, refuses a length beyond the time axis."""
+    """Unlike torch's function, this refuses a length beyond the time axis."""
     values = input if batch_first else input.transpose(0, 1)
     return Padded(values, lengths if isinstance(lengths, Tensor) else torch.as_tensor(lengths)).to_packed(
         enforce_sorted

@@ -16,7 +16,7 @@ _inferring = ContextVar("inferring", default=False)
 
 @contextmanager
 def inferring(module: nn.Module) -> Iterator[None]:
-    """Within this, a part with unset sizes takes them from the input that reaches it. Nothing is learned."""
+    """In this context, a submodule with unset sizes takes them from its input. It runs in eval mode, with no grad."""
     modes = {part: part.training for part in module.modules()}
     token = _inferring.set(True)
     module.eval()
@@ -30,19 +30,19 @@ def inferring(module: nn.Module) -> Iterator[None]:
 
 
 def require_inferring(layer: str, unset: str) -> None:
-    """Weights made by an ordinary call would be missed by an optimiser that already exists."""
+    """Raise outside `inferring`: an optimiser that already exists would miss weights made by an ordinary call."""
     if not _inferring.get():
         raise ValueError(f"{layer}: {unset} is not set. Give it, or call initialize(x, y) on the outermost layer.")
 
 
 def expect_output(module: nn.Module, width: int) -> None:
-    """Offer a module the width of the sample output, in case its own is unset."""
+    """Give a module the width of the sample output, which it uses if its output size is unset."""
     if expect := getattr(module, "_expect_output", None):
         expect(width)
 
 
 def token_output_shape(module: nn.Module, token: Shape) -> Shape:
-    """What a plain module makes of one token's shape. It runs on meta tensors, so nothing is computed.
+    """A plain module's output shape for one token of this shape. It runs on meta tensors, so nothing is computed.
 
     A token with no axes is an id.
     """

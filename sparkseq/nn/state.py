@@ -17,7 +17,7 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def map_state(function: Callable[..., Any], state: State, *others: State) -> State:
-    """Apply `function` to each leaf of `state`, and to the leaves at the same place in the `others`."""
+    """Apply `function` to each leaf of `state`, and to the leaves at the same path in the `others`."""
     if isinstance(state, tuple | list):
         return tuple(map_state(function, *branches) for branches in zip(state, *others, strict=True))
     return None if state is None else function(state, *others)
@@ -66,7 +66,7 @@ def detach_state(state: State) -> State:
 
 
 def split_state(state: State, count: int, layer: str, what: str) -> Sequence[State]:
-    """A container's state, which must have `count` entries."""
+    """A container's state as one entry for each of its `count` children. None gives a None for each."""
     if state is None:
         return (None,) * count
     if not isinstance(state, tuple | list) or len(state) != count:

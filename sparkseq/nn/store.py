@@ -76,7 +76,7 @@ def _check_replaceable(files: AtomicFilePair) -> None:
 
 
 def _read_description(path: Path) -> dict[str, Any] | None:
-    """None unless `save` wrote it, in some version."""
+    """The parsed file, or None unless some version of `save` wrote it."""
     try:
         stored = json.loads(path.read_bytes()) if path.is_file() else None
     except ValueError:
@@ -85,7 +85,7 @@ def _read_description(path: Path) -> dict[str, Any] | None:
 
 
 def _are_weights_of(stored: dict[str, Any], path: Path) -> bool:
-    """By their checksum. A description need not have one, and then the tensors must fit its tree."""
+    """Whether `path` has the weights saved with `stored`: by checksum, or without one, by names and shapes."""
     if not path.is_file():
         return False
     if "sha256" in stored:

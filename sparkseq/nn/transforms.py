@@ -34,7 +34,7 @@ def is_transformed() -> bool:
 
 
 def is_readable(tensor: Tensor) -> bool:
-    """Whether Python may branch on its values: not in a recorded graph, nor where `vmap` gives it several."""
+    """Whether Python may branch on a tensor's values: not in a recorded graph, nor where `vmap` gives it several."""
     if is_recorded() or tensor.is_meta:
         return False
     while torch._C._are_functorch_transforms_active() and _functorch.is_functorch_wrapped_tensor(tensor):
@@ -45,7 +45,7 @@ def is_readable(tensor: Tensor) -> bool:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its memory holds its values. Autograd also makes gradients that are batched, sparse or just zero."""
+    """Whether a tensor's memory holds its values. Autograd also makes batched, sparse and zero gradients."""
     return (
         type(tensor) in (Tensor, nn.Parameter)
         and tensor.layout == torch.strided
@@ -55,7 +55,7 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def recomputation_context(inputs: Iterable[Tensor]) -> AbstractContextManager[object]:
-    """A checkpoint runs a call again in the backward pass, and needs the same path, even if that pass is in `vmap`."""
+    """A context in which a checkpoint's recomputation takes its first path, even in a backward pass under `vmap`."""
     if not torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling():
         return nullcontext()
     is_backward = torch._C._current_graph_task_id() != -1

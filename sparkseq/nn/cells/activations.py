@@ -34,7 +34,7 @@ _NAMES |= {functional.tanh: "tanh", functional.sigmoid: "sigmoid", functional.re
 
 
 class Function(nn.Module):
-    """A function as a module. It can be saved if it has a name here."""
+    """A function as a module. It can be saved only if `_FUNCTIONS` has a name for it."""
 
     def __init__(self, function: FunctionLike) -> None:
         super().__init__()

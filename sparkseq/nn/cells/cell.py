@@ -63,7 +63,7 @@ class Cell(Sized):
     step = forward
 
     def _run_weight_hooks(self) -> None:
-        """torch's pruning and older norms compute a weight when its module is called, and a layer calls no cell."""
+        """Run the pre-hooks of torch's pruning and older norms, because a layer bypasses the cell's `__call__`."""
         for hook in self._forward_pre_hooks.values():
             if isinstance(hook, (BasePruningMethod, SpectralNorm, WeightNorm)):
                 hook(self, ())
@@ -99,7 +99,7 @@ class Cell(Sized):
         return False
 
     def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
-        """The outputs and final states of a batch padded with zeros, by one call of the device's kernel."""
+        """The outputs and final states of a batch padded with zeros, by one call of torch's fused kernel."""
         raise NotImplementedError
 
     @property
@@ -133,7 +133,7 @@ class GatedCell(Cell):
         return upcast(functional.linear(h, self.weight_hh, self.bias_hh))
 
     def _has_equations_of(self, stock: type[Cell]) -> bool:
-        """False for a subclass that has changed the equations, which the kernel would ignore."""
+        """Whether this cell has the equations of `stock`. A kernel would ignore a subclass's changes to them."""
         methods = ("project", "advance", "advance_with_dropout")
         return all(getattr(type(self), name) is getattr(stock, name) for name in methods)
 
@@ -142,7 +142,7 @@ class GatedCell(Cell):
         return [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
 
     def _fused_arguments(self, x: Tensor, weight_ih: Tensor) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
-        """For torch's dense kernels: weights, biases, depth, dropout, train, bidirectional, batch first."""
+        """Arguments of torch's fused kernels: weights, biases, depth, dropout, train, bidirectional, batch first."""
         weights = [weight.to(x.dtype) for weight in (weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)]
         if x.is_cuda:  # cuDNN wants them end to end in one buffer, and warns if it has to make that itself.
             flat = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])

@@ -17,7 +17,7 @@ _SATURATE = 1e4
 def lstm_update(
     gates: Tensor, c: Tensor, activation: nn.Module, peepholes: Tensor | None = None
 ) -> tuple[Tensor, State]:
-    """The LSTM's update, from its four gates' inputs. `peepholes` is (3, channels)."""
+    """The LSTM's update, from its four gates' pre-activations. `peepholes` is (3, channels)."""
     input, forget, candidate, output = gates.chunk(4, dim=1)
     if peepholes is not None:
         peepholes = peepholes.view(3, -1, *[1] * (c.dim() - 2))
@@ -58,10 +58,10 @@ class LSTMCell(GatedCell):
         return self._has_equations_of(LSTMCell) and is_function(self.gate_activation, "sigmoid")
 
     def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
-        """Exact results from the dense kernel, the only one that reaches oneDNN.
+        """Exact results from torch's fused kernel, the only one that reaches oneDNN.
 
         That kernel runs on through the padding. Each row's `h` can be read from the outputs, but `c` is
-        returned only at the end. So one more input feature marks the padding, with fixed weights that shut
+        returned only at the end. So one more input feature marks the padding, with fixed weights that close
         the input gate and open the forget gate: `c` then crosses the padding unchanged.
         """
         marked = torch.cat([x.values, (~x.mask).unsqueeze(-1).to(x.values.dtype)], dim=-1)

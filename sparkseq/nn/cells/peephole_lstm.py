@@ -1,4 +1,4 @@
-"""The LSTM whose gates see its memory."""
+"""The LSTM with peephole connections from its cell state to its gates."""
 
 import torch
 from torch import Tensor, nn

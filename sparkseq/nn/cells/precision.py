@@ -1,4 +1,4 @@
-"""Under autocast, only a cell's products are narrowed.
+"""Under autocast, only a cell's matrix products run in low precision.
 
 bfloat16 has no number between 0.996 and 1. A state or a gate of that type cannot forget slowly, nor add a little.
 """
@@ -13,5 +13,5 @@ def is_autocast(tensor: Tensor) -> bool:
 
 
 def upcast(tensor: Tensor) -> Tensor:
-    """In float32, if autocast may have narrowed it. A layer that was itself converted keeps its type."""
+    """`tensor` in float32, if autocast may have lowered its precision. Outside autocast, its dtype stays."""
     return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) and is_autocast(tensor) else tensor

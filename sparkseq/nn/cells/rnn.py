@@ -29,7 +29,7 @@ class RNNCell(GatedCell):
 
     @property
     def _is_fused(self) -> bool:
-        """The dense kernel runs on through the padding, where an unbounded activation could overflow."""
+        """torch's fused kernel runs on through the padding, where an unbounded activation could overflow."""
         return self._has_equations_of(RNNCell) and is_function(self.activation, "tanh")
 
     def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:

@@ -21,7 +21,7 @@ _FLAGS += ["-fvisibility=hidden"]  # Two variants in one process must share noth
 
 
 def path_of(variant: str) -> Path:
-    """Named by its source, so that a clone which has moved on never loads an old build."""
+    """A variant's shared library. Its name has a hash of the sources, so a stale build is never loaded."""
     sources = b"".join(path.read_bytes() for path in sorted([*FOLDER.glob("*.h"), *FOLDER.glob("*.cpp")]))
     return FOLDER / f"{variant}-{hashlib.sha256(sources).hexdigest()[:12]}.so"
 

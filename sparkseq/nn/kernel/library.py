@@ -60,14 +60,14 @@ class Library:
         return self._code.tape_width(equations, hidden)
 
     def run(self, direction: str, sizes: dict[str, int], tensors: dict[str, Tensor | None]) -> None:
-        """The caller answers for the shapes, which `Call` in call.h lists."""
+        """Run the forward or backward pass. The caller must check the shapes, which `Call` in call.h lists."""
         addresses = {name: tensor.data_ptr() for name, tensor in tensors.items() if tensor is not None}
         if not getattr(self._code, f"{direction}_pass")(ctypes.byref(_Call(**sizes, **addresses))):
             raise MemoryError("the recurrent kernel ran out of memory")
 
 
 def library(bfloat16: bool = False) -> Library | None:
-    """None if it is turned off, was not built, or has no build that this processor can run."""
+    """The kernel, or None if it is turned off, was not built, or has no build that this processor can run."""
     return None if os.environ.get(SWITCH) == "off" else _best(bfloat16)
 
 

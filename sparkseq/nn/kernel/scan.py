@@ -12,9 +12,9 @@ from sparkseq.nn.kernel.library import WEIGHTS, Equations, Library, library
 from sparkseq.nn.transforms import is_plain, is_transformed
 
 _LINE = 16
-"""The kernel's widths are multiples of this. Units added to fill one have no weights, and reach no other."""
+"""The kernel's widths are multiples of this. The units that pad a width have zero weights, and affect no others."""
 _WORK_PER_THREAD = 1 << 22
-"""The multiplications for which it pays to wake a thread."""
+"""The least number of multiplications that is worth one more thread."""
 _GATES_AND_PARTS = {
     Equations.RNN: (1, 1),
     Equations.LSTM: (4, 2),
@@ -50,7 +50,7 @@ class Scan:
     """Where the input is a table and not a batch, each position's row of it."""
     reverse: bool
     dropout_mask: Tensor | None
-    """Dropout on the state."""
+    """The recurrent dropout mask, (batch, hidden)."""
     recompute: Callable[["Scan", Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
     """The same call by torch's operations, whose gradient can be differentiated, batched and traced."""
 
@@ -139,7 +139,7 @@ def _gradients_by_recomputation(
     """
     create_graph = torch.is_grad_enabled()
     with torch.autocast("cpu", enabled=False):
-        # The replay stands for the forward pass, which was outside any transform that the backward pass is in.
+        # The recomputation stands for the forward pass, which was outside any transform that the backward pass is in.
         with torch.enable_grad(), torch._C._DisableFuncTorch():
             x, state, *weights = views = [tensor.view_as(tensor) for tensor in inputs]
             results = scan.recompute(scan, x, state, weights)
@@ -149,7 +149,7 @@ def _gradients_by_recomputation(
 
 
 def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:
-    """What both passes read."""
+    """The tensors that both passes read, padded to the kernel's widths."""
     tensors = {"is_token": scan.is_token.contiguous(), "lookup": scan.lookup, "x": _pad_to_line(x)}
     for name, weight in zip(WEIGHTS, weights, strict=False):
         gates = _by_gate(name, weight, hidden)
@@ -159,7 +159,7 @@ def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> 
 
 
 def _by_gate(name: str, weight: Tensor, hidden: int) -> Tensor:
-    """(gates, hidden, columns)"""
+    """The weight as (gates, hidden, columns)."""
     return weight.reshape(-1, hidden, weight.shape[1] if name.startswith("weight") else 1)
 
 
@@ -172,5 +172,5 @@ def _pad_to_line(tensor: Tensor) -> Tensor:
 
 
 def _unpad(tensor: Tensor, width: int) -> Tensor:
-    """Never a view, which autograd would not let the caller change in place."""
+    """The first `width` columns. The result is never a view, which autograd would not let a caller change."""
     return tensor if tensor.shape[-1] == width else tensor[..., :width].clone(memory_format=torch.contiguous_format)

@@ -45,7 +45,7 @@ class BatchNorm(nn.Module):
         return ((x - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias).movedim(-1, 1)
 
     def _statistics(self, x: Tensor, is_token: Tensor | None) -> tuple[Tensor, Tensor]:
-        """From one sum across the ranks. In float64, the mean of the squares keeps enough digits."""
+        """The mean and variance, from one sum across the ranks. In float64, E[x²] - E[x]² keeps enough digits."""
         values = x.flatten(0, -2).double()
         if is_token is None:
             count = values.new_full(values.shape[1:], len(values))
@@ -58,7 +58,7 @@ class BatchNorm(nn.Module):
         mean = total / count.clamp(min=1)
         variance = (squares / count.clamp(min=1) - mean.square()).clamp(min=0)
         with torch.no_grad():
-            rate = self.momentum * (count > 1).to(self.running_mean)  # Fewer than two tokens show no spread.
+            rate = self.momentum * (count > 1).to(self.running_mean)  # Fewer than two tokens have no variance.
             self.running_mean.lerp_(mean.detach().to(rate), rate)
             self.running_var.lerp_((variance.detach() * count / (count - 1).clamp(min=1)).to(rate), rate)
         return mean.to(x), variance.to(x)

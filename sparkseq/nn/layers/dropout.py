@@ -1,4 +1,4 @@
-"""Dropout that is quick on a CPU."""
+"""Dropout that is fast on a CPU."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Weights with a row for each id, of which one step reads few."""
+"""Embedding tables with sparse updates: weights with a row for each id, of which one step reads few."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -11,10 +11,12 @@ from sparkseq.nn.layouts import Padded
 
 
 class RowRead(NamedTuple):
+    """The rows that one call of `gather_rows` read."""
+
     ids: Tensor
-    """Ascending, and each once."""
+    """The distinct ids, in ascending order."""
     rows: list[Tensor]
-    """Of each parameter. They are leaves, so their gradients stop here."""
+    """Those rows of each parameter. They are autograd leaves, so their gradients stop here."""
 
 
 class EmbeddingTable(nn.Module):
@@ -26,7 +28,7 @@ class EmbeddingTable(nn.Module):
     def gather_rows(self, ids: Tensor, always: bool = False) -> tuple[Tensor, list[Tensor]]:
         """Ids and parameters that give the same rows as `ids` do in this module's own. The id 0 stays 0.
 
-        They have only the rows that are needed if an optimiser has asked for that, or `always`.
+        The parameters are cut down to the rows that `ids` names if an optimiser has set `reads`, or with `always`.
         """
         parameters: list[Tensor] = list(self.parameters(recurse=False))
         reads = self.reads if torch.is_grad_enabled() else None
@@ -50,5 +52,5 @@ class EmbeddedBatch(Padded):
 
     @classmethod
     def at(cls, table: Tensor, lookup: Tensor, lengths: Tensor) -> Self:
-        """The embedding refuses an index outside the table, which the kernel would not."""
+        """The batch `table[lookup]`. `embedding` checks that each index is in range, which the kernel does not."""
         return cls(functional.embedding(lookup, table), lengths, table, lookup.long().contiguous())

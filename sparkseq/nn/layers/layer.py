@@ -12,7 +12,7 @@ from sparkseq.nn.state import State, map_state
 
 
 class Times(NamedTuple):
-    """Seconds."""
+    """The seconds spent in the forward and backward passes."""
 
     forward: float
     backward: float
@@ -45,7 +45,7 @@ class Layer(nn.Module, ABC):
         raise NotImplementedError(f"{self.name} does not report its shapes")
 
     def state_widths(self) -> Any:
-        """The state's structure, with the width of each tensor (its second axis) in its place."""
+        """The state's structure, with each tensor replaced by its width (its second axis)."""
         raise NotImplementedError(f"{self.name} does not report its state's widths")
 
     def initialize(self, x: Sequences, y: Sequences | None = None) -> Self:

@@ -12,7 +12,10 @@ from sparkseq.nn.state import State, where_rows
 def over_tokens(
     cell: Cell, norm: BatchNorm | None, x: Ragged, state: State, dropout_mask: Tensor | None
 ) -> tuple[Ragged, State]:
-    """Takes one time step even with no tokens, so that an idle rank's graph has the same sums as the others'."""
+    """Run the cell over the real tokens.
+
+    It takes one time step even with no tokens, so that an idle rank's graph has the same all-reduces as the others'.
+    """
     projected = cell.project(x.values)
     if norm:
         projected = norm(projected)
@@ -36,7 +39,11 @@ def over_positions(
     dropout_mask: Tensor | None,
     reverse: bool,
 ) -> tuple[Tensor, State]:
-    """Slower, but its operations are the same whatever `is_token` holds, and no row's state enters its padding."""
+    """Run the cell over every position of a padded batch.
+
+    This is slower than `over_tokens`, but its operations do not depend on the values of `is_token`, and no row's
+    state enters its padding.
+    """
     zeroed = where_rows(is_token.flatten(), x.flatten(0, 1), x.new_zeros(()))
     projected = cell.project(zeroed)
     if norm:

@@ -37,7 +37,7 @@ def _max(outputs: Padded, bidirectional: bool) -> Tensor:
 class Pooling(NamedTuple):
     pool: Callable[[Padded, bool], Tensor]
     merge: Callable[[Tensor, Tensor, Tensor], Tensor]
-    """The vector of a whole, from those of its earlier and later part, and the later's share of the tokens."""
+    """A sequence's pooled vector, from those of its earlier and later part and the later part's share of tokens."""
 
 
 POOLINGS = {

@@ -1,4 +1,4 @@
-"""A run of the kernel done again by torch's operations, for the backward passes that the kernel cannot take."""
+"""Recomputing the kernel's forward pass with torch's operations, for the backward passes that the kernel cannot do."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,7 +28,7 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_peephole")
 
 
 def recompute(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """What `scan(x, state, weights)` gives. It reads nothing of the layer, whose weights may be others by now."""
+    """What `scan(x, state, weights)` gives. It does not read the layer, whose weights may have been replaced."""
     cell = _CELLS[scan.equations]()  # Without sizes, it makes no weights of its own.
     cell.input_size = x.shape[-1]
     cell.output_size = state.shape[2]

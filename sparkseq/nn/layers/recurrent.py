@@ -121,7 +121,7 @@ class Recurrent(Layer):
         return results
 
     def _scan(self, batch: Padded, start: State, reverse: bool) -> tuple[Padded, State]:
-        """By our own kernel where it applies, and else by torch."""
+        """Run the cell over the batch: in the compiled kernel where that applies, and else on the torch path."""
         values = batch.values
         parts = leaves(start)
         kept = None

@@ -13,6 +13,8 @@ from sparkseq.nn.transforms import is_transformed
 
 @dataclass
 class TimeTotals:
+    """The seconds that a layer has spent in each pass."""
+
     forward: float = 0.0
     backward: float = 0.0
 
@@ -31,7 +33,7 @@ class CallTimer:
         self._backward_started: float | None = None
 
     def start(self, state: State, sources: Iterable[Tensor]) -> State:
-        """`state`, marked. The mark hangs from the smallest of `sources` that takes a gradient."""
+        """`state` plus the zero marker. The marker is computed from the smallest of `sources` that requires grad."""
         if self._started is None or not torch.is_grad_enabled():
             return state
         anchor = min((source for source in sources if source.requires_grad), key=Tensor.numel, default=None)

@@ -15,7 +15,7 @@ from sparkseq.nn.transfer import send
 from sparkseq.nn.transforms import is_readable, needs_simple_operations
 
 MAX_TIME_STEPS = 65_535
-"""Of one call of a fused kernel. cuDNN refuses more."""
+"""The most time steps in one call of a fused kernel. cuDNN refuses more."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class TorchPath:
     cell: Cell
     norm: BatchNorm | None
     dropout_mask: Tensor | None
-    """Dropout on the state."""
+    """The recurrent dropout mask."""
     reverse: bool
 
     def __call__(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
@@ -33,7 +33,7 @@ class TorchPath:
         outputs, final = self._run_kept_tokens(batch, start, kept)
         if not self._is_corrupted_by_padding(batch, kept, final):
             return outputs, final
-        redone, redone_final = self._run_all_positions(batch, start, kept)  # Under autocast, its types may be others.
+        redone, redone_final = self._run_all_positions(batch, start, kept)  # Under autocast, its dtypes may differ.
         return Padded(redone.values.to(outputs.values), batch.lengths), map_state(Tensor.type_as, redone_final, final)
 
     def _run_all_positions(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
@@ -48,15 +48,15 @@ class TorchPath:
         return self.cell._is_fused and self.dropout_mask is None and not self.norm and not needs_simple_operations()
 
     def _has_fast_path(self, batch: Padded, kept: Tensor | None) -> bool:
-        """Taking tokens out needs to know where they are. The fused kernels run over every position."""
+        """Whether the lengths or `kept` can be read to remove tokens, or a fused kernel can do without them."""
         if kept is None:
             return is_readable(batch.lengths) or self._can_fuse
         return is_readable(kept) and not needs_simple_operations()
 
     def _is_corrupted_by_padding(self, batch: Padded, kept: Tensor | None, final: State) -> bool:
-        """The quick ways compute on past a row's end, which changes nothing only while its state is finite.
+        """Whether the fast path ran past a row's end with a state that is not finite, so the call must be redone.
 
-        A GPU is not asked, as that would wait for it. Batch statistics must not be taken twice.
+        It is false on a GPU, where the check would synchronise, and where batch statistics would be updated twice.
         """
         parts = leaves(final)
         if (self.norm and self.norm.training) or not all(part.is_cpu and is_readable(part) for part in parts):
@@ -89,7 +89,7 @@ class TorchPath:
         return Padded(Padded(outputs, lengths).filled(0), lengths), final
 
     def _run_fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
-        """The dense kernels keep the state in their input's type, so autocast must not narrow that."""
+        """The fused kernels keep the state in their input's dtype, so they run with autocast off."""
         if not is_autocast(x.values):
             return self._run_in_chunks(x, start)
         x = Padded(upcast(x.values), x.lengths)
@@ -98,7 +98,7 @@ class TorchPath:
             return self._run_in_chunks(x, start)
 
     def _run_in_chunks(self, x: Padded, state: State) -> tuple[Tensor, State]:
-        """The state and its gradient pass from each piece to the next. A recorded graph has one piece."""
+        """The state and its gradient pass from each chunk to the next. A recorded graph has one chunk."""
         if not is_readable(x.lengths) or x.total_length <= MAX_TIME_STEPS:
             return self.cell._run_fused(x, state)
         outputs = []

@@ -14,7 +14,7 @@ from sparkseq.nn.state import State
 
 
 class ConditionalDecoder(nn.Module):
-    """`memory` is the encoder's outputs, and `state` the decoder's, as the bridge first makes it."""
+    """In its methods, `memory` is the encoder's outputs, and `state` is the decoder's state, made by the bridge."""
 
     def __init__(self, decoder: Layer, bridge: Bridge, generator: nn.Module | None, attention: bool) -> None:
         super().__init__()

@@ -49,7 +49,7 @@ class Seq2seq(ConditionalDecoder):
     def forward(self, source: Sequences, target: Sequences, state: State = None) -> tuple[Any, State]:
         """Teacher forcing: an output for each token of `target`, the decoder's input, and the decoder's state.
 
-        `target` begins with the start sign. With `state`, the decoder carries on from an earlier piece.
+        `target` begins with the start symbol. With `state`, the decoder continues from an earlier piece.
         """
         memory, start = self._encode(source)
         inputs, restore = as_padded(target, "Seq2seq")
@@ -73,7 +73,7 @@ class Seq2seq(ConditionalDecoder):
         """Decode each source, until `stop` or `max_length`. Call `eval()` first, as for any prediction.
 
         An integer `start` is a token, and outputs are logits: decoding is greedy, or a beam search. A float
-        tensor is a continuous sign, with the shape of one output, and outputs are fed back as they are.
+        tensor is a continuous symbol, with the shape of one output, and outputs are fed back as they are.
         """
         if max_length < 1 or (beam_width is not None and beam_width < 1):
             raise ValueError(

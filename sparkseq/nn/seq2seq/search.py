@@ -14,9 +14,9 @@ Advance = Callable[[Tensor, State], tuple[Tensor, State]]
 
 class Decoded(NamedTuple):
     sequences: Padded
-    """Without the start sign or the stop sign."""
+    """The decoded sequences, without the start symbol or the stop symbol."""
     scores: Tensor | None
-    """For tokens, each sequence's log-probability, its stop sign included."""
+    """For tokens, each sequence's log-probability, its stop symbol included."""
 
 
 def decode_continuous(advance: Advance, start: Tensor, state: State, max_length: int, stop: Tensor | None) -> Decoded:
