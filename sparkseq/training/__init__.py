@@ -1,1 +1,4 @@
-"""The training loop and its parts: gradients, the optimiser, checkpoints and logging."""
+"""The training loop and its parts: gradients, the optimiser, the schedule, checkpoints and logging.
+
+Start with `loop.py`, which calls the others.
+"""

@@ -33,16 +33,23 @@ class Checkpoints:
     """Rank 0 alone writes them. Every rank reads them, so all resume alike."""
 
     def __init__(self, folder: Folder, config: TrainConfig, writes: bool) -> None:
-        self._folder, self._config, self._writes = folder, config, writes
-        self._last_saved, self._last_asked = time.monotonic(), 0
+        self._folder = folder
+        self._config = config
+        self._writes = writes
+        self._saved_at = time.monotonic()
+        self._last_checked_step = 0
         self.damaged: list[str] = []
 
     def is_due(self, state: TrainingState) -> bool:
+        """It is asked between batches, and a truncated batch may pass several steps."""
+        previous_step = self._last_checked_step
+        self._last_checked_step = state.steps
+        if not self._writes:
+            return False
         every = self._config.checkpoint_steps
-        is_old = time.monotonic() - self._last_saved > self._config.checkpoint_seconds
-        # Asked between batches, and a truncated batch may pass several steps.
-        before, self._last_asked = self._last_asked, state.steps
-        return self._writes and (is_old or bool(every and state.steps // every > before // every))
+        if every and state.steps // every > previous_step // every:
+            return True
+        return time.monotonic() - self._saved_at > self._config.checkpoint_seconds
 
     def save(self, state: TrainingState, tensors: Tensors) -> None:
         """Older ones are removed only once it is written."""
@@ -56,14 +63,16 @@ class Checkpoints:
         for stale in {*good[:-_KEPT], *self.damaged} - {name}:
             self._folder.remove(stale)
         sweep_drafts(self._folder, CHECKPOINT_NAME)
-        self._last_saved, self.damaged = time.monotonic(), []
+        self._saved_at = time.monotonic()
+        self.damaged = []
 
     def latest(self) -> tuple[TrainingState, Tensors] | None:
         """The newest checkpoint that is whole, if any. Those passed over are in `damaged`."""
         for name in filter(None, map(CHECKPOINT_NAME.fullmatch, reversed(self._folder.names()))):
             if found := self._read(name):
-                self._last_asked = found[0].steps
-                return found
+                state, tensors = found
+                self._last_checked_step = state.steps
+                return state, tensors
             self.damaged.append(name[0])
         return None
 

@@ -14,6 +14,7 @@ from sparkseq.tasks.metrics.sums import Metrics
 from sparkseq.training.state import TrainingState
 
 _LOGGED_STEPS = 500
+"""About how many lines of the history are of steps."""
 _PROGRESS_SECONDS = 0.5
 _PROGRESS_SHARE = 0.01
 """The most of its time that rank 0 spends on writing its progress, which is slow on an object store."""
@@ -23,31 +24,33 @@ class TrainingLogger:
     """With no folder, as on every rank but 0, it writes nothing."""
 
     def __init__(self, folder: Folder | None, epochs: int, steps_per_epoch: int, notes: list[str]) -> None:
-        self._folder, self._epochs, self._steps_per_epoch = folder, epochs, steps_per_epoch
+        self._folder = folder
+        self._epochs = epochs
+        self._steps_per_epoch = steps_per_epoch
         self.notes = notes
         self._log_every = max(1, epochs * steps_per_epoch // _LOGGED_STEPS)
         self._losses: list[float] = []
-        self._next_show = 0.0
+        self._next_progress = 0.0
 
-    def step(self, state: TrainingState, step: int, loss: float, rate: float) -> None:
+    def log_step(self, state: TrainingState, step: int, loss: float, lr: float) -> None:
         self._losses.append(loss)
         if step % self._log_every == 0:
             mean = sum(self._losses) / len(self._losses)
-            state.history.append(self._line("step", state, state.epochs + 1, mean) | {"step": step, "lr": rate})
+            state.history.append(self._line("step", state, state.epochs + 1, mean) | {"step": step, "lr": lr})
             self._losses.clear()
-        if time.monotonic() > self._next_show:
-            self.show(state)
+        if time.monotonic() > self._next_progress:
+            self.write_progress(state)
 
-    def epoch(self, state: TrainingState, validation: Metrics | None) -> None:
+    def log_epoch(self, state: TrainingState, validation: Metrics | None) -> None:
         line = self._line("epoch", state, state.epochs, state.epoch_loss / self._steps_per_epoch)
         state.history.append(line | {"validation": validation})
-        self.show(state)
+        self.write_progress(state)
 
     def write_history(self, state: TrainingState) -> None:
         if self._folder:
             self._folder.write(HISTORY, "".join(json.dumps(line) + "\n" for line in state.history).encode())
 
-    def show(self, state: TrainingState) -> None:
+    def write_progress(self, state: TrainingState) -> None:
         if not self._folder:
             return
         into_epoch = state.steps - state.epochs * self._steps_per_epoch
@@ -68,7 +71,7 @@ class TrainingLogger:
         with suppress(StorageError):  # Nothing is lost with it.
             self._folder.write_json(PROGRESS, progress, durable=False)
         took = time.monotonic() - began
-        self._next_show = time.monotonic() + max(_PROGRESS_SECONDS, took / _PROGRESS_SHARE)
+        self._next_progress = time.monotonic() + max(_PROGRESS_SECONDS, took / _PROGRESS_SHARE)
 
     def _line(self, kind: str, state: TrainingState, epoch: int, loss: float) -> dict[str, Any]:
         speed = state.tokens / state.seconds

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,19 +18,23 @@ from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn.store import snapshot
 from sparkseq.tasks.metrics import sums
 from sparkseq.training.checkpoints import Checkpoints
+from sparkseq.training.gradients import Gradients, clip_
 from sparkseq.training.logger import TrainingLogger
 from sparkseq.training.optimizer import Optimizer
+from sparkseq.training.schedule import Schedule
+from sparkseq.training.seeds import rank_seed, shared_seed
 from sparkseq.training.state import TrainingState
-
-_UNREAD_STEPS = 50
-"""How far the host may run ahead of a GPU before it reads the losses."""
+from sparkseq.training.step_results import StepResults
+from sparkseq.training.stopwatch import Stopwatch
 
 
 @dataclass
 class Trainer:
     config: TrainConfig
     network: Network
+    gradients: Gradients
     optimizer: Optimizer
+    schedule: Schedule
     collective: Collective
     training: Loader
     validation: Loader | None
@@ -41,27 +44,66 @@ class Trainer:
     logger: TrainingLogger
     state: TrainingState = field(default_factory=TrainingState)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
-    _unread: list[Tensor] = field(default_factory=list)
+    results: StepResults = field(default_factory=StepResults)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def fit(self) -> None:
-        """Train from where it stands, and leave the weights to keep in the network."""
-        if self.network.device.type != "cpu":
-            self.logger.notes += [f"warning: {loop}" for loop in loops_on_a_gpu(self.network)]
-        self._align()
-        state, stopwatch = self.state, self.optimizer.stopwatch
+        """Train from where `state` stands, and leave the weights to keep in the network."""
+        self._begin()
         while not self._is_done():
-            self.network.train()
-            stopwatch.start()
-            for batch in self.training.epoch(state.epochs, state.batches - state.epochs * self.training.plan.steps):
-                stopwatch.lap("data")
-                self._learn(batch)
-                if self.checkpoints.is_due(state):
-                    self._save()
-                    stopwatch.start()
+            self._train_epoch()
             self._end_epoch()
-            self._save()
+            self._save_checkpoint()
         if self.best_weights:
             self.network.take(self.best_weights)
+
+    def _train_epoch(self) -> None:
+        self.network.train()
+        first_batch = self.state.batches - self.state.epochs * self.training.plan.steps
+        self.stopwatch.start()
+        for batch in self.training.epoch(self.state.epochs, first_batch):
+            self.stopwatch.lap("data")
+            self.train_batch(batch)
+            if self.checkpoints.is_due(self.state):
+                self._save_checkpoint()
+                self.stopwatch.start()
+
+    def train_batch(self, batch: Batch) -> None:
+        """One step, or with `truncate` one for each window of the batch."""
+        seed_device(self.network.device, rank_seed(self.config.seed, self.state.steps, self.collective.rank))
+        batch = replace(batch, seed=shared_seed(self.config.seed, self.state.steps))
+        mixed = self.config.precision == "bfloat16"
+        with gpu_arithmetic(self.network.device, mixed):
+            for loss, window in self.network.losses(batch, self.config.truncate, mixed):  # The forward pass.
+                self._step(loss / self.targets_per_step, window)
+                if self.results.is_due():
+                    self._log_steps()
+
+    def _step(self, loss: Tensor, window: Batch) -> None:
+        """From this rank's loss to an update that is the same on all ranks."""
+        if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
+            loss = loss + self.network.penalty()
+        self.stopwatch.lap("forward")
+
+        self.gradients.sparse.begin_union()  # Overlaps the backward pass.
+        self.stopwatch.lap("exchange")
+
+        self.gradients.zero()
+        loss.backward()
+        self.stopwatch.lap("backward")
+
+        summed = self.gradients.begin_sum(loss, window.sequences, window.tokens)
+        sparse_rows = self.optimizer.gather_rows(summed.rows)  # Overlaps the sum across the ranks.
+        summed.wait()
+        self.stopwatch.lap("exchange")
+
+        norm = clip_(summed.flat, self.config.clip_norm, self.config.clip_value)
+        self.optimizer.step(self.schedule.lr(self.state.steps), sparse_rows)
+        self.results.add(summed.totals, norm)
+        self.state.steps += 1
+        if window.start > 0:
+            self.state.later_windows += 1
+        self.stopwatch.lap("update")
 
     def evaluate(self, loader: Loader) -> sums.Metrics:
         self.network.eval()
@@ -70,74 +112,60 @@ class Trainer:
             total = sums.add(total, self.network.metric_sums(batch, self.config.truncate))
         return self.network.metrics(sums.unflatten(self.collective.sum(sums.flatten(total)), total))
 
-    def _learn(self, batch: Batch) -> None:
-        """One step, or with `truncate` one for each window.
+    def _begin(self) -> None:
+        """Check that all ranks stand at the same step, and give them rank 0's weights."""
+        if self.network.device.type != "cpu":
+            self.logger.notes += [f"warning: {loop}" for loop in loops_on_a_gpu(self.network)]
+        position = torch.tensor([self.state.steps, self.state.epochs])
+        if not self.collective.broadcast(position.clone()).equal(position):
+            raise TransientError(f"rank {self.collective.rank} and rank 0 do not see the same checkpoints.")
+        # Processors of different makes draw slightly different initial weights from the same seed.
+        for parameter in self.network.parameters():
+            self.collective.broadcast(parameter.data)
+        self.logger.write_progress(self.state)
 
-        What is random is a function of the position, so a resumed run needs no saved random state.
-        """
-        seed_device(self.network.device, self._seed(self.collective.rank))
-        mixed = self.config.precision == "bfloat16"
-        with gpu_arithmetic(self.network.device, mixed):
-            for loss, window in self.network.losses(replace(batch, seed=self._seed()), self.config.truncate, mixed):
-                self._step(loss / self.targets_per_step, window)
-
-    def _seed(self, *purpose: int) -> int:
-        return int(
-            np.random.SeedSequence(self.config.seed, spawn_key=(self.state.steps, *purpose)).generate_state(1)[0]
-        )
-
-    def _step(self, loss: Tensor, window: Batch) -> None:
+    def _log_steps(self) -> None:
+        """Wait for the device, and account for the steps that it has taken. Stops a run that has diverged."""
         state = self.state
-        if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
-            loss = loss + self.network.penalty()
-        self.optimizer.stopwatch.lap("forward")
-        self._unread.append(self.optimizer.step(loss, window, state.steps))
-        state.steps += 1
-        state.later_windows += window.start > 0
-        self.optimizer.stopwatch.lap("update")
-        if loss.is_cpu or len(self._unread) == _UNREAD_STEPS:
-            self._read_steps()
-
-    def _read_steps(self) -> None:
-        """Wait for the device, and account for the steps that it has taken. Every rank reads the same figures."""
-        state, stopwatch = self.state, self.optimizer.stopwatch
-        reports, self._unread = torch.stack(self._unread).tolist() if self._unread else [], []
-        if reports:
-            stopwatch.lap("update")
-        state.spend(stopwatch.take())
-        state.sequences += sum(round(report[1]) for report in reports)
-        state.tokens += sum(round(report[2]) for report in reports)
-        for step, (loss, _, _, norm) in enumerate(reports, state.steps - len(reports) + 1):
-            if not math.isfinite(loss + norm):
+        results = self.results.read()
+        if results:
+            self.stopwatch.lap("update")
+        state.add_seconds(self.stopwatch.take())
+        state.sequences += sum(result.sequences for result in results)
+        state.tokens += sum(result.tokens for result in results)
+        for step, result in enumerate(results, start=state.steps - len(results) + 1):
+            if not math.isfinite(result.loss + result.gradient_norm):
                 raise _diverged("the loss or its gradient", step)
-            state.epoch_loss += loss
-            self.logger.step(state, step, loss, self.optimizer.rate(step - 1))
-        stopwatch.start()
+            state.epoch_loss += result.loss
+            self.logger.log_step(state, step, result.loss, self.schedule.lr(step - 1))
+        self.stopwatch.start()
 
     def _end_epoch(self) -> None:
-        self._read_steps()
+        """Validate, and keep the weights if they are the best so far."""
+        self._log_steps()
         state = self.state
         metrics = self.evaluate(self.validation) if self.validation else None
         state.epochs += 1
         if metrics is None or self.config.keep == "last":
             state.best_epoch, state.best = state.epochs, metrics
         elif state.is_beaten_by(metrics, self.config.metric or "loss"):
-            state.best_epoch, state.best, self.best_weights = state.epochs, metrics, snapshot(self.network)
-        self.logger.epoch(state, metrics)
+            state.best_epoch, state.best = state.epochs, metrics
+            self.best_weights = snapshot(self.network)
+        self.logger.log_epoch(state, metrics)
         state.epoch_loss = 0.0
 
     def _is_done(self) -> bool:
-        waited = self.state.epochs - self.state.best_epoch
-        return self.state.epochs == self.config.epochs or waited == self.config.patience
+        epochs_since_best = self.state.epochs - self.state.best_epoch
+        return self.state.epochs == self.config.epochs or epochs_since_best == self.config.patience
 
-    def _save(self) -> None:
-        self._read_steps()
-        if self.collective.rank:
+    def _save_checkpoint(self) -> None:
+        self._log_steps()
+        if self.collective.rank != 0:
             return
         weights = snapshot(self.network)
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise _diverged("a weight", self.state.steps)
-        tensors = {"weights": weights, "best": self.best_weights, "optimizer": self.optimizer.tensors()}
+        tensors = {"weights": weights, "best": self.best_weights, "optimizer": self.optimizer.state_dict()}
         self.checkpoints.save(self.state, tensors)
         self.logger.write_history(self.state)
 
@@ -145,24 +173,16 @@ class Trainer:
         """Go to the latest checkpoint that is whole, and return whether there was one."""
         latest = self.checkpoints.latest()
         self.logger.notes += [f"warning: the checkpoint {name} is damaged." for name in self.checkpoints.damaged]
-        if latest:
-            self.state, tensors = latest
-            self.state.restarts += 1
-            self.network.take(tensors["weights"])
-            self.best_weights = tensors.get("best", {})
-            self.optimizer.restore(tensors.get("optimizer", {}))
-            self.logger.notes.append(f"Resuming after step {self.state.steps:,}.")
-            self.logger.write_history(self.state)
-        return bool(latest)
-
-    def _align(self) -> None:
-        own = torch.tensor([self.state.steps, self.state.epochs])
-        if not self.collective.broadcast(own.clone()).equal(own):
-            raise TransientError(f"rank {self.collective.rank} and rank 0 do not see the same checkpoints.")
-        # Processors of different makes draw slightly different initial weights from the same seed.
-        for parameter in self.network.parameters():
-            self.collective.broadcast(parameter.data)
-        self.logger.show(self.state)
+        if latest is None:
+            return False
+        self.state, tensors = latest
+        self.state.restarts += 1
+        self.network.take(tensors["weights"])
+        self.best_weights = tensors.get("best", {})
+        self.optimizer.load_state_dict(tensors.get("optimizer", {}))
+        self.logger.notes.append(f"Resuming after step {self.state.steps:,}.")
+        self.logger.write_history(self.state)
+        return True
 
 
 def _diverged(what: str, step: int) -> InputError:

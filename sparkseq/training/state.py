@@ -32,7 +32,7 @@ class TrainingState:
     def batches(self) -> int:
         return self.steps - self.later_windows
 
-    def spend(self, phases: dict[str, float]) -> None:
+    def add_seconds(self, phases: dict[str, float]) -> None:
         for phase, seconds in phases.items():
             self.phases[phase] = self.phases.get(phase, 0) + seconds
             self.seconds += seconds

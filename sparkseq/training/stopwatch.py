@@ -17,10 +17,12 @@ class Stopwatch:
         self._last = time.perf_counter()
 
     def lap(self, phase: Phase) -> None:
-        began, self._last = self._last, time.perf_counter()
-        self._seconds[phase] = self._seconds.get(phase, 0) + self._last - began
+        now = time.perf_counter()
+        self._seconds[phase] = self._seconds.get(phase, 0) + now - self._last
+        self._last = now
 
     def take(self) -> dict[str, float]:
         """The laps since this was last called."""
-        taken, self._seconds = self._seconds, {}
-        return taken
+        seconds = self._seconds
+        self._seconds = {}
+        return seconds

@@ -1,13 +1,15 @@
-"""The optimisers, as torch's own functions.
+"""Adam, SGD and the others, as the functions that `torch.optim`'s classes call.
 
-Its optimiser classes call the same functions, but first import its compiler, which doubles the time that a rank takes
-to start.
+The classes are not used, for two reasons. Making one imports `torch._dynamo`, which takes nearly as long again as
+importing torch, in every rank and in every small fit. And their `step` adds about 45 microseconds to the 65 that fused
+Adam takes on a small model. (Both with torch 2.13, on one CPU core.) The functions also take any tensors, so one rule
+serves whole parameters and the gathered rows of sparse tables alike.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 from torch.optim.adagrad import adagrad
@@ -21,39 +23,48 @@ _EPSILON = 1e-6
 
 
 class Weights(NamedTuple):
+    """A parameter, or some of its rows."""
+
     values: Tensor
     gradient: Tensor
-    kept: dict[str, Tensor]
-    """What the rule keeps for them."""
+    state: dict[str, Tensor]
+    """The optimiser's, under the names that `torch.optim` gives it, such as `exp_avg`."""
 
 
 @dataclass(frozen=True)
-class Rule:
-    update: Callable[..., Any]
-    arguments: dict[str, str]
-    """For each tensor that it keeps of a parameter: its name in a checkpoint, and the argument that takes them."""
+class UpdateRule:
+    function: Callable[..., object]
+    state_arguments: dict[str, str]
+    """For each tensor of a parameter's state, the argument of `function` that takes the list of them."""
     is_fused: bool = False
 
-    def start(self, parameter: Tensor) -> dict[str, Tensor]:
-        """Only a fused rule counts its steps on the device. Another would have to wait to read them."""
-        step = parameter.new_zeros((), device=None if self.is_fused else "cpu")
-        return {name: step if name == "step" else parameter.new_zeros(parameter.shape) for name in self.arguments}
+    def initial_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        state = {}
+        for name in self.state_arguments:
+            if name == "step":
+                # Only a fused rule counts its steps on the device. Another would have to wait to read them.
+                state[name] = parameter.new_zeros((), device=parameter.device if self.is_fused else "cpu")
+            else:
+                state[name] = parameter.new_zeros(parameter.shape)
+        return state
 
     def apply(self, weights: list[Weights], lr: float, weight_decay: float) -> None:
-        values, gradients, kept = map(list, zip(*weights, strict=True))
-        lists = {argument: [own[name] for own in kept] for name, argument in self.arguments.items()}
-        self.update(values, gradients, **lists, lr=lr, weight_decay=weight_decay, maximize=False)
+        values, gradients, states = map(list, zip(*weights, strict=True))
+        state_lists = {argument: [state[name] for state in states] for name, argument in self.state_arguments.items()}
+        self.function(values, gradients, **state_lists, lr=lr, weight_decay=weight_decay, maximize=False)
 
 
 _adam = partial(adam, max_exp_avg_sqs=[], fused=True, amsgrad=False, beta1=0.9, beta2=0.999, eps=_EPSILON)
+_adamw = partial(_adam, decoupled_weight_decay=True)
+_sgd = partial(sgd, momentum=0.9, dampening=0, nesterov=False)
 _rmsprop = partial(rmsprop, grad_avgs=[], momentum_buffer_list=[], alpha=0.99, eps=_EPSILON, momentum=0, centered=False)
-_STEP = {"step": "state_steps"}
-_AVERAGES = _STEP | {"exp_avg": "exp_avgs", "exp_avg_sq": "exp_avg_sqs"}
+_adagrad = partial(adagrad, lr_decay=0, eps=_EPSILON)
+_ADAM_STATE = {"step": "state_steps", "exp_avg": "exp_avgs", "exp_avg_sq": "exp_avg_sqs"}
 
-RULES = {
-    "adam": Rule(_adam, _AVERAGES, is_fused=True),
-    "adamw": Rule(partial(_adam, decoupled_weight_decay=True), _AVERAGES, is_fused=True),
-    "sgd": Rule(partial(sgd, momentum=0.9, dampening=0, nesterov=False), {"momentum_buffer": "momentum_buffer_list"}),
-    "rmsprop": Rule(_rmsprop, _STEP | {"square_avg": "square_avgs"}),
-    "adagrad": Rule(partial(adagrad, lr_decay=0, eps=_EPSILON), _STEP | {"sum": "state_sums"}),
+UPDATE_RULES = {
+    "adam": UpdateRule(_adam, _ADAM_STATE, is_fused=True),
+    "adamw": UpdateRule(_adamw, _ADAM_STATE, is_fused=True),
+    "sgd": UpdateRule(_sgd, {"momentum_buffer": "momentum_buffer_list"}),
+    "rmsprop": UpdateRule(_rmsprop, {"step": "state_steps", "square_avg": "square_avgs"}),
+    "adagrad": UpdateRule(_adagrad, {"step": "state_steps", "sum": "state_sums"}),
 }

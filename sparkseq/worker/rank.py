@@ -22,9 +22,11 @@ from sparkseq.nn.kernel.library import library
 from sparkseq.run.run_folder import METRICS, RunFolder
 from sparkseq.scheduling import keep_to_own_cores
 from sparkseq.training.checkpoints import Checkpoints
+from sparkseq.training.gradients import Gradients
 from sparkseq.training.logger import TrainingLogger
 from sparkseq.training.loop import Trainer
 from sparkseq.training.optimizer import Optimizer
+from sparkseq.training.schedule import Schedule
 from sparkseq.training.stopwatch import Phase
 from sparkseq.worker.launch_spec import LaunchSpec
 
@@ -82,10 +84,13 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
     network = Network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(device)
     chrono_init(network.encoder, config.model.memory or 1)
     share_batch_statistics(network, collective.differentiable_sum)
+    gradients = Gradients(network, collective, sparse=bool(settings.sparse))
     trainer = Trainer(
         config=settings,
         network=network,
-        optimizer=Optimizer(network, settings, settings.epochs * plan.updates, collective),
+        gradients=gradients,
+        optimizer=Optimizer(gradients, settings.optimizer, settings.weight_decay),
+        schedule=Schedule(settings.schedule, settings.lr, total_steps=settings.epochs * plan.updates),
         collective=collective,
         training=loaders["train"],
         validation=loaders.get("validation"),

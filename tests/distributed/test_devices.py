@@ -13,8 +13,8 @@ from sparkseq import InputError
 from sparkseq.distributed import devices
 from sparkseq.distributed.devices import choose_for_rank, choose_for_task, unusable_gpus
 from sparkseq.distributed.rank_info import gpu_index
-from sparkseq.training.optimizer import Optimizer
 from tests import support
+from tests.training.trainers import trainer_of
 
 OLD_DRIVER = (
     "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU driver by "
@@ -139,7 +139,6 @@ def test_a_step_never_reads_from_the_device(name):
     """A tensor on the meta device has no values, so anything that would wait for a GPU fails on it."""
     job = support.config(**support.EVERY_KIND_OF_STEP[name] | {"train": {"optimizer": "sgd", "epochs": 1}})
     network = support.untrained(support.sentences(), job).train().to("meta")
-    optimizer = Optimizer(network, job.train, 1, support.Alone())
-    batch = support.batch_of(support.sentences(), network.preprocessor)
-    for loss, window in network.losses(batch, 4 if job.task.is_causal else None):
-        assert optimizer.step(loss + network.penalty(), window, 0).is_meta
+    trainer = trainer_of(network, job.train.model_copy(update={"truncate": 4 if job.task.is_causal else None}))
+    trainer.train_batch(support.batch_of(support.sentences(), network.preprocessor))
+    assert trainer.state.steps > 0

@@ -17,9 +17,9 @@ from sparkseq import load, nn
 from sparkseq.distributed.devices import make_repeatable
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.run.run_folder import PROGRESS
-from sparkseq.training.optimizer import Optimizer
 from tests import support
 from tests.nn.long_runs import error_under_bfloat16, every_way_to_run, results_on
+from tests.training.trainers import trainer_of
 
 DEVICE = os.environ.get("GPU_TESTS_DEVICE", "cuda")
 ON_GPU = DEVICE == "cuda"
@@ -127,11 +127,13 @@ def test_a_step_never_waits_for_the_gpu(name):
     make_repeatable()
     job, rows = job_of(name), table()[:280]
     network = support.untrained(rows, job).train().to(DEVICE)
-    optimizer, batch = Optimizer(network, job.train, 2, support.Alone()), support.batch_of(rows, network.preprocessor)
-    optimizer.step(support.loss_of(network, batch), batch, 0)
+    trainer = trainer_of(network, job.train)
+    batch = support.batch_of(rows, network.preprocessor)
+    trainer.train_batch(batch)
     with no_waiting():
-        report = optimizer.step(support.loss_of(network, batch), batch, 1)
-    assert report.isfinite().all()
+        trainer.train_batch(batch)
+    assert trainer.state.steps == 2
+    assert np.isfinite(trainer.results.read()).all()
 
 
 @pytest.mark.skipif(not ON_GPU, reason="a CPU has no cuDNN")

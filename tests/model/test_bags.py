@@ -8,9 +8,9 @@ import torch
 from sparkseq import Model
 from sparkseq.columns.vocabulary import PADDING, UNSEEN
 from sparkseq.report.page import write_report
-from sparkseq.training.optimizer import Optimizer
 from tests import support
 from tests.model.allocations import Allocations
+from tests.training.trainers import trainer_of
 
 INPUTS, NEXT, WORDS = {"page": "category", "note": "text"}, {"type": "next", "target": "page"}, 10_000
 
@@ -27,12 +27,12 @@ def one_long_note():
 @pytest.mark.parametrize("window", [None, 4])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_one_long_text_does_not_widen_the_others_in_training(window, sparse):
-    job = support.config(INPUTS, NEXT, data=support.EVENTS, model={"dropout": 0.3}, train={"sparse": sparse})
+    train = {"sparse": sparse, "truncate": window}
+    job = support.config(INPUTS, NEXT, data=support.EVENTS, model={"dropout": 0.3}, train=train)
     network = support.untrained(one_long_note(), job).train()
-    optimizer = Optimizer(network, job.train, 10, support.Alone())
+    trainer = trainer_of(network, job.train)
     with Allocations() as allocations:
-        for loss, part in network.losses(support.batch_of(one_long_note(), network.preprocessor), window):
-            optimizer.step(loss, part, 0)
+        trainer.train_batch(support.batch_of(one_long_note(), network.preprocessor))
     assert WORDS <= allocations.largest < 20 * WORDS
 
 

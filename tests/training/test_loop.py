@@ -19,7 +19,6 @@ from sparkseq.model.network import Network
 from sparkseq.nn.kernel.library import library
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.training import checkpoints
-from sparkseq.training.optimizer import SCHEDULES
 from tests import support
 
 
@@ -208,13 +207,6 @@ def test_a_run_says_where_its_time_went_and_which_kernel_it_used(tmp_path):
     assert min(training["phases"].values()) > 0
     assert sum(training["phases"].values()) == pytest.approx(training["seconds"])
     assert training["ranks"][0]["kernel"] == library().variant
-
-
-def test_one_cycle_rises_to_the_rate_and_falls_to_nothing():
-    rates = [SCHEDULES["one_cycle"](done / 100) for done in range(101)]
-    peak = rates.index(max(rates))
-    assert (rates[0], rates[peak], rates[-1]) == pytest.approx((0, 1, 0))
-    assert (rates[:peak], rates[peak:]) == (sorted(rates[:peak]), sorted(rates[peak:], reverse=True))
 
 
 @pytest.fixture

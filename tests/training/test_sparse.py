@@ -1,6 +1,7 @@
 """`train.sparse`: a step updates the rows that it read, and no others."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 import torch
 import yaml
 
-from sparkseq.training.optimizer import Optimizer
+from sparkseq.training.seeds import shared_seed
 from tests import support
+from tests.training.trainers import trainer_of
 
 OPTIMIZERS = {
     "adam": partial(torch.optim.Adam, eps=1e-6),
@@ -33,15 +35,15 @@ def test_it_equals_torchs_optimiser_with_the_unread_rows_put_back(name, task):
     table, job = items(24, 40), support.config(task=task, train=train | {"lr": 0.01})
     ours = support.untrained(table, job).train()
     theirs = copy.deepcopy(ours)
-    optimizer = Optimizer(ours, job.train, 8, support.Alone())
+    trainer = trainer_of(ours, job.train)
     plain = OPTIMIZERS[name](theirs.parameters(), 0.01, weight_decay=0.1)
     tables = [[theirs.inputs[0].weight], *([list(theirs.head.output.parameters())] if task else [])]
     for step in range(8):
         batch = support.batch_of(table[3 * step : 3 * step + 3], ours.preprocessor)
-        optimizer.step(support.loss_of(ours, batch), batch, step)
+        trainer.train_batch(batch)
 
         plain.zero_grad()
-        support.loss_of(theirs, batch).backward()
+        support.loss_of(theirs, replace(batch, seed=shared_seed(job.train.seed, step))).backward()
         for parameter in theirs.parameters():
             parameter.grad = parameter.grad.to_dense()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
