@@ -129,7 +129,7 @@ import sys
 if "sparkseq.worker.main" in sys.orig_argv:
     import ctypes, itertools, os, torch
     from functools import partial
-    from sparkseq.training import {backend}_backend as backend
+    from sparkseq.distributed import {backend}_backend as backend
 
     kind, sums = backend.Collective.__subclasses__()[0], itertools.count(1)
 
