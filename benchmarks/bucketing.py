@@ -18,9 +18,7 @@ import quality
 
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.loader import Loader
-from sparkseq.distributed.heartbeats import HeartbeatMonitor
 from sparkseq.distributed.rank_info import RankInfo
-from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.run.run_folder import METRICS, RunFolder
 from sparkseq.spark.session import cores
 from sparkseq.worker import rank
@@ -46,16 +44,9 @@ def shuffled_twin(output: str) -> dict[str, float]:
     twin = RunFolder(f"{output}-shuffled")
     if not twin.finished:
         shutil.copytree(Path(output, "data"), str(twin.data), dirs_exist_ok=True)
-        config = RunFolder(output).config()
-        twin.save_config(config.model_copy(update={"train": config.train.model_copy(update={"backend": "torch"})}))
-        with (
-            Rendezvous.serve(HeartbeatMonitor(["127.0.0.1"], 60)) as rendezvous,
-            mock.patch.object(rank, "Loader", Shuffled),
-        ):
-            rank.train(
-                LaunchSpec(output=str(twin.root)),
-                RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous, threads=cores()),
-            )
+        twin.save_config(RunFolder(output).config())
+        with mock.patch.object(rank, "Loader", Shuffled):
+            rank.train(LaunchSpec(output=str(twin.root)), RankInfo.in_process(cores()))
     return twin.root.read_json(METRICS)["test"]
 
 

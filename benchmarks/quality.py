@@ -19,7 +19,7 @@ import sparkseq
 from sparkseq.cli.terminal import Terminal
 from sparkseq.config.files import make_config
 from sparkseq.config.schema import Config
-from sparkseq.spark.job import Job
+from sparkseq.spark.job import spark_job
 from sparkseq.spark.session import get_session
 
 SENSORS = [f"setting{i}" for i in range(1, 4)] + [f"sensor{i}" for i in range(1, 22)]
@@ -141,7 +141,7 @@ def train(name: str, seed: int, arguments: argparse.Namespace) -> tuple[Config, 
     }
     config = make_config(given)
     with Terminal() as terminal:
-        return config, Job(config, lambda: get_session(arguments.workers), terminal).train()
+        return config, spark_job(config, lambda: get_session(arguments.workers), terminal).train()
 
 
 def summary(scores: list[float]) -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 from sparkseq.cli.terminal import Terminal
 from sparkseq.config.files import make_config
 from sparkseq.dataset.manifest import load_preprocessor
-from sparkseq.spark.job import Job
+from sparkseq.spark.job import spark_job
 from sparkseq.spark.session import get_session
 
 
@@ -52,7 +52,7 @@ def main() -> None:
             for seed in range(given.seeds):
                 more = {"train": {"seed": seed, "epochs": 5}, "output": str(given.output / f"{name}-{scale}-{seed}")}
                 with Terminal() as terminal:
-                    job = Job(make_config(settings | {"inputs": inputs} | more), get_session, terminal)
+                    job = spark_job(make_config(settings | {"inputs": inputs} | more), get_session, terminal)
                     scores.append(job.train()["validation"]["auc"])
             warped = sum(
                 bool(getattr(codec, "quantiles", None)) for codec in load_preprocessor(job.run.data).codecs.values()

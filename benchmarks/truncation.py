@@ -16,10 +16,8 @@ from sparkseq.cli.terminal import Terminal
 from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
 from sparkseq.dataset.manifest import load_preprocessor
-from sparkseq.distributed.heartbeats import HeartbeatMonitor
 from sparkseq.distributed.rank_info import RankInfo
-from sparkseq.distributed.rendezvous import Rendezvous
-from sparkseq.spark.job import Job
+from sparkseq.spark.job import spark_job
 from sparkseq.spark.session import get_session
 from sparkseq.worker import rank
 from sparkseq.worker.launch_spec import LaunchSpec
@@ -39,7 +37,7 @@ def prepared(folder: Path, length: int, truncate: int | None) -> Path:
         "output": str(output),
     }
     config = make_config(given)
-    job = Job(config, get_session, Terminal())
+    job = spark_job(config, get_session, Terminal())
     manifest = job.prepare()
     job.run.save_config(resolve(config, manifest, load_preprocessor(job.run.data)))
     return output
@@ -47,8 +45,7 @@ def prepared(folder: Path, length: int, truncate: int | None) -> Path:
 
 def peak_megabytes(run: Path) -> float:
     """Trains in this process, which must be a fresh one."""
-    with Rendezvous.serve(HeartbeatMonitor(["127.0.0.1"], 60)) as rendezvous:
-        rank.train(LaunchSpec(output=str(run)), RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
+    rank.train(LaunchSpec(output=str(run)), RankInfo.in_process())
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 

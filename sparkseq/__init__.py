@@ -6,12 +6,13 @@ from typing import Any
 from sparkseq.errors import InputError, SparkseqError
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Model", "SequenceEstimator", "SequenceModel", "SparkseqError", "load"]
+__all__ = ["InputError", "Model", "SequenceEstimator", "SequenceModel", "SparkseqError", "fit", "load"]
 
 # Imported on first use, so that an executor that only prepares data never waits for torch,
 # and a server that only predicts never needs Spark.
 _LAZY = {
     "Model": "sparkseq.inference.model",
+    "fit": "sparkseq.job.fit",
     "load": "sparkseq.inference.model",
     "SequenceEstimator": "sparkseq.spark.ml.estimator",
     "SequenceModel": "sparkseq.spark.ml.model",

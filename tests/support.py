@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -16,23 +17,24 @@ import torch
 
 from sparkseq.config.defaults import resolve
 from sparkseq.config.files import make_config
-from sparkseq.dataset import shards
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.manifest import load_preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
-from sparkseq.distributed.collective import Collective
-from sparkseq.distributed.heartbeats import HeartbeatMonitor
+from sparkseq.distributed.local_backend import LocalCollective
 from sparkseq.distributed.rank_info import RankInfo
-from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.examples import tables
 from sparkseq.examples.binding import Schema, bind
 from sparkseq.examples.reading import read_examples
 from sparkseq.inference.model import Model
+from sparkseq.job.job import Job
+from sparkseq.job.local_launcher import LocalLauncher
+from sparkseq.job.memory_engine import MemoryEngine
+from sparkseq.job.observer import Observer
 from sparkseq.model.network import Network
-from sparkseq.run.run_folder import RunFolder
-from sparkseq.worker import rank
+from sparkseq.run.life_cycle import Flags, decide
+from sparkseq.worker.in_process import started_rank
 from sparkseq.worker.launch_spec import LaunchSpec
-from sparkseq.worker.process import run_rank
+from sparkseq.worker.local_ranks import rank_tasks
 from tests.processes import ranks_of
 
 ROOT = Path(__file__).parents[1]
@@ -177,55 +179,43 @@ def untrained_model(table, job, labels=None):
 
 
 def prepare(table, job, labels=None):
-    """What `sparkseq prepare` leaves, with Arrow doing Spark's sorting."""
-    run, statistics = RunFolder(job.output), statistics_of(table, job, labels=labels)
-    run.begin(job)
-    preprocessor, assigner = statistics.fit(), job.data.assigner("train")
-    layouts = {name: shards.Layout.of(statistics.histogram(name), preprocessor) for name in job.data.splits()}
-    read = examples_of(table, preprocessor.spec, labels=labels, cutoffs=assigner.cutoffs)
-    chunks = [shards.assign(chunk, assigner(chunk), preprocessor, layouts) for chunk in read if len(chunk.lengths)]
-    placed = pa.Table.from_batches(chunks).sort_by([(name, "ascending") for name in shards.SORT_KEY])
-    written = list(shards.write_shards(placed.to_batches(100), run.data, layouts))
-    splits = {name: statistics.split(name, layout.buckets, written) for name, layout in layouts.items()}
-    manifest = statistics.manifest(splits, job.origin(), warnings=statistics.warnings(preprocessor))
-    manifest.save(run.data, preprocessor)
+    """What `sparkseq prepare` leaves, and the resolved config that training would store."""
+    engine = MemoryEngine(job, {"train": table, "labels": labels})
+    preparing = Job(job, engine, LocalLauncher(job.train), mock.Mock(spec=Observer), Flags(overwrite=True))
+    run, manifest = preparing.run, preparing.prepare()
+    preprocessor = load_preprocessor(run.data)
     run.save_config(resolve(job, manifest, preprocessor))
-    return run, manifest, load_preprocessor(run.data)
+    return run, manifest, preprocessor
 
 
-class Alone(Collective):
-    """The collective of one rank, which has nobody to talk to."""
+def decided(run, job, **flags):
+    """What the life cycle would do with this folder."""
+    return decide(job, run.contents(job), Flags(**flags))
 
-    _begin = close = None
 
+class Alone(LocalCollective):
     def __init__(self):
-        super().__init__(RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=Rendezvous("", 0, "")), torch.device("cpu"))
+        super().__init__(RankInfo.in_process(), torch.device("cpu"))
 
 
 def train_here(run):
-    """Train a prepared run in this process, which only the torch backend can do twice."""
-    with Rendezvous.serve(HeartbeatMonitor(["127.0.0.1"], 60)) as rendezvous:
-        try:
-            rank.train(LaunchSpec(output=run.root.uri), RankInfo(rank=0, hosts=["127.0.0.1"], rendezvous=rendezvous))
-        finally:
-            if torch.distributed.is_initialized():
-                torch.distributed.destroy_process_group()
+    """Train a prepared run in this process, on one thread."""
+    with started_rank(LaunchSpec(output=run.root.uri), threads=1) as rank:
+        rank.result()
     return run.root.read_json("metrics.json")
 
 
 @contextmanager
 def started_ranks(run, workers, timeout=60, delay=0):
     """Each rank's task, as a future. The last starts after `delay` seconds."""
-    monitor = HeartbeatMonitor(["127.0.0.1"] * workers, timeout)
 
-    def task(number, rendezvous):
-        time.sleep(delay * (number == workers - 1))
-        rank_info = RankInfo(rank=number, hosts=monitor.hosts, rendezvous=rendezvous, timeout=timeout)
-        run_rank(LaunchSpec(output=run.root.uri), rank_info, None if number else monitor)
+    def start(task, after):
+        time.sleep(after)
+        task()
 
-    with Rendezvous.serve(monitor) as rendezvous, ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers) as pool, rank_tasks(LaunchSpec(output=run.root.uri), workers, 1, timeout) as tasks:
         try:
-            yield [pool.submit(task, number, rendezvous) for number in range(workers)]
+            yield [pool.submit(start, task, delay if task is tasks[-1] else 0) for task in tasks]
         finally:
             for process in ranks_of(run.root).values():  # As Spark does when one task of the stage has failed.
                 with suppress(psutil.NoSuchProcess):
@@ -242,6 +232,11 @@ def run_ranks(run, workers, **options):
 
 def metrics_of(output):
     return json.loads(Path(str(output), "metrics.json").read_text())
+
+
+def prepared_files(output):
+    """The shards and the encoding. The manifest also names the sources."""
+    return {file.name: file.read_bytes() for file in Path(output, "data").iterdir() if file.name != "manifest.json"}
 
 
 def weights_of(output):

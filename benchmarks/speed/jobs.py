@@ -6,7 +6,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from sparkseq.config.files import make_config
-from sparkseq.spark.job import Job
+from sparkseq.job.job import Job
+from sparkseq.spark.job import spark_job
 from sparkseq.spark.session import EMBEDDED, get_session
 
 BATCH_TOKENS, WIDTH = 8_192, 128
@@ -27,7 +28,7 @@ def session() -> SparkSession:
 
 
 def job(settings: dict[str, Any]) -> Job:
-    return Job(make_config(settings), session, Silent(), overwrite=True)
+    return spark_job(make_config(settings), session, Silent(), overwrite=True)
 
 
 def sentiment(table: Path, output: Path, cell: str = "lstm", **train: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 
@@ -61,3 +62,9 @@ def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def race(ours: Callable[[], object], rival: Callable[[], object], rounds: int) -> tuple[list[float], str]:
+    """Our time over the rival's."""
+    times = in_turn({"ours": partial(seconds, ours), "rival": partial(seconds, rival)}, rounds)
+    return over(*times.values()), " against ".join(f"{statistics.median(each):.1f}" for each in times.values()) + " s"

@@ -1,7 +1,6 @@
 """What surrounds training: prepare, predict, and a whole small run. Each is timed to the end, on all the cores."""
 
 import json
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from pyspark.sql import functions as F
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.speed import jobs, tables
-from benchmarks.speed.measure import Options, Row, in_turn, over, seconds
+from benchmarks.speed.measure import Options, Row, race
 from sparkseq.columns import arrays
 from sparkseq.inference.scorer import Request
 from sparkseq.model.store import load_network, model_folder
@@ -39,12 +38,6 @@ def measure(options: Options) -> Iterator[Row]:
     yield from (part(options) for part in (whole_run, predict, prepare))
 
 
-def _race(ours: Callable[[], object], rival: Callable[[], object], rounds: int) -> tuple[list[float], str]:
-    """Our time over the rival's."""
-    times = in_turn({"ours": partial(seconds, ours), "rival": partial(seconds, rival)}, rounds)
-    return over(*times.values()), " against ".join(f"{statistics.median(each):.1f}" for each in times.values()) + " s"
-
-
 def whole_run(options: Options) -> Row:
     """Both in new processes."""
     settings = {
@@ -62,7 +55,7 @@ def whole_run(options: Options) -> Row:
     def ours() -> None:
         python("-m", "sparkseq", "run", str(config), next(outputs))
 
-    ratios, note = _race(ours, partial(python, "-c", _EMPTY_SESSION), options.rounds)
+    ratios, note = race(ours, partial(python, "-c", _EMPTY_SESSION), options.rounds)
     return Row("time of `run` on vowels", "a session and a barrier task that imports torch", ratios, 2, True, note)
 
 
@@ -75,7 +68,7 @@ def prepare(options: Options) -> Row:
         grouped = spark.read.parquet(str(table)).groupBy("user").agg(events)
         grouped.write.mode("overwrite").parquet(str(options.scratch / "grouped"))
 
-    ratios, note = _race(lambda: jobs.job(jobs.clicks(table, next(outputs))).prepare(), in_spark_alone, options.rounds)
+    ratios, note = race(lambda: jobs.job(jobs.clicks(table, next(outputs))).prepare(), in_spark_alone, options.rounds)
     what = f"time of prepare, {EVENT_ROWS * options.scale / 1e6:g} million events"
     return Row(what, "Spark's group, sort, collect and write", ratios, 2, True, note)
 
@@ -94,7 +87,7 @@ def predict(options: Options) -> Row:
 
     some = reviews.sample(0.05, seed=0)  # It also starts the Python workers, and has them import torch.
     torch.testing.assert_close(ours(some), rival(some), atol=1e-4, rtol=0)
-    ratios, note = _race(ours, rival, options.rounds)
+    ratios, note = race(ours, rival, options.rounds)
     return Row("predict on IMDB", "a pandas UDF that pads in arrival order", [1 / r for r in ratios], 2.5, note=note)
 
 

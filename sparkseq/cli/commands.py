@@ -13,7 +13,7 @@ from sparkseq.cli.terminal import Terminal, show_scores
 from sparkseq.credentials import scrubbed
 
 if TYPE_CHECKING:
-    from sparkseq.spark.job import Job
+    from sparkseq.job.job import Job
     from sparkseq.spark.scoring import Inputs
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -211,8 +211,8 @@ def _job(
     path: str, overrides: list[str] | None, overwrite: bool, verbose: bool, terminal: Terminal, trains: bool = True
 ) -> "Job":
     from sparkseq.config.files import read_config
-    from sparkseq.spark.job import Job
+    from sparkseq.spark.job import spark_job
     from sparkseq.spark.session import get_session
 
     config = read_config(path, overrides or ())
-    return Job(config, lambda: get_session(config.train.workers, verbose, barriers=trains), terminal, overwrite)
+    return spark_job(config, lambda: get_session(config.train.workers, verbose, barriers=trains), terminal, overwrite)

@@ -7,6 +7,7 @@ import torch
 from sparkseq.distributed.collective import Collective
 from sparkseq.distributed.devices import choose_for_rank
 from sparkseq.distributed.hints import CHECK_GPUS, WHAT_TO_TRY
+from sparkseq.distributed.local_backend import LocalCollective
 from sparkseq.distributed.milestones import Milestone, Milestones
 from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.distributed.torch_backend import TorchDistributed
@@ -29,6 +30,8 @@ def join(
     backend: str, rank_info: RankInfo, device: torch.device, milestones: Milestones
 ) -> tuple[Collective, str | None]:
     """Join the other ranks. Also returns why `auto` did not take Horovod, if it did not."""
+    if rank_info.is_in_process:
+        return LocalCollective(rank_info, device), None
     kind, reason = (TorchDistributed, None) if backend == "torch" else _agree(rank_info, device)
     if reason and backend == "horovod":
         raise InputError(

@@ -1,6 +1,7 @@
 """A rank's place among the others."""
 
 import math
+from typing import Self
 
 import psutil
 
@@ -8,6 +9,8 @@ from sparkseq.distributed.heartbeats import PATIENCE
 from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import InputError, SparkseqError
 from sparkseq.settings import Settings
+
+LOOPBACK = "127.0.0.1"
 
 
 class RankInfo(Settings):
@@ -20,6 +23,13 @@ class RankInfo(Settings):
     """The GPU that was assigned to this rank, among those visible to it."""
     timeout: float = 60
     """The seconds for which a rank may be silent."""
+    is_in_process: bool = False
+    """Whether it is the only rank, and runs in its caller's process. Nothing then serves its `rendezvous`."""
+
+    @classmethod
+    def in_process(cls, threads: int = 1) -> Self:
+        nowhere = Rendezvous(host="", port=0, secret="")
+        return cls(rank=0, hosts=[LOOPBACK], rendezvous=nowhere, threads=threads, is_in_process=True)
 
     @property
     def address(self) -> str:
@@ -37,6 +47,8 @@ class RankInfo(Settings):
 
     def gather(self, topic: str, own: str) -> list[str]:
         """What each rank says on a topic, before they have a backend."""
+        if self.size == 1:
+            return [own]
         self.rendezvous.put(f"{topic}/{self.rank}", own.encode())
         return [self.rendezvous.get(f"{topic}/{rank}").decode() for rank in range(self.size)]
 

@@ -54,12 +54,21 @@ def numbered(table: pa.Table) -> pa.Table:
 
 
 def stream(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> Iterator[pa.RecordBatch]:
-    """In bounded batches, with each key's rows adjacent and its label rows first."""
+    yield from batches(grouped(table, labels, spec))
+
+
+def grouped(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> pa.Table:
+    """With each key's rows adjacent, and its label rows first."""
     if spec.events:
         table = _widened(table) if labels is None else _union(_widened(table), _widened(labels), spec)
         if len(table) and (keys := Rows(table, spec).keys):
             names = list(map(str, range(len(keys))))
             table = table.take(pc.sort_indices(pa.table(keys, names=names), [(name, "ascending") for name in names]))
+    return table
+
+
+def batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Each of a bounded size."""
     fit = _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
     yield from table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
 

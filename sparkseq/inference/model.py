@@ -15,27 +15,32 @@ from sparkseq.examples import tables
 from sparkseq.examples.binding import Schema
 from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
+from sparkseq.inference import saving
 from sparkseq.inference.scorer import Request, Scorer
 from sparkseq.inference.state_table import STATE, Records, StateTable
 from sparkseq.model import store
 from sparkseq.model.gpu_faults import gpu_fault
 from sparkseq.model.network import Network
+from sparkseq.storage import Folder
 from sparkseq.tasks.metrics.sums import Metrics
 from sparkseq.tasks.outputs.labels import labels_of
 
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":
-    """Open a model's folder, or the folder of a finished run."""
+    """Open a saved model, a model's folder, or the folder of a finished run."""
     wanted = torch.device(device)
     if wanted.type == "cuda" and (fault := gpu_fault(wanted.index or 0)):
         raise InputError(f'device: {fault}.\nOr pass device="cpu".')
-    return Model(store.load_network(store.model_folder(path)).to(device))
+    folder = store.model_folder(path)
+    return Model(store.load_network(folder).to(device), saving.metrics_beside(folder))
 
 
 class Model:
-    """Made by `load`. Its methods take a pandas DataFrame, or an Arrow table or record batch."""
+    """Made by `fit` or `load`. Its methods take a pandas DataFrame, or an Arrow table or record batch."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, metrics: dict[str, Any] | None = None) -> None:
+        self.metrics = metrics or {}
+        """What its run has in `metrics.json`. Empty for a model's folder that was copied away from that."""
         self._network = network
         self._scorers: dict[Request, Scorer] = {}
 
@@ -76,6 +81,10 @@ class Model:
         scorer.check_evaluable()
         rows = tables.stream(*_read(scorer, frame, labels, with_targets=True), scorer.spec)
         return scorer.metrics(scorer.metric_sums(rows))
+
+    def save(self, path: str | Path) -> None:
+        """Write it with its metrics into a folder. That replaces a model that was saved there, and nothing else."""
+        saving.save(self._network, self.metrics, Folder.at(path))
 
     @cached_property
     def _records(self) -> Records:

@@ -1,1 +1,1 @@
-"""A run's folder: what it holds, and who may write to it."""
+"""A run's folder: what it holds, what a job may do with it, and who may write to it."""

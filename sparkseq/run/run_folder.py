@@ -1,9 +1,9 @@
-"""What a run's folder holds, and the rules that keep one run from overwriting another."""
+"""A run's folder: the names of its files, reading what it holds, and clearing it."""
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from sparkseq.errors import InputError
 from sparkseq.formats import Format
 from sparkseq.model import store
 from sparkseq.run import lease
+from sparkseq.run.contents import Contents, File, PlainFolder, PreparedData, Run
 from sparkseq.storage import DRAFT, Folder
 
 FORMAT = Format("run", "run.json", version=1)
@@ -35,8 +36,6 @@ _FOLDERS = {
 """Of the training, each with the names of its files. Any other file in them is the user's."""
 _OWN = ("data", *_FILES, *(name for name in _FOLDERS if name != "logs"))
 """What a run takes for itself. Many users have a `logs` already, which a run only adds to."""
-_PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
-"""The keys of `train` that say where and how safely it runs, and not what it learns."""
 
 
 class RunFolder:
@@ -76,55 +75,55 @@ class RunFolder:
         if not self.root.has(CONFIG) or self.root.read(CONFIG) != content:
             self.root.write(CONFIG, content)
 
-    def continued_by(self, config: Config, overwrite: bool) -> Config | None:
-        """The resolved config, if `config` continues the run that is here, or None if it may begin a new one.
-
-        Changes nothing, and raises if a new run would destroy something without leave.
-        """
-        if self.root.info().is_file:
-            raise InputError(f"output: {self.root} is a file.\nChoose a folder that does not exist yet.")
-        for split, source in config.data.tables().items():
-            if source.path and any((self.root / name).holds(Folder(source.path)) for name in _OWN):
-                raise InputError(
-                    f"data.{split}: {source} lies where the run keeps its own files.\nChoose another output."
-                )
-        if not is_run(self.root):
-            self._check_vacant(overwrite)
-            return None
-        for kind, folder in ((FORMAT, self.root), (manifest.FORMAT, self.data), (store.FORMAT, self.model)):
-            kind.check_not_newer(folder)
-        if overwrite:
-            return None
-        given = FORMAT.read(self.root)["given"]
-        if not self.root.has(CONFIG):
-            return None
-        resolved = self.config()
-        if not (changes := _changes(config, given, resolved)):
-            placement = config.train.model_dump(include=_PLACEMENT)
-            update = {"train": resolved.train.model_copy(update=placement), "output": config.output}
-            return resolved.model_copy(update=update)
-        if self.finished or self.model.has(store.WEIGHTS) or self.newest_checkpoint():
-            raise InputError(
-                f"output: {self.root} holds {'the results of ' if self.finished else ''}another run "
-                f"({'; '.join(changes[:3])}).\nChoose another output, or pass --overwrite to replace that run."
-            )
+    def prepared_data(self) -> PreparedData | None:
+        with suppress(InputError):
+            found = manifest.Manifest.load(self.data)
+            return PreparedData(found.origin, found.source_files, found.digest(manifest.load_preprocessor(self.data)))
         return None
 
-    def _check_vacant(self, overwrite: bool) -> None:
-        """A folder that is not a run's may be written into with leave, but nothing in it is ever replaced."""
+    def contents(self, config: Config) -> Contents:
+        """All that the life cycle needs to know, for a job of this config."""
+        if self.root.info().is_file:
+            return Contents(str(self.root), File())
+        sources_inside = tuple(
+            key
+            for key, source in config.data.tables().items()
+            if source.path and any((self.root / name).holds(Folder(source.path)) for name in _OWN)
+        )
+        return Contents(str(self.root), self._run() if is_run(self.root) else self._plain_folder(), sources_inside)
+
+    def _plain_folder(self) -> PlainFolder:
         taken = [name for name in (FORMAT.file, *_OWN) if self.root.has(name)]
         if lease.is_foreign(self.root):
             taken.append(lease.FILE)
-        if (taken or not all(map(_comes_before_the_claim, self.root.names()))) and not overwrite:
-            raise InputError(
-                f"output: {self.root} is not empty, and is not a run's folder.\n"
-                "Choose another output, or pass --overwrite to write the run beside what is there."
-            )
-        if taken:
-            raise InputError(
-                f"output: {self.root} is not a run's folder, and a run would replace its {taken[0]}.\n"
-                "Choose another output, or move that away."
-            )
+        return PlainFolder(all(map(_comes_before_the_claim, self.root.names())), tuple(taken))
+
+    def _run(self) -> Run:
+        try:
+            for kind, folder in ((FORMAT, self.root), (manifest.FORMAT, self.data), (store.FORMAT, self.model)):
+                kind.check_not_newer(folder)
+        except InputError as error:
+            return Run(later_release=str(error))
+        attempts = self.attempts()
+        run = Run(
+            data=self.prepared_data(),
+            trained_on=attempts[-1]["data"] if attempts else None,
+            has_checkpoint=bool(self.newest_checkpoint()),
+            has_model=self.model.has(store.WEIGHTS),
+            is_finished=self.finished,
+        )
+        try:
+            begun = FORMAT.read(self.root)
+            config = self.config() if self.root.has(CONFIG) else None
+        except InputError as error:
+            return replace(run, damage=str(error))
+        return replace(
+            run,
+            given=begun["given"],
+            config=config,
+            tables_digest=begun.get("tables"),
+            has_robust_fit=bool(begun.get("robust_fit")),
+        )
 
     def claim(self) -> None:
         """Mark the folder as a run's."""
@@ -139,19 +138,17 @@ class RunFolder:
             for name, files in _FOLDERS.items():
                 ownership.sweep_drafts(self.root / name, files)
 
-    def begin(self, config: Config) -> None:
+    def begin(self, config: Config, tables_digest: str | None = None) -> None:
         """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
         self.root.remove(METRICS)
         for name, files in _FOLDERS.items():
             ownership.sweep(self.root / name, files)
         for name in _FILES:
             self.root.remove(name)
-        FORMAT.write(self.root, {"given": config.stored(exclude_unset=True), "robust_fit": True})
-
-    @property
-    def has_robust_fit(self) -> bool:
-        """False for a run that began with plain scales, and with the counts of any model that it started from."""
-        return bool(FORMAT.read(self.root).get("robust_fit"))
+        begun = {"given": config.stored(exclude_unset=True), "robust_fit": True}
+        if tables_digest:
+            begun["tables"] = tables_digest
+        FORMAT.write(self.root, begun)
 
 
 def is_run(folder: Folder) -> bool:
@@ -165,27 +162,3 @@ def _comes_before_the_claim(name: str) -> bool:
     draft = DRAFT.fullmatch(name)
     is_own_draft = draft is not None and draft["name"] in (lease.FILE, FORMAT.file)
     return name == lease.FILE or is_own_draft or bool(ownership.SCRATCH.fullmatch(name))
-
-
-def _changes(config: Config, given_then: dict[str, Any], resolved: Config) -> list[str]:
-    """How `config` differs from a run's, in the keys that either spelled out.
-
-    Keys that neither gave are left out, so a run resumes with its own values after a default has changed.
-    """
-    before, asked_before = dict(_leaves(resolved.stored())), dict(_leaves(given_then))
-    now = dict(_leaves(config.stored()))
-    asked_now = dict(_leaves(config.stored(exclude_unset=True)))
-    free = {"output"} | {f"train.{key}" for key in _PLACEMENT}
-    return [
-        f"{key} was {before.get(key)}, and is now {now.get(key)}"
-        for key in asked_before | asked_now
-        if key not in free and now.get(key) not in (before.get(key), asked_before.get(key, before.get(key)))
-    ]
-
-
-def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -1,9 +1,6 @@
 """What runs in Spark's Python workers to probe and to prepare. It does not import torch, which takes seconds."""
 
-import importlib.util
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,18 +8,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark import TaskContext
 
-from sparkseq import __version__
 from sparkseq.columns import arrays
 from sparkseq.dataset import shards
-from sparkseq.dataset.preprocessor import Preprocessor
-from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
-from sparkseq.examples.reading import read_examples
 from sparkseq.examples.rows import KEY_PREFIX, Rows
 from sparkseq.examples.spec import DataSpec
-from sparkseq.examples.splits import SplitAssigner
 from sparkseq.spark.failures import reported
 from sparkseq.storage import Folder
+from sparkseq.worker.requirements import Requirements
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -53,21 +46,6 @@ def spell_keys(spec: DataSpec, others: dict[str, pa.DataType], batches: Batches)
         yield batch
 
 
-def gather_statistics(spec: DataSpec, assigner: SplitAssigner, batches: Batches) -> Iterator[pa.RecordBatch]:
-    found = DatasetStatistics(spec)
-    for examples in read_examples(batches, spec, True, assigner.cutoffs):
-        found.add(examples, assigner(examples))
-    yield from found.to_rows()
-
-
-def assign(
-    preprocessor: Preprocessor, assigner: SplitAssigner, layouts: dict[str, shards.Layout], batches: Batches
-) -> Iterator[pa.RecordBatch]:
-    for examples in read_examples(batches, preprocessor.spec, True, assigner.cutoffs):
-        if len(examples.lengths):
-            yield shards.assign(examples, assigner(examples), preprocessor, layouts)
-
-
 def write(folder: Folder, layouts: dict[str, shards.Layout], batches: Batches) -> Iterator[pa.RecordBatch]:
     if not folder.parent.names():  # This executor came after the probe.
         raise InputError(_not_shared(folder.parent, "output"))
@@ -75,36 +53,7 @@ def write(folder: Folder, layouts: dict[str, shards.Layout], batches: Batches) -
         yield pa.record_batch({"split": [split], "shard": [shard.model_dump_json()]})
 
 
-@dataclass(frozen=True)
-class Needs:
-    """What the driver needs of an executor."""
-
-    version: str
-    backend: str
-    device: str
-
-    def unmet(self) -> str | None:
-        host = socket.gethostname()
-        if self.version != __version__:
-            return f"the driver has sparkseq {self.version}, and {host} has {__version__}.\nInstall the same on both."
-        if self.backend == "horovod" and importlib.util.find_spec("horovod") is None:
-            return (
-                f"train.backend: Horovod is not installed on {host}.\n"
-                "Run `sparkseq install-horovod`, or set train.backend to auto."
-            )
-        if self.device == "cuda" and (fault := _gpu_fault()):
-            return f"train.device: torch finds no GPU on {host} that it can use: {fault}.\nOr set it to cpu or auto."
-        return None
-
-
-def _gpu_fault() -> str:
-    """Asked of a new process, because this one will be forked and reused."""
-    question = "from sparkseq.model.gpu_faults import gpu_fault; print(gpu_fault() or '', end='')"
-    asked = subprocess.run([sys.executable, "-c", question], capture_output=True, text=True, check=False)
-    return asked.stderr.strip()[-300:] if asked.returncode else asked.stdout
-
-
-def answer_probe(scratch: Folder, key: str, needs: Needs, batches: Batches) -> Iterator[pa.RecordBatch]:
+def answer_probe(scratch: Folder, key: str, needs: Requirements, batches: Batches) -> Iterator[pa.RecordBatch]:
     """A problem is a row, and not an error, which Spark would hide by trying the task on another executor."""
     context = TaskContext.get()
     assert context

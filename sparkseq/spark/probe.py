@@ -21,6 +21,7 @@ from sparkseq.spark.launch.background import collecting, is_done
 from sparkseq.spark.launch.worker_stage import as_workers
 from sparkseq.spark.versions import Work
 from sparkseq.storage import Folder
+from sparkseq.worker.requirements import Requirements
 
 QUIET_SECONDS = 15
 """Executors that start together answer within this time of each other."""
@@ -44,7 +45,7 @@ class Probe:
 
         It waits for `patience` seconds while there is no executor, or more are expected.
         """
-        needs = executor.Needs(__version__, self.backend, self.device)
+        needs = Requirements(__version__, self.backend, self.device)
         if cluster.is_this_machine(self.spark):
             if problem := needs.unmet():
                 raise InputError(problem)

@@ -1,4 +1,4 @@
-"""Each rank runs in a process of its own, started and watched by its Spark task.
+"""Each rank runs in a process of its own, started and watched by its task: one of Spark's, or a local thread.
 
 Spark forks its Python workers and reuses them, while Horovod, CUDA and OpenMP each keep state that
 survives neither. A fresh process also takes allocator settings, and a crash in it can be reported.
@@ -12,7 +12,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
+from threading import Event
 from typing import IO, Any
 
 from sparkseq.distributed.heartbeats import HeartbeatMonitor, beat
@@ -32,15 +34,19 @@ _PEER_GRACE_SECONDS = 5
 _WATCH_SECONDS = 1
 
 
-def run_rank(launch_spec: LaunchSpec, rank_info: RankInfo, monitor: HeartbeatMonitor | None = None) -> Any:
+def run_rank(
+    launch_spec: LaunchSpec, rank_info: RankInfo, monitor: HeartbeatMonitor | None = None, cancel: Event | None = None
+) -> Any:
     """Run one rank to the end, and raise here whatever stopped it. Rank 0's task holds the heartbeat monitor.
 
-    Returns what a checkup found, and None after training.
+    Returns what a checkup found, and None after training. Setting `cancel` ends the rank within a second.
     """
     logs = None if launch_spec.checkup else Folder(launch_spec.output) / "logs"
     log = RankLog(logs, launch_spec.restarts + 1, rank_info.rank, [rank_info.rendezvous.secret])
 
     def check() -> None:
+        if cancel and cancel.is_set():
+            raise CancelledError
         if monitor:
             monitor.check()
             if launch_spec.lease:  # A driver that has died may have left its stage running.
@@ -87,7 +93,7 @@ def _verdict_on(fault: SparkseqError, rank_info: RankInfo, check: Callable[[], N
 
 def _outcome(launch_spec: LaunchSpec, rank_info: RankInfo, log: RankLog, check: Callable[[], None]) -> Any:
     threads = {"OMP_NUM_THREADS": str(rank_info.threads), "MKL_NUM_THREADS": str(rank_info.threads)}
-    path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    path = {"PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)}
     environment = ALLOCATOR | _NCCL_WARNINGS | os.environ | threads | path
     # -u unbuffers C's streams too. The arguments only name it in a list of processes.
     module = [sys.executable, "-P", "-u", "-m", "sparkseq.worker.main"]

@@ -10,6 +10,7 @@ from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.manifest import Manifest, load_preprocessor
 from sparkseq.dataset.plan import Plan
 from sparkseq.distributed.backends import join, start_device
+from sparkseq.distributed.devices import seed_device
 from sparkseq.distributed.milestones import Milestones
 from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.model.initialisation import chrono_init
@@ -43,7 +44,8 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
     # Adam's averages for rare tokens decay into denormal numbers, on which Intel processors crawl.
     torch.set_flush_denormal(True)
     torch.set_num_threads(rank_info.threads)
-    keep_to_own_cores(rank_info.local_rank, rank_info.local_size, rank_info.threads)
+    if rank_info.local_size > 1:
+        keep_to_own_cores(rank_info.local_rank, rank_info.local_size, rank_info.threads)
     device, why_not_gpus = start_device(settings.device, rank_info, milestones)
     own = {
         "host": rank_info.address,
@@ -80,7 +82,7 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
         )
 
     import_modules(config.model.modules, launch_spec.own_layers)
-    torch.manual_seed(settings.seed)
+    seed_device(device, settings.seed)
     network = Network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(device)
     chrono_init(network.encoder, config.model.memory or 1)
     share_batch_statistics(network, collective.differentiable_sum)

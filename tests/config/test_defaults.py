@@ -51,5 +51,5 @@ def test_a_run_keeps_its_batch_when_it_resumes_on_another_device(tmp_path):
     job = job_of(tmp_path, device="cuda", workers=8)
     run, manifest, preprocessor = support.prepare(support.sentences(), job)
     run.save_config(resolve(job, grown(manifest, 10**9), preprocessor, on_gpus=True))
-    resumed = run.continued_by(job_of(tmp_path, device="cpu", workers=2), overwrite=False).train
+    resumed = support.decided(run, job_of(tmp_path, device="cpu", workers=2)).config.train
     assert (resumed.device, resumed.workers, resumed.batch_tokens) == ("cpu", 2, 65_536)

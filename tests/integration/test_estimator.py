@@ -11,7 +11,7 @@ from pyspark.ml.feature import SQLTransformer, Tokenizer
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions as F
 
-from sparkseq import InputError, SequenceEstimator, SequenceModel, load, nn
+from sparkseq import InputError, SequenceEstimator, SequenceModel, fit, load, nn
 from sparkseq.spark.versions import from_arrow
 from tests import support
 
@@ -146,6 +146,19 @@ def test_event_rows_and_a_label_table_may_be_data_frames(spark, tmp_path):
         stage.save(str(tmp_path / "stage"))
     with pytest.raises(InputError, match="no key's events are ever complete"):
         model.transform(spark.readStream.schema(events.schema).parquet(str(tmp_path)))
+
+
+def test_a_model_that_fit_saved_is_a_stage_too(frame, tmp_path):
+    sections = {"inputs": {"words": "category"}, "task": {"type": "classify", "target": "label"}}
+    with pytest.raises(TypeError, match=r"got a Spark DataFrame.\n.*SequenceEstimator"):
+        fit(frame, **sections)
+    local = fit(support.sentences(120), **sections, train={"epochs": 1})
+    local.save(tmp_path / "saved")
+    stage = SequenceModel.load(str(tmp_path / "saved"))
+    expected = local.predict(support.sentences(120))["probability"].to_pylist()
+    support.assert_close([row.probability for row in stage.transform(frame).orderBy("id").collect()], expected)
+    stage.save(str(tmp_path / "stage"))
+    assert stage.metrics == local.metrics == load(tmp_path / "stage").metrics
 
 
 def test_a_layer_that_exists_only_in_this_program_is_the_encoder(frame, tmp_path):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sparkseq import InputError, load, ownership
+from sparkseq import load, ownership
 from sparkseq.dataset import shard_cache, shards
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
@@ -91,11 +91,9 @@ def test_a_prefix_with_only_a_users_folder_of_a_runs_name_is_not_vacant(store, n
     store.put({f"only-{name}/{name}/deep/mine": b"1"})
     run = RunFolder(store.uri(f"only-{name}"))
     assert run.root.names() == [name]
-    with pytest.raises(InputError, match="is not empty"):
-        run.continued_by(support.config(), overwrite=False)
+    assert "is not empty" in support.decided(run, support.config()).reason
     store.put({f"only-{name}/{name}-old/mine": b"1"})
-    with pytest.raises(InputError, match=f"would replace its {name}"):
-        run.continued_by(support.config(), overwrite=True)
+    assert f"would replace its {name}" in support.decided(run, support.config(), overwrite=True).reason
 
 
 @on_each

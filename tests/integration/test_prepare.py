@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import UNSEEN
 from sparkseq.config.files import read_config
 from sparkseq.dataset.manifest import Manifest, load_preprocessor, remove_prepared
@@ -202,10 +203,9 @@ def test_a_run_that_began_before_scales_were_robust_makes_its_own_data_again(cli
     assert load_preprocessor(run.data).codecs["sizes"].quantiles
 
     given = read_config(str(config))
-    statistics = support.statistics_of(table, given)
-    statistics.forget_samples()
-    with mock.patch.object(support, "statistics_of", return_value=statistics):
+    with mock.patch.object(Statistics, "add_sample"):
         _, manifest, preprocessor = support.prepare(table, given)
+    assert not preprocessor.codecs["sizes"].quantiles
     run.root.write_json("run.json", {"format": "run", "version": 1, "given": given.stored(exclude_unset=True)})
     run.root.write_json("attempts.json", [{"data": manifest.digest(preprocessor)}])
     run.checkpoints.write("step-1-epoch-0.safetensors", b"")

@@ -259,7 +259,7 @@ def test_a_single_series_that_loses_most_rows_says_so_first_and_last_and_outlive
     table = pa.table({"minute": np.where(np.arange(500) % 5, np.nan, np.arange(500)), "page": np.arange(500) % 3})
     config = job(table, {"order_by": "minute", "validation": 0.2}, inputs={"page": "category"}, task=JOB["task"])
     with monkeypatch.context() as patched:
-        patched.setattr("sparkseq.spark.job.write_report", lambda run: 1 / 0)
+        patched.setattr("sparkseq.job.reporter.write_report", lambda run: 1 / 0)
         first, failure, last = cli("run", config).err.splitlines()
     assert (
         first

@@ -2,6 +2,8 @@ import pytest
 
 from sparkseq import InputError
 from sparkseq.dataset.manifest import remove_prepared
+from sparkseq.run.contents import Run
+from sparkseq.run.life_cycle import Prepare, Resume
 from sparkseq.run.run_folder import RunFolder
 from tests import support
 
@@ -13,49 +15,37 @@ def begun(tmp_path):
     return run
 
 
+def test_a_run_is_read_as_it_was_written(begun):
+    config = support.config(output=begun.root, train={"seed": 4})
+    data = begun.prepared_data()
+    begun.root.write_json("attempts.json", [{"data": "earlier"}, {"data": data.digest}])
+    assert data.origin == config.origin()
+    assert begun.contents(config).found == Run(
+        config.stored(exclude_unset=True), begun.config(), data=data, trained_on=data.digest, has_checkpoint=True
+    )
+
+
 def test_a_run_continues_on_other_workers_with_its_own_resolved_values(begun):
-    resumed = begun.continued_by(support.config(output=begun.root, train={"seed": 4, "workers": 3}), False)
+    resumed = support.decided(begun, support.config(output=begun.root, train={"seed": 4, "workers": 3})).config
     assert (resumed.train.workers, resumed.train.metric) == (3, "auc")
 
 
 def test_a_run_continues_from_its_own_config_file(begun):
-    assert begun.continued_by(begun.config(), False) == begun.config()
+    assert support.decided(begun, begun.config()) == Resume(begun.config())
 
 
-def test_a_run_keeps_a_default_that_has_changed_since(begun):
-    then = begun.config()
-    begun.save_config(then.model_copy(update={"train": then.train.model_copy(update={"lr": 0.5})}))
-    assert begun.continued_by(support.config(output=begun.root, train={"seed": 4}), False).train.lr == 0.5
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"train": {"seed": 5}}, "train.seed was 4, and is now 5"),
-        ({}, "train.seed was 4, and is now 0"),
-        ({"train": {"seed": 4, "lr": 0.1}}, "train.lr was"),
-        ({"train": {"seed": 4}, "inputs": {"text": "text"}}, "inputs.words.type was category"),
-    ],
-)
-def test_another_run_is_not_overwritten_unless_told(begun, changes, message):
-    other = support.config(output=begun.root, **changes)
-    with pytest.raises(InputError, match=message):
-        begun.continued_by(other, overwrite=False)
-    assert begun.continued_by(other, overwrite=True) is None
-
-
-def test_a_run_with_nothing_to_lose_gives_way(begun):
-    begun.checkpoints.remove("step-1-epoch-0.safetensors")
-    assert begun.continued_by(support.config(output=begun.root), False) is None
+def test_a_run_whose_config_is_damaged_is_refused_and_can_be_overwritten(begun):
+    config = begun.config()
+    begun.root.write("config.yaml", b"{ not YAML")
+    assert "not valid YAML" in support.decided(begun, config).reason
+    assert support.decided(begun, config, overwrite=True) == Prepare()
 
 
 def test_a_folder_that_is_not_a_runs_is_refused_and_keeps_its_files_even_when_overwritten(tmp_path):
     (tmp_path / "thesis.tex").write_text("years of work")
-    run, config = RunFolder(tmp_path), support.config(output=tmp_path)
-    with pytest.raises(InputError, match="is not a run's folder"):
-        run.continued_by(config, overwrite=False)
-    assert run.continued_by(config, overwrite=True) is None
-    run.begin(config)
+    config = support.config(output=tmp_path)
+    assert "is not a run's folder" in support.decided(RunFolder(tmp_path), config).reason
+    support.prepare(support.sentences(), config)
     assert (tmp_path / "thesis.tex").read_text() == "years of work"
 
 
@@ -64,13 +54,12 @@ def test_overwriting_never_deletes_a_folder_of_the_users_own(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / name / "precious.csv").write_text("a,b")
     with pytest.raises(InputError, match=f"would replace its {name}"):
-        RunFolder(tmp_path).continued_by(support.config(output=tmp_path), overwrite=True)
+        support.prepare(support.sentences(), support.config(output=tmp_path))
 
 
 def test_a_run_never_clears_away_its_own_source(begun):
     config = support.config(output=begun.root, data={"train": f"{begun.data}/events.parquet"})
-    with pytest.raises(InputError, match="lies where the run keeps its own files"):
-        begun.continued_by(config, overwrite=True)
+    assert "lies where the run keeps its own files" in support.decided(begun, config, overwrite=True).reason
 
 
 def test_a_new_run_clears_only_its_own_files_from_its_folders(begun, tmp_path):
@@ -89,12 +78,11 @@ def test_a_new_run_clears_only_its_own_files_from_its_folders(begun, tmp_path):
 def test_a_users_file_with_one_of_a_runs_names_does_not_make_a_run(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=f"would replace its {name}"):
-        RunFolder(tmp_path).continued_by(support.config(output=tmp_path), overwrite=True)
+        support.prepare(support.sentences(), support.config(output=tmp_path))
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("name", ["run.json", "data/manifest.json"])
 def test_what_a_later_release_stored_is_not_replaced(begun, name, overwrite):
     begun.root.write_json(name, begun.root.read_json(name) | {"version": 2})
-    with pytest.raises(InputError, match="Upgrade sparkseq"):
-        begun.continued_by(support.config(output=begun.root, train={"seed": 4}), overwrite)
+    assert "Upgrade sparkseq" in support.decided(begun, begun.config(), overwrite=overwrite).reason

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from sparkseq import load, nn
 from sparkseq.dataset.manifest import load_preprocessor
 from sparkseq.report.page import write_report
+from sparkseq.run.life_cycle import Resume
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
 from tests import support
@@ -34,7 +35,7 @@ def test_a_stored_model_predicts_as_it_did(stored, part):
 def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, part, tmp_path):
     stored, unfinished = stored / part, shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
     run = RunFolder(shutil.copytree(stored / "run", tmp_path / "run", ignore=unfinished))
-    assert run.continued_by(run.config(), overwrite=False)
+    assert support.decided(run, run.config()) == Resume(run.config())
     metrics, then = support.run_ranks(run, 1), support.metrics_of(stored / "run")
     assert (metrics["training"]["restarts"], metrics["data"]) == (1, then["data"])
     now, before = (load_file(max(folder.glob("run/checkpoints/*"))) for folder in (tmp_path, stored))

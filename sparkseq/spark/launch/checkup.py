@@ -20,7 +20,7 @@ from sparkseq.spark.installation import release
 from sparkseq.spark.io import paths
 from sparkseq.spark.launch import inventory
 from sparkseq.spark.launch.background import collecting, is_done
-from sparkseq.spark.launch.barrier_stage import rank_stage
+from sparkseq.spark.launch.launcher import rank_stage
 from sparkseq.spark.launch.worker_stage import worker_stage
 from sparkseq.spark.probe import QUIET_SECONDS, Probe
 from sparkseq.storage import Folder

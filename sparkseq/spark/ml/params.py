@@ -1,41 +1,22 @@
 """What the two stages share: the Params of `transform`, and the form in which Spark ML saves them."""
 
-import datetime
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.util import DefaultParamsReader
 from pyspark.sql import DataFrame, SparkSession
-from torch import nn
 
 from sparkseq.credentials import public
 from sparkseq.errors import InputError, suggest
 from sparkseq.formats import Format
-from sparkseq.nn import describe
+from sparkseq.job.sections import plain
 from sparkseq.spark.io import hadoop
 from sparkseq.spark.io.listing import escaped
 from sparkseq.spark.versions import save_metadata
 
 FORMAT: Format = Format("Spark ML stage", "metadata", version=1)
-
-
-def plain(value: Any) -> Any:
-    """What a notebook has to hand, as a config spells it. A DataFrame stays as it is."""
-    if isinstance(value, dict):
-        return {plain(key): plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if isinstance(value, nn.Module):
-        return describe(value)
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, np.generic):
-        return value.item()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def param(name: str, doc: str, convert: Callable[[Any], Any] = plain) -> Param[Any]:

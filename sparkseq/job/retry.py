@@ -23,7 +23,8 @@ def retrying(
         except TransientError as error:
             with suppress(TransientError):
                 before, last_mark = last_mark, mark()
-                failures *= before == last_mark
+                if last_mark != before:
+                    failures = 0
             if failures >= retries:
                 raise SparkseqError(
                     f"{error}\nGave up after {failures + 1} attempt(s) in a row (train.retries). "

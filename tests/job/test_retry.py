@@ -2,7 +2,7 @@ import pytest
 
 from sparkseq import InputError, SparkseqError
 from sparkseq.errors import TransientError
-from sparkseq.spark import retry
+from sparkseq.job import retry
 
 
 @pytest.fixture(autouse=True)

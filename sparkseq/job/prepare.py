@@ -1,0 +1,208 @@
+"""Prepare: from tables to a prepared data set, in two passes over one snapshot."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic
+
+from sparkseq.config.defaults import check_fits
+from sparkseq.config.schema import Config
+from sparkseq.config.unused_keys import unused_keys
+from sparkseq.dataset import shards
+from sparkseq.dataset.manifest import Manifest, load_preprocessor, remove_prepared
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.statistics import DatasetStatistics
+from sparkseq.errors import InputError
+from sparkseq.examples.binding import Schema, bind
+from sparkseq.examples.spec import DataSpec
+from sparkseq.job.engine import Engine, OpenTable, Table
+from sparkseq.job.observer import Observer
+from sparkseq.job.passes import AssignShards, GatherStatistics
+from sparkseq.job.retry import retrying
+from sparkseq.job.state import JobState
+from sparkseq.model.network import Network
+from sparkseq.model.store import model_folder
+from sparkseq.run.lease import Lease
+from sparkseq.run.life_cycle import Resume, Reuse, Sources, decide, other_data
+from sparkseq.run.run_folder import CONFIG, RunFolder
+
+
+@dataclass(frozen=True)
+class Tables(Generic[Table]):
+    """A config's sources, opened and checked against it."""
+
+    spec: DataSpec
+    splits: dict[str, Table]
+    """Of the splits that have a source of their own."""
+    labels: Table | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Preparation(Generic[Table]):
+    engine: Engine[Table]
+    run: RunFolder
+    state: JobState
+    lease: Lease
+    observer: Observer
+
+    def provide(self) -> Manifest:
+        """A run that has begun keeps its own data, or makes the very same again. A new one may reuse what is there."""
+        state = self.state
+        if isinstance(state.decision, Resume) and not state.decision.is_data_lost:
+            return Manifest.load(self.run.data)
+        if self._can_reuse():
+            return self._reuse()
+        self.engine.check_sources()
+        if state.flags.prepare_only:  # Otherwise the launcher has checked that, and more.
+            self.engine.check_output()
+        manifest = retrying(lambda _: self._prepare(), state.config.train.retries, self.observer.say)
+        if isinstance(state.decision, Resume):
+            self._check_is_as_before(manifest)
+        return manifest
+
+    def _prepare(self) -> Manifest:
+        """An earlier run is cleared only after every check, so that a mistake in this one does not cost it."""
+        config = self.state.config
+        source_files = self.engine.source_files()  # First: a later change must show.
+        tables = open_tables(self.engine, config)
+        self.run.claim()
+        self.observer.say("Preparing the data.")
+        with ExitStack() as stack:
+            snapshots = {
+                split: stack.enter_context(self.engine.snapshot(table, tables.labels, tables.spec))
+                for split, table in tables.splits.items()
+            }
+            statistics = self._gather_statistics(snapshots, tables.spec)
+            _check_usable(statistics, config, tables.warnings)
+            preprocessor = self._fit_preprocessor(statistics)
+            layouts = {
+                name: shards.Layout.of(statistics.histogram(name), preprocessor) for name in config.data.splits()
+            }
+            warnings = [*statistics.warnings(preprocessor), *tables.warnings]
+
+            self.lease.check()
+            if not isinstance(self.state.decision, Resume):
+                self._begin_run(preprocessor, [*warnings, *preprocessor.data_warnings(statistics.held_out)])
+            remove_prepared(self.run.data)
+
+            written = []
+            for split, snapshot in snapshots.items():
+                own = preprocessor.with_spec(_for_split(preprocessor.spec, split))
+                assign = AssignShards(own, config.data.assigner(split), layouts)
+                written += self.engine.write(snapshot, assign, self.run.data)
+
+        splits = {name: statistics.split(name, layout.buckets, written) for name, layout in layouts.items()}
+        manifest = statistics.manifest(splits, self.state.origin, source_files, warnings)
+        manifest.save(self.run.data, preprocessor)
+        return manifest
+
+    def _gather_statistics(self, snapshots: dict[str, Table], spec: DataSpec) -> DatasetStatistics:
+        passes = [
+            (snapshot, GatherStatistics(_for_split(spec, split), self.state.config.data.assigner(split)))
+            for split, snapshot in snapshots.items()
+        ]
+        return DatasetStatistics.from_rows(spec, self.engine.count(passes, DatasetStatistics(spec).most_keys()))
+
+    def _fit_preprocessor(self, statistics: DatasetStatistics) -> Preprocessor:
+        if not self.state.robust_fit:
+            statistics.forget_samples()
+        if self.state.warm_start:
+            return statistics.fit(partial(self.state.warm_start.codecs, statistics.spec))
+        return statistics.fit()
+
+    def _begin_run(self, preprocessor: Preprocessor, data_warnings: Iterable[str]) -> None:
+        """Make the checks that need the preprocessor, and only then clear the earlier run's training."""
+        config = self.state.config
+        check_fits(config, preprocessor)
+        Network(preprocessor, config.model, config.task).check_truncate(config.train.truncate)
+        self.run.begin(self.state.given, self.state.flags.tables_digest)
+        for warning in [*data_warnings, *unused_keys(config, preprocessor), *_leak_warnings(config)]:
+            self.observer.say(f"warning: {warning}")
+
+    def _can_reuse(self) -> bool:
+        state = self.state
+        if not state.earlier.data:
+            return False
+        sources = Sources(state.origin, None if state.flags.trust_prepared else self.engine.source_files())
+        return isinstance(decide(state.given, state.contents, state.flags, sources), Reuse)
+
+    def _reuse(self) -> Manifest:
+        manifest = Manifest.load(self.run.data)
+        preprocessor = load_preprocessor(self.run.data)
+        self.lease.check()
+        self._begin_run(preprocessor, [*manifest.warnings, *preprocessor.data_warnings()])
+        self.observer.say(f"Reusing the prepared data in {self.run.data}.")
+        return manifest
+
+    def _check_is_as_before(self, manifest: Manifest) -> None:
+        if manifest.digest(load_preprocessor(self.run.data)) != self.state.earlier.trained_on:
+            remove_prepared(self.run.data)
+            raise InputError(other_data(self.state.contents.path))
+
+
+def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
+    spec, data = config.spec(), config.data
+    opened: dict[str, OpenTable[Table]] = {}
+    labels, label_schema = None, None
+    if data.labels:
+        opened["labels"] = engine.read("labels", spec, columns_read(spec, "labels"))
+        labels = opened["labels"].table
+        label_schema = Schema(opened["labels"].schema, str(data.labels.source))
+    for split, source in data.sources().items():
+        own = _for_split(spec, split)
+        opened[split] = engine.read(split, spec, columns_read(spec, split))
+        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, data.assigner(split).cutoffs)
+        if split == "train":
+            spec = bound
+    splits = {split: opened[split].table for split in data.sources()}
+    return Tables(spec, splits, labels, [warning for table in opened.values() for warning in table.warnings])
+
+
+def columns_read(spec: DataSpec, key: str) -> list[str]:
+    """Of the table with this key in `data`."""
+    if key == "labels":
+        return spec.label_names(with_targets=True)
+    return _for_split(spec, key).names(with_targets=True)
+
+
+def _for_split(spec: DataSpec, split: str) -> DataSpec:
+    """A source that is only scored needs no weights."""
+    return spec if split == "train" else spec.unweighted()
+
+
+def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[str]) -> None:
+    row_counts = statistics.row_counts("train")
+    if not row_counts.used:
+        skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in row_counts.skipped.items())
+        held_out = sum(statistics.row_counts(name).read for name in config.data.cut_from_train())
+        how = "Move the split to a later time" if config.data.cutoffs() else "Set data.validation to 0"
+        hint = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
+        if "no_events" in row_counts.skipped:
+            hint += "\nCheck that both tables spell their keys alike, and that events come before data.labels.as_of."
+        hint += "".join(f"\n{sentence}" for sentence in [*statistics.losses(), *warnings])
+        raise InputError(
+            f"data.train: no row is left to train on: {row_counts.read:,} read, {skipped or 'none used'}.{hint}"
+        )
+    if not statistics.targets():
+        raise InputError(
+            f'task.target: the training split has no value of "{config.task.target}" to learn from.\n'
+            "Check that it is not all null and, for next, that sequences have more than one token."
+        )
+
+
+def _leak_warnings(config: Config) -> list[str]:
+    """Only a run knows how its data was split. A model's folder alone does not."""
+    if not config.train.warm_start:
+        return []
+    first = RunFolder(model_folder(config.train.warm_start).parent.uri)
+    if not first.root.has(CONFIG):
+        return []
+    theirs = first.config().data
+    if all(getattr(config.data, name) == getattr(theirs, name) for name in config.data.cut_from_train()):
+        return []
+    return [
+        f"the run in {first.root} held out other data than this one does. If it trained on "
+        "these same rows, this run's scores are too good."
+    ]

@@ -1,0 +1,30 @@
+"""The views of a run: its TensorBoard events and its report. They are slow to import, so a job may go without."""
+
+from collections.abc import Callable
+
+from sparkseq.credentials import scrubbed
+from sparkseq.report.page import write_report
+from sparkseq.report.tensorboard_events import TensorBoardExporter, export
+from sparkseq.run.run_folder import RunFolder
+
+
+class Reporter:
+    def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
+        self._run = run
+        self._say = say
+        self._exporter = TensorBoardExporter(run)
+
+    def look(self) -> None:
+        """While the run trains."""
+        self._exporter.look()
+
+    def finish(self) -> None:
+        """Write what a finished run lacks, as it does too where the driver was lost just before this."""
+        if self._run.report.has() or not self._run.prepared_data():
+            return
+        for what, write in (("the TensorBoard events", export), ("the report", write_report)):
+            try:
+                write(self._run)
+            except Exception as error:  # Whatever it was, the model is whole, and must not be lost over a view of it.
+                cause = scrubbed(f"{type(error).__name__}: {error}")
+                self._say(f"warning: {what} could not be written, but the model is kept. {cause}")

@@ -1,0 +1,59 @@
+"""Where a job stands: the life cycle's decision, and the checks of the config that need no data."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch import nn
+
+from sparkseq.config.schema import Config
+from sparkseq.errors import InputError
+from sparkseq.model.encoders import make_encoder
+from sparkseq.model.user_modules import import_modules
+from sparkseq.model.warm_start import WarmStart
+from sparkseq.run.contents import Contents, Run
+from sparkseq.run.life_cycle import Finished, Flags, Prepare, Refuse, Resume, Reuse, decide
+from sparkseq.run.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class JobState:
+    given: Config
+    flags: Flags
+    contents: Contents
+    decision: Finished | Resume | Reuse | Prepare
+    earlier: Run
+    """The run that is in the output, or an empty one."""
+    robust_fit: bool
+    """Without it, prepared data that has gone is made again as the first release made it."""
+    warm_start: WarmStart | None
+    config: Config
+    """`given`, with what it takes from the warm start."""
+    encoder: nn.Module
+
+    @classmethod
+    def read(cls, run: RunFolder, given: Config, flags: Flags) -> Self:
+        """Changes nothing, and raises if the job is refused."""
+        contents = run.contents(given)
+        decision = decide(given, contents, flags)
+        if isinstance(decision, Refuse):
+            raise InputError(decision.reason)
+        earlier = contents.found if isinstance(contents.found, Run) else Run()
+        is_data_lost = isinstance(decision, Resume) and decision.is_data_lost
+        robust_fit = earlier.has_robust_fit or not is_data_lost
+
+        # Once a run has weights and data of its own, the model that it started from may go.
+        has_weights = isinstance(decision, Finished) or (isinstance(decision, Resume) and decision.has_weights)
+        warm_start, config = None, given
+        if given.train.warm_start and (is_data_lost or not has_weights):
+            warm_start = WarmStart(given.train.warm_start, recounts=robust_fit)
+            config = warm_start.adopted_by(given)
+
+        built = decision.config if isinstance(decision, Finished | Resume) else config
+        import_modules(built.model.modules)
+        encoder = make_encoder(built.model, built.task, built.train.truncate)
+        return cls(given, flags, contents, decision, earlier, robust_fit, warm_start, config, encoder)
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """All that the prepared data depends on, but for the sources' content."""
+        return self.config.origin() | ({"warm_start": self.warm_start.digest} if self.warm_start else {})

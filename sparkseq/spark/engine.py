@@ -1,0 +1,100 @@
+"""The engine that prepares data in Spark. No rows reach the driver."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from sparkseq.config.schema import Config
+from sparkseq.dataset import shards
+from sparkseq.dataset.manifest import Shard
+from sparkseq.dataset.statistics_rows import ROWS
+from sparkseq.examples.spec import DataSpec
+from sparkseq.job.engine import OpenTable, kept_columns
+from sparkseq.job.passes import AssignShards, GatherStatistics
+from sparkseq.spark import executor, versions
+from sparkseq.spark.cluster import is_connect
+from sparkseq.spark.failures import translated
+from sparkseq.spark.frames import arrow_schema, map_batches, numbered_columns, spark_schema, with_fields
+from sparkseq.spark.grouping import grouped
+from sparkseq.spark.io import sources
+from sparkseq.spark.io.listing import check_exists
+from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.launch.launcher import check_slots
+from sparkseq.spark.probe import Probe
+from sparkseq.storage import Folder
+
+_WRITTEN = pa.schema([("split", pa.string()), ("shard", pa.string())])
+
+
+@dataclass(frozen=True)
+class SparkEngine:
+    spark: Callable[[], SparkSession]
+    config: Config
+    dataframes: Mapping[str, DataFrame]
+    """The tables that the caller holds as DataFrames, by their key in `data`."""
+    say: Callable[[str], None]
+
+    @translated("the run")
+    def check_sources(self) -> None:
+        for key, source in self.config.data.tables().items():
+            check_exists(self.spark, source, f"data.{key}")
+
+    @translated("the run")
+    def check_output(self) -> None:
+        check_slots(Probe(self.spark(), Folder(self.config.output), say=self.say), 1, self.config.train)
+
+    @translated("the run")
+    def source_files(self) -> str | None:
+        return sources.digest(self.spark(), self.config.data.tables().values(), Folder(self.config.output))
+
+    @translated("the run")
+    def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[DataFrame]:
+        source = self.config.data.tables()[key]
+        if key in self.dataframes:
+            table = sources.Table(self.dataframes[key])
+        else:
+            needs = Needs(f"data.{key}", names, only_named=True)
+            table = sources.read(self.spark(), source, spec, needs, output=Folder(self.config.output))
+        frame = with_fields(table.frame, names)
+        columns = frame.columns
+        is_plain = [dtype in ("int", "bigint", "string") for _, dtype in frame.dtypes]
+        kept = kept_columns(columns, is_plain, spec.locate(names, columns, str(source)).values(), spec)
+        frame = numbered_columns(frame).select(*(f"c{i}" for i in kept)).toDF(*(columns[i] for i in kept))
+        return OpenTable(frame, arrow_schema(frame), table.warnings)
+
+    @contextmanager
+    def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> Iterator[DataFrame]:
+        """A source may be live or random. A cache would be silently recomputed if an executor were lost, and a
+        checkpoint fails instead.
+        """
+        with translated("data"):
+            frame = versions.checkpoint(grouped(table, labels, spec))
+        try:
+            yield frame
+        finally:
+            if not is_connect(frame.sparkSession):  # A Connect client releases it with the last reference.
+                with suppress(Py4JError, ConnectionError):
+                    frame._jdf.logicalPlan().rdd().unpersist(False)
+
+    @translated("data")
+    def count(self, passes: Sequence[tuple[DataFrame, GatherStatistics]], most_keys: Mapping[str, int]) -> pa.Table:
+        parts = [map_batches(frame, gather, spark_schema(ROWS)) for frame, gather in passes]
+        totals = reduce(DataFrame.union, parts).groupBy("topic", "key").agg(F.sum("count").alias("count"))
+        most = F.create_map(*(F.lit(part) for pair in most_keys.items() for part in pair))
+        commonest = F.row_number().over(Window.partitionBy("topic").orderBy(F.desc("count"), "key"))
+        kept = totals.withColumn("kept", F.coalesce(commonest <= F.try_element_at(most, "topic"), F.lit(True)))
+        return versions.to_arrow(kept.where("kept").drop("kept"))
+
+    @translated("data")
+    def write(self, table: DataFrame, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
+        assigned = map_batches(table, assign, spark_schema(assign.schema(arrow_schema(table))))
+        writers = max(layout.shards for layout in assign.layouts.values())
+        in_order = assigned.repartition(writers, "shard").sortWithinPartitions(*shards.SORT_KEY)
+        done = map_batches(in_order, partial(executor.write, folder, assign.layouts), spark_schema(_WRITTEN))
+        return [(split, Shard.model_validate_json(shard)) for split, shard in done.collect()]
