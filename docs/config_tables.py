@@ -11,7 +11,7 @@ from sparkseq.columns import COLUMN_TYPES
 from sparkseq.config.data import DataConfig, Source
 from sparkseq.config.schema import Config, ModelConfig, TrainConfig
 from sparkseq.settings import Settings
-from sparkseq.tasks import TASKS
+from sparkseq.tasks.registry import TASKS
 
 PAGE = Path(__file__).with_name("config.md")
 

@@ -20,13 +20,20 @@ class Format:
     name: str
     file: str
     version: int
+    """The newest. This release reads all the earlier ones too."""
 
-    def write(self, folder: Folder, content: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
-        """`files` go first, and their checksums into the JSON."""
+    def write(
+        self,
+        folder: Folder,
+        content: dict[str, Any],
+        files: Mapping[str, bytes] | None = None,
+        version: int | None = None,
+    ) -> None:
+        """`files` go first, and their checksums into the JSON. `version` may be an earlier one that it all fits."""
         for name, data in (files or {}).items():
             folder.write(name, data)
         sums = {"sha256": {name: checksum(data) for name, data in files.items()}} if files else {}
-        folder.write_json(self.file, self.stamp(content) | sums)
+        folder.write_json(self.file, self.stamp(content, version) | sums)
 
     def read_file(self, folder: Folder, name: str) -> bytes:
         """One of the files that `write` was given."""
@@ -52,16 +59,16 @@ class Format:
         if isinstance(stamped, dict) and stamped.get("format") == self.name:
             self.check(stamped, f"{folder}/{self.file}")
 
-    def stamp(self, content: dict[str, Any]) -> dict[str, Any]:
-        return {"format": self.name, "version": self.version} | content
+    def stamp(self, content: dict[str, Any], version: int | None = None) -> dict[str, Any]:
+        return {"format": self.name, "version": version or self.version} | content
 
     def check(self, stamped: Any, where: str) -> dict[str, Any]:
         """The content of a stamped document, if this release can read it."""
         if not isinstance(stamped, dict) or stamped.get("format") != self.name:
             raise InputError(f"{where} does not describe a {self.name}.")
-        if stamped.get("version") != self.version:
+        if stamped.get("version") not in range(1, self.version + 1):
             raise InputError(
-                f"{where} has format version {stamped.get('version')}, and this release reads version "
+                f"{where} has format version {stamped.get('version')}, and this release reads up to version "
                 f"{self.version}.\nUpgrade sparkseq to open it."
             )
         return {key: value for key, value in stamped.items() if key not in ("format", "version", "sha256")}

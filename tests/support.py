@@ -152,12 +152,15 @@ def examples_of(table, spec, batch_rows=1000, labels=None, cutoffs=()):
 
 def statistics_of(table, job, batch_rows=1000, labels=None):
     assigner, label_schema = job.data.assigner("train"), labels and Schema(labels.schema, "the labels")
-    statistics = DatasetStatistics(
-        bind(job.spec(), Schema(table.schema, "the table"), True, label_schema, assigner.cutoffs)
-    )
+    spec = bind(job.spec(), Schema(table.schema, "the table"), True, label_schema, assigner.cutoffs)
+    statistics = DatasetStatistics(spec, job.task.paired_inputs(spec))
     for examples in examples_of(table, statistics.spec, batch_rows, labels, assigner.cutoffs):
         statistics.add(examples, assigner(examples))
     return statistics
+
+
+def preprocessor_of(table, job, **options):
+    return job.task.fit_preprocessor(statistics_of(table, job, **options))
 
 
 def batch_of(table, preprocessor, total_length=None):
@@ -166,7 +169,7 @@ def batch_of(table, preprocessor, total_length=None):
 
 
 def untrained(table, job, labels=None):
-    preprocessor = statistics_of(table, job, labels=labels).fit()
+    preprocessor = preprocessor_of(table, job, labels=labels)
     bidirectional = job.model.bidirectional
     if bidirectional is None and not job.model.encoder:
         bidirectional = job.task.looks_ahead(preprocessor.spec.events)

@@ -12,7 +12,7 @@ from sparkseq.config.data import DataConfig, Source
 from sparkseq.config.files import make_config, read_config
 from sparkseq.config.schema import ModelConfig, TrainConfig
 from sparkseq.nn import registry
-from sparkseq.tasks import TASKS
+from sparkseq.tasks.registry import TASKS
 from tests import support
 from tests.support import ROOT, blocks
 
@@ -37,7 +37,7 @@ def test_the_layers_page_has_every_public_and_registered_name():
 
 def test_the_configs_that_users_start_from_are_valid():
     (example,) = blocks("README.md", "yaml")
-    assert make_config(yaml.safe_load(example)).task.target == "page"
+    assert make_config(yaml.safe_load(example)).task[0].target == "page"
     assert read_config(str(ROOT / "conf" / "flights.yaml")).train.workers == 2
 
 

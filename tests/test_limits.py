@@ -15,7 +15,7 @@ def numbered(rows):
 
 
 def fitted(table, **sections):
-    return support.statistics_of(table, support.config(**sections), batch_rows=len(table)).fit().codecs
+    return support.preprocessor_of(table, support.config(**sections), batch_rows=len(table)).codecs
 
 
 def test_the_values_of_a_category():
@@ -47,7 +47,7 @@ def test_the_size_of_a_config(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="SPARKSEQ_MAX_CONFIG_BYTES"):
         read_config(str(file))
     monkeypatch.setenv("SPARKSEQ_MAX_CONFIG_BYTES", "2000000")
-    assert read_config(str(file)).task.target == "label"
+    assert read_config(str(file)).task[0].target == "label"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import json
 
 from sparkseq.cli.terminal import describe_splits, show_results
-from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset import manifest
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
@@ -51,11 +50,12 @@ def _data(folder: Folder, with_columns: bool = True) -> None:
 def _model(folder: Folder) -> None:
     """From the description alone, so that a model with layers of its own needs no code to be looked at."""
     description, preprocessor = store.Description.load(folder), Preprocessor.load(folder, store.FORMAT)
-    config, task = description.model, description.task
+    config = description.model
     directions = "both directions" if config.bidirectional else "one direction"
     named = f"{config.layers} {config.cell} layer(s) of {config.hidden}, in {directions}"
     print(f"Model {folder}")
-    print(f"  task: {task.type} {task.target}, per {task.per}")
+    for task in description.task:
+        print(f"  {task.section}: {task.type} {task.target}, per {task.per}")
     print(f"  encoder: {json.dumps(config.encoder) if config.encoder else named}")
     _columns(preprocessor)
 
@@ -68,13 +68,5 @@ def _columns(preprocessor: Preprocessor) -> None:
     if spec.label_table:
         print(f"  labels: from a table{f', as of {spec.as_of}' if spec.as_of else ''}")
     for name, column in spec.columns(with_targets=True).items():
-        codec = preprocessor.codecs[name]
-        if isinstance(codec, Vocabulary):
-            size = len(codec.values)
-            learned = f"{size:,} values" + (f" ({', '.join(codec.values)})" if 0 < size <= 10 else "")
-        else:
-            learned = f"{codec.width} feature(s)"
-            if codec.quantiles:
-                learned += f", {len(codec.quantiles)} scaled by quantiles"
-        role = "input" if name in spec.inputs else "target" if name == spec.target else "weight"
-        print(f"  {role} {name}: {column.type} per {column.per}, {learned}")
+        learned = preprocessor.codecs[name].describe()
+        print(f"  {spec.stored[name].role} {name}: {column.type} per {column.per}, {learned}")

@@ -107,6 +107,18 @@ def nest(values: pa.Array, lengths: Ints, null: Flags | None = None) -> pa.Array
     return pa.LargeListArray.from_arrays(offsets, values, mask=None if null is None else pa.array(null))
 
 
+def as_sets(lists: pa.Array) -> pa.Array:
+    """Lists of strings, each without its nulls and its repeats. A column of nothing but nulls may have no lists."""
+    if not is_list(lists.type):
+        return pa.nulls(len(lists), pa.large_list(pa.large_string()))
+    strings = lists.flatten()
+    codes = to_numpy(strings.dictionary_encode().indices.fill_null(-1)).astype(np.int64)
+    owners = owners_of(lengths_of(lists))
+    _, firsts = np.unique(owners << 32 | codes + 1, return_index=True)
+    kept = np.sort(firsts[codes[firsts] >= 0])
+    return nest(strings.take(kept), np.bincount(owners[kept], minlength=len(lists)))
+
+
 def pick(values: pa.Array, positions: Ints) -> pa.Array:
     """`values` at `positions`, and null where a position is negative."""
     return values.take(pa.array(positions, pa.int64(), mask=positions < 0))

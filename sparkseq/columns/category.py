@@ -25,7 +25,7 @@ class Category(Column):
     min_count: PositiveInt = 1
     """A value seen fewer times than this in training counts as unseen."""
     max_vocab: PositiveInt = limits.VOCABULARY
-    """Only this many of the commonest values get an id of their own. Until it is set, more are refused."""
+    """The size of the vocabulary: rarer values count as unseen. If it is not set, a column with more is refused."""
 
     def takes(self, token: pa.DataType) -> bool:
         value = token.value_type if arrays.is_list(token) else token

@@ -105,6 +105,15 @@ class Scale(Settings):
     def width(self) -> int:
         return len(self.mean)
 
+    @property
+    def arrow_type(self) -> pa.DataType:
+        """Of the elements of `encode`'s result."""
+        return pa.float32()
+
+    def describe(self) -> str:
+        by_quantiles = f", {len(self.quantiles)} scaled by quantiles" if self.quantiles else ""
+        return f"{self.width} feature(s){by_quantiles}"
+
     def encode(self, values: pa.Array) -> pa.Array:
         """`width` float32 numbers for each value, end to end, with NaN where one is missing."""
         dense = _dense(values, self.shape)

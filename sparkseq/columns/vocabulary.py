@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from sparkseq.columns import arrays
 from sparkseq.settings import Settings
@@ -33,6 +35,16 @@ class Vocabulary(Settings):
         return cls(values=kept, counts=[counts[value] for value in kept])
 
     @property
+    def arrow_type(self) -> pa.DataType:
+        """Of the elements of `encode`'s result."""
+        return pa.int32()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one token's value."""
+        return ()
+
+    @property
     def width(self) -> int:
         """How many elements of `encode`'s result belong to one token."""
         return 1
@@ -42,8 +54,10 @@ class Vocabulary(Settings):
         return pa.array(self.values, pa.large_string())
 
     def encode(self, values: pa.Array) -> pa.Array:
-        """An int32 id for each string, or a list of ids for each bag of strings."""
+        """An int32 id for each string, or a list of ids for each bag of strings. A null bag holds one missing id."""
         if arrays.is_list(values.type):
+            if values.null_count:
+                values = values.fill_null(pa.scalar([None], values.type))
             return arrays.nest(self.encode(values.flatten()), arrays.lengths_of(values))
         coded = values.dictionary_encode()
         ids = pa.array(list(map(self._ids.get, coded.dictionary.to_pylist())), pa.int32())
@@ -51,6 +65,14 @@ class Vocabulary(Settings):
             plain = [self._plain_ids.get(value, UNSEEN) for value in _plain(coded.dictionary).to_pylist()]
             ids = pc.coalesce(ids, pa.array(plain, pa.int32()))
         return ids.take(coded.indices).fill_null(MISSING)
+
+    def decode(self, ids: NDArray[np.integer]) -> pa.Array:
+        """The strings of these ids, and null for a missing value or padding."""
+        return pc.if_else(ids == UNSEEN, "(unseen)", arrays.pick(self.array, ids.astype(np.int64) - FIRST_ID))
+
+    def describe(self) -> str:
+        listed = f" ({', '.join(self.values)})" if 0 < len(self.values) <= 10 else ""
+        return f"{len(self.values):,} values{listed}"
 
     def lookalikes(self, others: Iterable[str] = ()) -> tuple[str, str] | None:
         """Two values that are probably one, typed in two ways. Among many values, such as words, that is normal."""

@@ -47,7 +47,7 @@ class Source(Settings):
     path: Location | None = None
     """A file, a folder, a glob or a URI."""
     format: FileFormat | None = None
-    """By default, what the files' extension says."""
+    """The file format. Default: from the files' extension."""
     options: Options = {}  # noqa: RUF012
     """Options for Spark's reader, such as `sep`, and sparkseq's own: `decimal`, `dayFirst` and, for Excel, `sheet`."""
     table: str | None = None
@@ -125,20 +125,21 @@ HeldOut = Annotated[float | After | Source, BeforeValidator(_held_out)]
 
 class DataConfig(Settings):
     train: Source
-    """A source."""
+    """The table to train on: a source."""
     validation: HeldOut = 0.1
-    """A share of the training source's sequences (0 for none), a source, or `{after: a time}`. Of a single series, a
-    share is its last events."""
+    """The validation data: a share of the training source's sequences (0 for none), another source, or
+    `{after: a time}`. For a single series, a share takes its last events."""
     test: HeldOut = 0.0
-    """The same, scored once with the weights that are kept."""
+    """The test data, in the same forms as `validation`. It is scored once, with the final model."""
     group_by: Names = []  # noqa: RUF012
-    """The columns that name an event's sequence. With `order_by` alone, the table is one series."""
+    """The key columns: events with the same key form one sequence. With `order_by` alone, the table is one series."""
     order_by: Names = []  # noqa: RUF012
     """The columns that order a sequence's events. Without them, each row is a sequence."""
     labels: LabelTable | None = None
     """A table whose rows are the examples, joined to the events on `group_by`: `{source: ..., as_of: column}`."""
     max_length: PositiveInt | None = None
-    """The tokens of the longest sequence. Until it is set, more than 500,000 are refused."""
+    """The most tokens in a sequence; `overlong` says what happens to longer ones. Default: no cut, and a sequence of
+    over 500,000 tokens is refused."""
     overlong: Overlong = "keep_last"
     """What happens to a sequence longer than `max_length`."""
 
@@ -152,9 +153,9 @@ class DataConfig(Settings):
         if sum(self.shares().values()) >= 1:
             raise ValueError("validation and test leave nothing to train on.\nLower their shares.")
         by_time = [cutoff for cutoff in self.cutoffs() if isinstance(cutoff, TimeCutoff)]
-        for key in [*(f"{cutoff.split}.after" for cutoff in by_time), *["labels"] * bool(self.labels)]:
-            if not self.order_by:
-                raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
+        if (by_time or self.labels) and not self.order_by:
+            key = f"{by_time[0].split}.after" if by_time else "labels"
+            raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
         if self.labels and self.cutoffs() and not self.labels.as_of:
             raise ValueError("a split by time needs to know when each label was made.\nSet labels.as_of.")
         instants = [cutoff.instant for cutoff in by_time]

@@ -24,7 +24,7 @@ _LARGE_VOCABULARY = 8_192
 
 def check_fits(config: Config, preprocessor: Preprocessor) -> None:
     """Refuse the settings that only the data can show to be wrong."""
-    metrics = [*config.task.resolve(preprocessor).metric_names(preprocessor), "loss"]
+    metrics = config.task.resolve(preprocessor).metric_names(preprocessor)
     if config.train.metric not in (None, *metrics):
         hint = suggest(str(config.train.metric), metrics, "Its metrics")
         raise InputError(f'train.metric: this task has no metric "{config.train.metric}".\n{hint}')
@@ -44,7 +44,7 @@ def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, o
     batch_tokens = train.batch_tokens or _batch_tokens(split.tokens, mean_length, most)
     epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed, train.truncate).updates)
     # A tree of layers may have initial weights of its author's choosing, and `next` lives on the latest tokens.
-    span = 1 if model.encoder or task.is_causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
+    span = 1 if model.encoder or task.causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
     memory = model.memory or span
     keep = train.keep or ("best" if train.metric or train.patience or _can_pick_an_epoch(manifest) else "last")
     sparse = _is_worth_sparse(preprocessor) and not train.weight_decay if train.sparse is None else train.sparse

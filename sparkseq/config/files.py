@@ -130,6 +130,11 @@ def _apply(override: str, given: dict[str, Any]) -> None:
         if isinstance(inner, str):  # The short form of a source or of a column.
             usual = "path" if parents[0] == "data" else "type"
             inner = {_SHORT_FORMS.get(".".join(parents[: depth + 1]), usual): inner}
+        elif isinstance(inner, list) and parents[: depth + 1] == ["task"]:
+            section = {str(task.get("name")): task for task in inner if isinstance(task, dict)}
+            if len(parents) == 1 or parents[1] not in section:
+                raise InputError(f"{path}: task is a list, so write task.NAME.{key}. Its names: {', '.join(section)}")
+            continue
         elif isinstance(inner, list):
             raise InputError(f"{path}: {'.'.join(parents[: depth + 1])} is a list, so set it whole.")
         section[parent] = inner if isinstance(inner, dict) else {}

@@ -18,12 +18,13 @@ from pydantic import (
 from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.credentials import public
+from sparkseq.dataset.documents import describe_spec
+from sparkseq.examples import fields
 from sparkseq.examples.spec import DataSpec
 from sparkseq.nn.cells.names import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
-from sparkseq.tasks import AnyTask
-from sparkseq.tasks.task import Task
+from sparkseq.tasks.task_list import TaskList
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Module = Annotated[str, AfterValidator(lambda module: absolute(module) if module.endswith(".py") else module)]
@@ -43,14 +44,14 @@ class ModelConfig(Settings):
     hidden: PositiveInt = 128
     """The width of each layer, in each direction."""
     bidirectional: bool | None = None
-    """By default true, except for `next`, for per-token tasks on event rows, under `train.truncate` and with
-    `task.bridge: identity`."""
+    """Whether the encoder reads in both directions. Default: true, except for `next`, for per-token tasks on event
+    rows, under `train.truncate` and with `task.bridge: identity`."""
     batch_norm: bool = False
-    """Of each layer's projected input, over the real tokens of all workers."""
+    """Batch normalisation of each layer's input projection, with statistics over the real tokens of all workers."""
     input_dropout: Rate = 0.0
-    """On each layer's input, with one mask for all of a sequence."""
+    """Variational dropout on each layer's input: one mask serves all the time steps of a sequence."""
     recurrent_dropout: Rate = 0.0
-    """The same on each layer's state."""
+    """Variational dropout on each layer's recurrent state."""
     penalties: dict[str, dict[str, NonNegativeFloat]] = {}  # noqa: RUF012
     """L1 and L2 rates, as in `{recurrent: {l2: 0.0001}}`. They add to the training loss, not to the metrics."""
     encoder: dict[str, JsonValue] | None = None
@@ -62,13 +63,13 @@ class ModelConfig(Settings):
     """How a sequence's outputs become one vector, for `classify` and `regress` per sequence. For any other task it
     shapes only the `embedding` of a prediction."""
     embedding: PositiveInt = 128
-    """The widest embedding. A vocabulary of V values gets about 4√V."""
+    """The largest embedding size. A vocabulary of V values gets about 4√V dimensions, up to this."""
     memory: PositiveInt | None = None
-    """The time steps for which the slowest LSTM or GRU unit starts out remembering. By default, by the data. 1 leaves
-    torch's initial weights. It has no effect on other cells, on a decoder or on a warm start."""
+    """The longest time scale for chrono initialisation of LSTM and GRU gates; 1 keeps torch's initial weights.
+    Default: the mean length, up to 500. It has no effect on other cells, on a decoder or on a warm start."""
     dropout: Rate = 0.3
-    """On embeddings, between layers and before the head. 0 turns off all noise that no other key asks for. A tree in
-    `encoder` has only the dropout that it names."""
+    """Dropout on embeddings, between layers and before the head. 0 also stops training from showing rare values as
+    unseen. A tree in `encoder` has only the dropout that it names."""
 
     @field_validator("cell")
     @classmethod
@@ -78,10 +79,11 @@ class ModelConfig(Settings):
         cell_named(name)
         return name.lower()
 
-    def check(self, task: Task) -> None:
+    def check(self, tasks: TaskList) -> None:
         """Raise a ValueError for a key that a tree in `encoder` leaves with nothing to describe."""
-        idle = _ENCODER_KEYS if task.decodes else DECODER_KEYS + _ENCODER_KEYS
-        for key in idle if self.encoder else ():
+        if not self.encoder:
+            return
+        for key in _ENCODER_KEYS if tasks.has_decoder else DECODER_KEYS + _ENCODER_KEYS:
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(
                     f"model: {key} and encoder both describe the encoder.\nRemove {key}, and say it in the tree."
@@ -90,39 +92,39 @@ class ModelConfig(Settings):
 
 class TrainConfig(Settings):
     workers: PositiveInt = 1
-    """Ranks, each a Spark task."""
+    """How many workers train together. In Spark, each is one task of a barrier stage."""
     backend: Literal["auto", "horovod", "torch"] = "auto"
     """`auto` takes Horovod if it imports on every rank, and else torch.distributed."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes GPUs if each rank has its own."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """What the encoder multiplies in while it trains. Its state, weights, losses and predictions stay in float32."""
+    """The type of the encoder's matrix products in training. States, weights, losses and predictions stay float32."""
     epochs: PositiveInt | None = None
-    """By default enough for about 2,500 steps, from 2 to 100."""
+    """Passes over the training data. Default: enough for about 2,500 steps, from 2 to 100."""
     batch_tokens: PositiveInt | None = None
-    """The padded positions of a step, over all workers. A longer sequence is a step by itself. By default, by the
-    data: up to 8,192 on CPUs, and 65,536 on GPUs."""
+    """The global batch size in tokens, padding included. A longer sequence is a batch by itself. Default: about a
+    400th of the training tokens, up to 8,192 on CPUs, and 65,536 on GPUs."""
     truncate: PositiveInt | None = None
-    """Update on this many tokens of each sequence at a time, and carry the state on."""
+    """Truncated backpropagation through time: update after this many tokens, and carry the state on."""
     warm_start: Location | None = None
     """A run or a model to start from, with its layers and its vocabularies."""
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop", "adagrad"] = "adam"
     """`sgd` has a momentum of 0.9."""
     sparse: bool | None = None
-    """Exchange and update only the embedding rows that a step read. By default true if an input has over 8,192 values
+    """Exchange and update only the embedding rows that a step read. Default: true if an input has over 8,192 values
     and there is no weight decay."""
     lr: PositiveFloat = 0.003
-    """The schedule's highest rate."""
+    """The peak learning rate."""
     weight_decay: NonNegativeFloat = 0.0
-    """As torch's optimiser of that name applies it."""
+    """Weight decay, applied as the chosen torch optimiser applies it."""
     schedule: Literal["one_cycle", "cosine", "linear", "constant"] = "one_cycle"
     """`one_cycle` is a linear rise over a tenth of the steps, then a cosine fall."""
     clip_norm: PositiveFloat | None = 1.0
-    """The largest norm of a step's whole gradient; null for no limit."""
+    """Clip the gradient to this global norm; null turns that off."""
     clip_value: PositiveFloat | None = None
-    """The largest size of any one element of the gradient, applied after `clip_norm`."""
+    """Clip each element of the gradient to this size, after `clip_norm`."""
     metric: str | None = None
-    """The validation metric that picks the best epoch; ties go to the lower loss. By default, the task's first."""
+    """The validation metric that picks the best epoch; ties go to the lower loss. Default: the first task's first."""
     keep: Literal["best", "last"] | None = None
     """Which epoch's weights make the model. By default the best; but the last if validation has under about 100
     targets, and neither `metric` nor `patience` is set."""
@@ -138,15 +140,15 @@ class TrainConfig(Settings):
     """A rank that is silent for this long is taken for lost. The first sums get as long, and a later one five
     times as long. At least 2."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """For the weights, the order of batches and dropout."""
+    """Seeds the initial weights, the order of the batches and dropout."""
 
 
 class Config(Settings):
     data: DataConfig
     inputs: Annotated[dict[str, AnyColumn], Field(min_length=1)]
     """Each column that the model reads, with its type."""
-    task: AnyTask
-    """Its `type`, its `target` and its options."""
+    task: TaskList
+    """Its `type`, its `target` and its options. Or a list of tasks, each with a `name`, that share one encoder."""
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     output: Location
@@ -162,7 +164,7 @@ class Config(Settings):
             raise ValueError("train.patience: early stopping keeps the best epoch.\nRemove train.keep.")
         self._check_labels()
         self._check_truncate()
-        if self.task.decodes and self.data.max_length and self.data.overlong == "split":
+        if self.data.max_length and self.data.overlong == "split" and self.spec().second_sequence:
             raise ValueError(
                 "data.overlong: split would give each piece of a source the whole of its target.\n"
                 "Set it to keep_last, keep_first or error."
@@ -170,11 +172,12 @@ class Config(Settings):
         return self
 
     def _check_labels(self) -> None:
-        if self.data.labels and self.task.learns_per_token:
-            raise ValueError(
-                "data.labels: a label row has one target for a whole history, and this task has one at each event.\n"
-                "Remove it, or classify or regress per sequence."
-            )
+        for task in self.task:
+            if self.data.labels and task.learns_per_token:
+                raise ValueError(
+                    f"data.labels: a label row has one target for a whole history, and {task.name or 'this task'} has "
+                    "one at each event.\nRemove it, or classify or regress per sequence."
+                )
 
     def _check_truncate(self) -> None:
         if self.train.truncate and not self.task.learns_per_token:
@@ -184,13 +187,14 @@ class Config(Settings):
             )
 
     def spec(self) -> DataSpec:
-        return DataSpec(
-            inputs=self.inputs,
-            label_table=bool(self.data.labels),
-            as_of=self.data.labels and self.data.labels.as_of,
-            **self.task.reading(),
+        inputs = [fields.Field(name, "input", column) for name, column in self.inputs.items()]
+        spec = DataSpec(
+            fields=inputs + self.task.fields(),
+            label_table=False,
+            as_of=self.data.labels.as_of if self.data.labels else None,
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
+        return spec.with_label_table(bool(self.data.labels))
 
     def stored(self, exclude_unset: bool = False) -> dict[str, Any]:
         """As plain data, and without credentials."""
@@ -198,4 +202,4 @@ class Config(Settings):
 
     def origin(self) -> dict[str, Any]:
         """All that a prepared data set depends on, but for the sources' content."""
-        return {"data": self.stored()["data"], "recipe": self.spec().model_dump(mode="json")}
+        return {"data": self.stored()["data"], "recipe": describe_spec(self.spec())}

@@ -7,9 +7,6 @@ from sparkseq.config.schema import Config
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import GRUCell, LSTMCell
 from sparkseq.nn.cells.names import cell_named
-from sparkseq.tasks.next.task import Next
-from sparkseq.tasks.seq2seq.task import Seq2seq
-from sparkseq.tasks.supervised import Supervised
 
 
 def unused_keys(config: Config, preprocessor: Preprocessor) -> Iterator[str]:
@@ -19,18 +16,18 @@ def unused_keys(config: Config, preprocessor: Preprocessor) -> Iterator[str]:
 
 
 def _unused(config: Config, preprocessor: Preprocessor) -> Iterator[tuple[str, str]]:
-    model, task, spec = config.model, config.task, preprocessor.spec
+    model = config.model
+    spec = preprocessor.spec
     if (model.memory or 1) > 1:
         if config.train.warm_start:
             yield "model.memory", "a warm start takes its weights from another model"
         elif not model.encoder and not issubclass(cell_named(model.cell), LSTMCell | GRUCell):
             yield "model.memory", f"the cell {model.cell} is no LSTM or GRU"
-    embeds = task.decodes or any(isinstance(preprocessor.codecs[name], Vocabulary) for name in spec.inputs)
+    embeds = config.task.has_decoder or any(isinstance(preprocessor.codecs[name], Vocabulary) for name in spec.inputs)
     if model.embedding != type(model).model_fields["embedding"].default and not embeds:
         yield "model.embedding", "no input is a category or a text"
-    if isinstance(task, Next) and task.top_k != Next.model_fields["top_k"].default and not spec.label_type:
-        yield "task.top_k", f'"{task.target}" is a number'
-    if isinstance(task, Supervised) and task.reduce and (spec.label_table or not spec.events):
-        yield "task.reduce", "each row has a target of its own"
-    if isinstance(task, Seq2seq) and task.target_type and task.target_type.per == "sequence":
-        yield "task.target.per", "seq2seq decodes token by token"
+    for task, target in config.task.with_targets(preprocessor):
+        for key, why in task.unused_keys(target, spec):
+            yield f"{task.section}.{key}", why
+        if task.loss_weight != 1 and len(config.task) == 1:
+            yield f"{task.section}.loss_weight", "there is no other task"

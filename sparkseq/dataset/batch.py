@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
-from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.preprocessor import Preprocessor
@@ -35,8 +34,8 @@ class Batch:
     total_length: int
     context: Tensor
     """How many of each sequence's tokens, from here on, are not scored."""
-    following: Padded | None = None
-    """For `next`: at each token, the target's value at the token after."""
+    following: dict[str, Padded]
+    """For each shifted target: at each token, the input's value at the token after."""
     target_tokens: int = 0
     """Of the second sequences."""
     start: int = 0
@@ -46,19 +45,23 @@ class Batch:
 
     @classmethod
     def of(cls, encoded: pa.RecordBatch, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
-        spec, lengths = preprocessor.spec, torch.tensor(arrays.to_numpy(encoded["length"]))
-        columns, target_tokens, stored = {}, 0, dict(zip(encoded.schema.names, encoded.columns, strict=True))
-        for index, name in enumerate(spec.columns(with_targets=True)):
-            if f"c{index}" not in stored:  # Rows to predict have no target, and rows to score no weight.
+        spec = preprocessor.spec
+        stored = dict(zip(encoded.schema.names, encoded.columns, strict=True))
+        lengths = torch.tensor(arrays.to_numpy(stored["length"]))
+        columns = {}
+        target_tokens = 0
+        for index, field in enumerate(spec.stored.values()):
+            if f"c{index}" not in stored:  # Rows to predict have no targets, and rows to score no weights.
                 break
-            lists, codec = stored[f"c{index}"], preprocessor.codecs[name]
+            lists, codec = stored[f"c{index}"], preprocessor.codecs[field.name]
             counts = arrays.lengths_of(lists) // codec.width
-            axis = total_length if spec.is_aligned(name) else 1
-            if spec.decodes and name == spec.target:
-                axis, target_tokens = max(target_length, counts.max(initial=1)), int(counts.sum())
-            columns[name] = _column(lists.flatten(), codec, counts, axis)
+            size = total_length if field.axis == "token" else 1
+            if field.axis == "own":
+                size = max(target_length, counts.max(initial=1))
+                target_tokens = int(counts.sum())
+            columns[field.name] = _column(lists.flatten(), codec, counts, size)
         context = torch.tensor(arrays.to_numpy(stored["context"])) if "context" in stored else torch.zeros_like(lengths)
-        following = Padded(columns[spec.target].values.roll(-1, 1), lengths - 1) if spec.predicts_next else None
+        following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
         aligned = frozenset(filter(spec.is_aligned, columns))
         return cls(columns, aligned, lengths, total_length, context, following, target_tokens)
 
@@ -66,9 +69,9 @@ class Batch:
     def empty(cls, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
         """A batch of no sequences."""
         encoded = {"length": pa.array([], pa.int64())}
-        for index, codec in enumerate(preprocessor.codecs.values()):
-            value = pa.float32() if isinstance(codec, Scale) else pa.int32()
-            encoded[f"c{index}"] = pa.array([], pa.large_list(value))
+        for index, field in enumerate(preprocessor.spec.stored.values()):
+            element = preprocessor.codecs[field.name].arrow_type
+            encoded[f"c{index}"] = pa.array([], pa.large_list(pa.large_list(element) if field.is_set else element))
         return cls.of(pa.record_batch(encoded), preprocessor, total_length, target_length)
 
     def __len__(self) -> int:
@@ -121,14 +124,15 @@ class Batch:
                 remaining=self.remaining - start,
                 total_length=min(size, self.total_length - start),
                 context=self.context - start,
-                following=self.following and _part(self.following, start, size),
+                following={name: _part(column, start, size) for name, column in self.following.items()},
                 start=start,
                 seed=self.seed + start,
             )
 
     def to(self, device: torch.device) -> "Batch":
         columns = {name: column.to(device) for name, column in self.columns.items()}
-        return replace(self, columns=columns, following=self.following and self.following.to(device))
+        following = {name: column.to(device) for name, column in self.following.items()}
+        return replace(self, columns=columns, following=following)
 
 
 def by_length(
@@ -153,7 +157,7 @@ def _part(column: Padded, start: int, size: int) -> Padded:
 
 
 def _column(values: pa.Array, codec: Codec, lengths: arrays.Ints, axis: int) -> Padded:
-    if isinstance(codec, Scale):
+    if pa.types.is_floating(values.type):
         return _pad(arrays.to_numpy(values).reshape(-1, codec.width), lengths, axis)
     if not arrays.is_list(values.type):
         return _pad(arrays.to_numpy(values), lengths, axis, PADDING)

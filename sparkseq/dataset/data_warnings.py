@@ -1,19 +1,51 @@
-"""Warnings of what a run does not learn from, where that is so much that it is not the run that the user meant."""
+"""Warnings about the training data: what is allowed, and is probably not what the user meant."""
 
-from sparkseq.columns.column import Codec
+from collections.abc import Iterator
+
+from sparkseq.columns import key_spellings
 from sparkseq.columns.scale import Scale
-from sparkseq.columns.statistics import Statistics
-from sparkseq.examples.row_counts import RowCounts
+from sparkseq.columns.text import Text
+from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.statistics import DatasetStatistics
+from sparkseq.errors import quoted
+from sparkseq.examples.fields import Field
 from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import SPLITS
 
 LARGE_SHARE = 0.05
 
 
-def large_losses(accounts: dict[str, RowCounts], blanks: dict[str, int], spec: DataSpec) -> list[str]:
-    """The largest first. `blanks` counts the event rows in which each key or order column is empty."""
+def data_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> list[str]:
+    """Those that bear on every score, and so lead the run's output and its report."""
+    warnings = skipped_row_warnings(statistics)
+    for name in statistics.spec.group_by:
+        warnings += key_spellings.data_warnings(name, statistics.key_spellings(name))
+    for target in statistics.spec.targets.values():
+        codec = preprocessor.codecs[target.name]
+        if isinstance(codec, Scale) and codec.bounds:
+            warnings.append(_outlier_warning(target, codec, statistics))
+    return warnings
+
+
+def vocabulary_warnings(preprocessor: Preprocessor, statistics: DatasetStatistics | None = None) -> Iterator[str]:
+    """With `statistics`, the values outside the training split are looked at too."""
+    for name, column in preprocessor.spec.columns(with_targets=True).items():
+        codec = preprocessor.codecs[name]
+        if not isinstance(codec, Vocabulary):
+            continue
+        if not codec.values:
+            yield f'"{name}" has no value in the training split.'
+        if not isinstance(column, Text) and (pair := codec.lookalikes(statistics.held_out(name) if statistics else ())):
+            yield f'"{name}" has both {quoted(pair[0])} and {quoted(pair[1])}, which count as different values.'
+
+
+def skipped_row_warnings(statistics: DatasetStatistics) -> list[str]:
+    """One for each reason that costs a large share of some split's rows, the largest first."""
+    row_counts = {name: statistics.row_counts(name) for name in (*SPLITS, "events")}
     found = []
-    for reason, cause in _causes(blanks, spec).items():
-        hit = {name: own for name, own in accounts.items() if own.skipped.get(reason, 0) > LARGE_SHARE * own.read}
+    for reason, cause in _causes(statistics.blanks(), statistics.spec).items():
+        hit = {name: own for name, own in row_counts.items() if own.skipped.get(reason, 0) > LARGE_SHARE * own.read}
         if hit:
             skipped, read = sum(own.skipped[reason] for own in hit.values()), sum(own.read for own in hit.values())
             rows = f"{skipped:,} of {read:,} {' and '.join(hit)} rows ({skipped / read:.1%})"
@@ -21,18 +53,18 @@ def large_losses(accounts: dict[str, RowCounts], blanks: dict[str, int], spec: D
     return [sentence for _, sentence in sorted(found, reverse=True)]
 
 
-def outliers(target: Codec, statistics: Statistics, spec: DataSpec) -> list[str]:
+def _outlier_warning(target: Field, scale: Scale, statistics: DatasetStatistics) -> str:
     """Of the first feature that has any."""
-    if not (isinstance(target, Scale) and target.bounds):
-        return []
-    feature, (low, high) = next(iter(target.bounds.items()))
-    share = target.outlier_share(feature, statistics)
+    feature, (low, high) = next(iter(scale.bounds.items()))
+    share = scale.outlier_share(feature, statistics.column(target.name))
     amount = f"about {share:.0%}" if share >= 0.01 else "under 1%"
-    key = f"inputs.{spec.target}" if spec.predicts_next else "task.target" if spec.decodes else "task"
-    return [
-        f'"{spec.target}" has outliers: {amount} of its values lie outside {low:.6g} to {high:.6g}. They are not '
-        f"learned from, and may make up most of the rmse. If they are real, set {key}.scale to standard."
-    ]
+    options = target.section
+    if target.is_shifted or target.has_own_length:  # Its options stand with its column.
+        options = statistics.spec.key_of(target.name)
+    return (
+        f'"{target.name}" has outliers: {amount} of its values lie outside {low:.6g} to {high:.6g}. They are not '
+        f"learned from, and may make up most of the rmse. If they are real, set {options}.scale to standard."
+    )
 
 
 def _causes(blanks: dict[str, int], spec: DataSpec) -> dict[str, str]:
@@ -41,11 +73,12 @@ def _causes(blanks: dict[str, int], spec: DataSpec) -> dict[str, str]:
     def empty(names: list[str]) -> str:
         return " or ".join(f'"{name}"' for name in [name for name in names if blanks.get(name)] or names)
 
+    target_keys = " and ".join(target.key for target in spec.targets.values())
     return {
         "null_key": f"{empty(spec.group_by)} is empty in them. Check data.group_by.",
         "null_order": f"{empty(spec.order_by)} is empty in them. Check data.order_by.",
         "null_as_of": f'"{spec.as_of}" is empty in them. Check data.labels.as_of.',
-        "null_target": f'their sequences have no value of "{spec.target}". Check task.target.',
+        "null_target": f"their sequences have no value of {empty(list(spec.targets))}. Check {target_keys}.",
         "no_events": "no event comes before them. Check that the events and the labels spell their keys alike.",
         "empty_sequence": f"they hold no sequence in {empty(list(filter(spec.is_aligned, spec.inputs)))}.",
     }

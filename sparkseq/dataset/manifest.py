@@ -1,8 +1,11 @@
 """The description of a prepared data set. It grows with the shards, never with the rows."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Self
 
+from sparkseq.dataset.buckets import Histogram
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.examples.row_counts import RowCounts
 from sparkseq.formats import Format, checksum
@@ -10,7 +13,7 @@ from sparkseq.ownership import sweep
 from sparkseq.settings import Settings, added_key, stored_as
 from sparkseq.storage import Folder
 
-FORMAT = Format("prepared data set", "manifest.json", version=1)
+FORMAT = Format("prepared data set", "manifest.json", version=2)
 FILES = re.compile(r"manifest\.json|encoding\.json|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow")
 
 
@@ -45,6 +48,20 @@ class Split(Settings):
     lengths: dict[int, int] = {}  # noqa: RUF012
     """How many sequences have each length, rounded up to two digits."""
 
+    @classmethod
+    def of(cls, row_counts: RowCounts, histogram: Histogram, buckets: list[Bucket], shards: Iterable[Shard]) -> Self:
+        lengths: Counter[int] = Counter()
+        for (length, _), count in sorted(histogram.items()):
+            unit = 10 ** max(len(str(length)) - 2, 0)
+            lengths[-(-length // unit) * unit] += count
+        return cls(
+            row_counts=row_counts,
+            tokens=sum(sum(both_lengths) * count for both_lengths, count in histogram.items()),
+            buckets=buckets,
+            shards=sorted(shards, key=lambda shard: shard.file),
+            lengths=lengths,
+        )
+
     def bucket_rows(self) -> list[int]:
         return [sum(shard.rows[index] for shard in self.shards) for index in range(len(self.buckets))]
 
@@ -62,9 +79,9 @@ class Split(Settings):
 class Manifest(Settings):
     splits: dict[str, Split]
     targets: int
-    """The known targets in the training split."""
+    """The known values of the first target in the training split."""
     events: RowCounts | None = None
-    """With a label table, the splits account for its rows, and this for the event rows."""
+    """With a label table, the splits count its rows, and this counts the event rows."""
     origin: dict[str, Any]
     """The config that made the data set, with its sources and the way they were split."""
     source_files: str | None = None
@@ -75,10 +92,10 @@ class Manifest(Settings):
     def digest(self, preprocessor: Preprocessor) -> str:
         """Equal for two data sets that train the same model."""
         shards = {name: [shard.file for shard in split.shards] for name, split in self.splits.items()}
-        return checksum(f"{shards}{preprocessor.model_dump_json()}".encode())[:16]
+        return checksum(f"{shards}{preprocessor.document.model_dump_json()}".encode())[:16]
 
     def save(self, folder: Folder, preprocessor: Preprocessor) -> None:
-        FORMAT.write(folder, self.model_dump(mode="json"), preprocessor.files())
+        FORMAT.write(folder, self.model_dump(mode="json"), preprocessor.files(), preprocessor.document.version)
 
     @classmethod
     def load(cls, folder: Folder) -> Self:

@@ -1,49 +1,62 @@
-"""A data spec and what its columns learned from the training split: all that turns rows into numbers."""
+"""A data spec, and what was learned from the training split: all that turns examples into numbers."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import Annotated, Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
-from pydantic import Field, ValidationError
 
 from sparkseq.columns import arrays
+from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
-from sparkseq.columns.text import Text
-from sparkseq.columns.vocabulary import Vocabulary
-from sparkseq.errors import InputError, quoted
+from sparkseq.dataset import documents
+from sparkseq.dataset.documents import Baseline, TargetLengths
+from sparkseq.dataset.statistics import DatasetStatistics
+from sparkseq.errors import InputError
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.spec import DataSpec
 from sparkseq.formats import Format
-from sparkseq.settings import Settings, stored_as
 from sparkseq.storage import Folder
 
 FILE = "encoding.json"
 
-
-class Lookup(Settings):
-    """The trivial baseline for a label per token: the commonest label after, or at, the `cue` token."""
-
-    cue: str
-    labels: list[int]
-    """For each id of the cue, the index of a label."""
+Inherit = Callable[[dict[str, Codec]], dict[str, Codec]]
+"""May replace the codecs that were learned from the data with another model's."""
 
 
-class TargetLengths(Settings):
-    """Of the second sequences in the training split."""
+@dataclass(frozen=True)
+class Preprocessor:
+    spec: DataSpec
+    codecs: dict[str, Codec]
+    """For each stored field, its vocabulary or its scale."""
+    target_lengths: TargetLengths | None
+    """Of the second sequence, if there is one."""
+    target_ratios: dict[str, float]
+    """For each target after the first, how many known values it has for one of the first's."""
+    baselines: dict[str, Baseline]
+    """By target, what its task has learned for its baseline. It is only carried here."""
 
-    mean: int
-    longest: int
-
-
-class Preprocessor(Settings):
-    spec: DataSpec = stored_as("recipe")
-    codecs: dict[str, Annotated[Codec, Field(discriminator="kind")]]
-    lookup: Lookup | None = None
-    target_lengths: TargetLengths | None = None
+    @classmethod
+    def fit(cls, statistics: DatasetStatistics, inherit: Inherit = dict) -> Self:
+        spec = statistics.spec
+        _check_vocabularies(statistics)
+        learned = {}
+        for name, column in spec.columns(with_targets=True).items():
+            fit = column.fit_target if name in spec.targets else column.fit
+            learned[name] = fit(statistics.column(name))
+        (_, first), *others = statistics.known_targets().items()
+        return cls(
+            spec=spec,
+            codecs=inherit(learned),
+            target_lengths=_target_lengths(statistics) if spec.second_sequence else None,
+            target_ratios={name: known / first for name, known in others},
+            baselines={},
+        )
 
     def encode(self, examples: Examples) -> pa.RecordBatch:
-        """A row for each sequence: its `length`, then a list for each column, named `c0`, `c1` and so on.
+        """A row for each sequence: its `length`, then a list for each field, named `c0`, `c1` and so on.
 
         Under a split by time, its `context` comes last.
         """
@@ -54,31 +67,51 @@ class Preprocessor(Settings):
             encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
 
-    def data_warnings(self, held_out: Callable[[str], Iterable[str]] = lambda name: ()) -> Iterator[str]:
-        """What the data has that is allowed, and is probably a slip. `held_out` gives a column's other values."""
-        for name, column in self.spec.columns(with_targets=True).items():
-            codec = self.codecs[name]
-            if not isinstance(codec, Vocabulary):
-                continue
-            if not codec.values:
-                yield f'"{name}" has no value in the training split.'
-            if not isinstance(column, Text) and (pair := codec.lookalikes(held_out(name))):
-                yield f'"{name}" has both {quoted(pair[0])} and {quoted(pair[1])}, which count as different values.'
-
     def with_spec(self, spec: DataSpec) -> Self:
-        return self.model_copy(update={"spec": spec})
+        return replace(self, spec=spec)
+
+    @cached_property
+    def document(self) -> documents.Document:
+        """In the earliest version that can hold it."""
+        return documents.earliest(
+            documents.Version2(
+                spec=documents.SpecVersion2.of(self.spec),
+                codecs=self.codecs,
+                target_lengths=self.target_lengths,
+                target_ratios=self.target_ratios,
+                baselines=self.baselines,
+            )
+        )
 
     def files(self) -> dict[str, bytes]:
-        return {FILE: self.model_dump_json().encode()}
+        return {FILE: self.document.model_dump_json().encode()}
 
     @classmethod
     def load(cls, folder: Folder, kind: Format) -> Self:
         """From a folder of this kind."""
         try:
-            return cls.model_validate_json(kind.read_file(folder, FILE))
-        except (FileNotFoundError, ValidationError) as error:
+            stored = documents.read(kind.read_file(folder, FILE))
+        except InputError:
+            raise
+        except (FileNotFoundError, ValueError) as error:
             raise InputError(f"the {kind.name} in {folder} is incomplete or damaged: {error}") from None
+        return cls(stored.spec.spec(), stored.codecs, stored.target_lengths, stored.target_ratios, stored.baselines)
 
 
 def _encode(codec: Codec, values: pa.Array, counts: arrays.Ints) -> pa.Array:
     return arrays.nest(codec.encode(values), counts * codec.width)
+
+
+def _check_vocabularies(statistics: DatasetStatistics) -> None:
+    for name, column in statistics.spec.inputs.items():
+        if isinstance(column, Category) and column.overflows(statistics.column(name)):
+            raise InputError(
+                f"inputs.{name}: it has more than {column.max_vocab:,} different values, which is the limit.\n"
+                f"If it is an identifier, leave it out. Or set inputs.{name}.max_vocab, and that many are kept."
+            )
+
+
+def _target_lengths(statistics: DatasetStatistics) -> TargetLengths:
+    histogram = statistics.histogram("train")
+    lengths = [length for _, length in histogram]
+    return TargetLengths(mean=round(np.average(lengths, weights=list(histogram.values()))), longest=max(lengths))

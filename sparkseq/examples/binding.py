@@ -1,8 +1,7 @@
 """The check of a table's schema against a data spec, and what the schema settles in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -11,6 +10,7 @@ from sparkseq.columns.category import Category
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
 from sparkseq.errors import InputError
+from sparkseq.examples.fields import Field
 from sparkseq.examples.names import fields_of
 from sparkseq.examples.ordering import Instants
 from sparkseq.examples.spec import DataSpec
@@ -42,18 +42,19 @@ def bind(
     """Check the types of the columns, and settle what the config leaves to them."""
     dtypes = main.types(spec, spec.names(with_targets))
     answers, answer_types = (labels, labels.types(spec, spec.label_names(with_targets))) if labels else (main, dtypes)
-    inputs = {name: _bind(spec, name, column, dtypes[name], main.table) for name, column in spec.inputs.items()}
-    if all(column.per == "sequence" for column in inputs.values()):
+    inputs = {name: _bind(spec, spec.stored[name], dtypes[name], main.table) for name in spec.inputs}
+    if all(field.axis == "sequence" for field in inputs.values()):
         raise InputError(
             f"inputs: none of them holds a sequence in {main.table}.\n"
             "If each row is one event, set data.group_by and data.order_by. "
             "If a string holds the sequence, give it the type text."
         )
-    if spec.predicts_next and inputs[spec.target].per == "sequence":
-        raise InputError(
-            f'task.target: "{spec.target}" has one value for a whole sequence, so it has no next token.\n'
-            "Predict an input that changes from token to token."
-        )
+    for name in spec.shifted:
+        if inputs[name].axis == "sequence":
+            raise InputError(
+                f'{spec.targets[name].key}: "{name}" has one value for a whole sequence, so it has no next token.\n'
+                "Predict an input that changes from token to token."
+            )
     for name in inputs:
         if spec.clock_of(name) and not spec.events:
             raise InputError(f"inputs.{name}.clock: it is for event rows.\nAdd the two up with {{sql: ...}}.")
@@ -62,36 +63,42 @@ def bind(
             events = Instants.of(pa.nulls(0, dtypes[spec.order_by[0]]))
             cutoff.instant.beside(events, spec.order_unit, f"data.{cutoff.split}.after", spec.order_by[0])
 
-    settled: dict[str, Any] = {"inputs": inputs}
-    target = inputs.get(spec.target)
-    if with_targets and target is None:
-        dtype = answer_types[spec.target]
-        target = spec.target_column or _second_sequence(spec.target, dtype, answers.table)
-        settled["target_column"] = target = _bind(spec, spec.target, target, dtype, answers.table)
-    if with_targets and spec.weight and spec.weight_column:
-        dtype = answer_types[spec.weight]
-        settled["weight_column"] = _bind(spec, spec.weight, spec.weight_column, dtype, answers.table)
-    if spec.label_type is None and isinstance(target, Category):
-        label = arrays.innermost(answer_types[spec.target])
-        textual = arrays.is_text(label) or pa.types.is_null(label)
-        settled["label_type"] = "string" if textual else "double" if pa.types.is_decimal(label) else str(label)
-    return spec.model_copy(update=settled)
+    fields = list(inputs.values())
+    for field in spec.fields[len(inputs) :]:
+        if field.is_shifted:
+            field = _with_label_type(field, spec.inputs[field.name], dtypes[field.name])
+        elif with_targets:
+            field = _bind(spec, field, answer_types[field.name], answers.table)
+            field = _with_label_type(field, field.column, answer_types[field.name])
+        fields.append(field)
+    return replace(spec, fields=fields)
 
 
-def _second_sequence(name: str, dtype: pa.DataType, table: str) -> Column:
+def _with_label_type(field: Field, column: Column | None, dtype: pa.DataType) -> Field:
+    if field.label_type or not isinstance(column, Category):
+        return field
+    label = arrays.innermost(dtype)
+    if arrays.is_text(label) or pa.types.is_null(label):
+        return replace(field, label_type="string")
+    return replace(field, label_type="double" if pa.types.is_decimal(label) else str(label))
+
+
+def _second_sequence(field: Field, dtype: pa.DataType, table: str) -> Column:
     if not arrays.is_list(dtype):
         raise InputError(
-            f'task.target: "{name}" is {_spell(dtype)} in {table}, where a sequence is needed.\n'
-            f"Use an array column or, for a string, write the target as {{column: {name}, type: text}}."
+            f'{field.key}: "{field.name}" is {_spell(dtype)} in {table}, where a sequence is needed.\n'
+            f"Use an array column or, for a string, write the target as {{column: {field.name}, type: text}}."
         )
     token = dtype.value_type
     is_quantity = pa.types.is_nested(token) or pa.types.is_floating(token) or pa.types.is_decimal(token)
     return Number(per="token") if is_quantity else Category(per="token")
 
 
-def _bind(spec: DataSpec, name: str, column: Column, dtype: pa.DataType, table: str) -> Column:
-    found = f'{spec.key_of(name)}: "{name}" is {_spell(dtype)} in {table}'
-    row_per_token = spec.events and not (spec.decodes and name == spec.target)
+def _bind(spec: DataSpec, field: Field, dtype: pa.DataType, table: str) -> Field:
+    name = field.name
+    column = field.column or _second_sequence(field, dtype, table)
+    found = f'{field.key}: "{name}" is {_spell(dtype)} in {table}'
+    row_per_token = spec.events and not field.has_own_length
     is_sequence = not row_per_token and column.is_sequence(dtype)
     if row_per_token and column.per is None:
         column = column.model_copy(update={"per": "token"})
@@ -110,12 +117,17 @@ def _bind(spec: DataSpec, name: str, column: Column, dtype: pa.DataType, table: 
             "Use an array column, or `per: sequence`."
         )
     is_bag = arrays.is_list(token) or (column.is_sequence(token) and not unfolds)
-    if name == spec.target and isinstance(column, Category) and is_bag:
-        hint = "With a label for each token, set task.per to token."
-        if spec.events or spec.decodes or column.per == "token":
+    if field.is_set and not (is_bag or pa.types.is_null(token)):
+        raise InputError(
+            f"{found}: one value, where a list of labels is needed.\n"
+            f"Use an array column. For labels in one string, such as a,b, read {{sql: ...}} with split({name}, ',')."
+        )
+    if name in spec.targets and isinstance(column, Category) and is_bag and not field.is_set:
+        hint = f"With a label for each token, set {spec.targets[name].section}.per to token."
+        if spec.events or field.has_own_length or column.per == "token":
             hint = "Use a column with one value for each token. To take a whole string as one, make it a category."
         raise InputError(f"{found}: several values, where one label is needed.\n{hint}")
-    return column
+    return replace(field, column=column)
 
 
 def _spell(dtype: pa.DataType) -> str:

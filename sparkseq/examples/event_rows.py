@@ -8,6 +8,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.examples.examples import ColumnValues, Examples
+from sparkseq.examples.fields import Field
 from sparkseq.examples.groups import Groups
 from sparkseq.examples.splits import Cutoff
 
@@ -45,51 +46,67 @@ class EventRows(Examples):
         self.used = usable
         self._make_sequences(kept * (usable > 0), contexts)
 
-    def remarks(self, chosen: Flags) -> dict[str, int]:
+    def other_counts(self, chosen: Flags) -> dict[str, int]:
         unscored = np.maximum(0 if self.contexts is None else self.contexts, 1)
         rows = arrays.spans(self.firsts[self.owners] + self.starts + unscored, self.lengths - unscored)
         return {"ties": int(self.groups.tied[rows][np.repeat(chosen[self.owners], self.lengths - unscored)].sum())}
 
-    def last_labelled_rows(self) -> Ints:
-        """For each group, its last event with a target, or else its first row."""
-        rows = self._label_rows(self._begins, self.whole_lengths)
+    def last_labelled_rows(self, target: str) -> Ints:
+        """For each group, its last event with a value of this target, or else its first row."""
+        rows = self._last_labelled(target, self._begins, self.whole_lengths)
         return np.where(rows < 0, self.firsts, rows)
 
     def _read_columns(self) -> dict[str, Flags]:
-        """Returns the examples that their target rules out, by reason."""
-        spec, rows, unfit, holders = self.spec, self.rows, {}, self.firsts
-        if spec.target in self.columns and not spec.is_aligned(spec.target):
-            holders = self._label_rows(self._begins, self.whole_lengths)
-            if spec.reduce is None:
-                self._check_constant(holders)
-                # A label that holds for the whole group was trained on with the group's earlier events.
-                unfit["label_seen_earlier"] = self._label_rows(np.zeros_like(holders), self._begins) >= 0
-            unfit["null_target"] = holders < 0
-        for name in self.columns:
-            if name in spec.inputs or spec.is_aligned(name):
-                self.cells[name] = ColumnValues(rows, self.groups.values(name), self.firsts)
+        """Returns the examples that their targets rule out, by reason."""
+        holders: dict[str, Ints] = {}
+        absent: dict[str, Flags] = {}
+        seen_earlier = np.zeros(len(self), bool)
+        for field in self.fields:
+            if field.role == "input" or field.axis == "token":
+                self.cells[field.name] = ColumnValues(self.rows, self.groups.values(field.name), self.firsts)
+            elif field.role == "weight":  # It is in the row of its target.
+                rows = np.max([holders.get(target, self.firsts) for target in field.weighs], axis=0)
+                self._hold(field.name, self.rows, rows)
             else:
-                self._hold(name, rows, holders)
-        return unfit
+                rows = holders[field.name] = self._last_labelled(field.name, self._begins, self.whole_lengths)
+                is_old = self._was_seen_earlier(field, rows)
+                seen_earlier |= is_old
+                absent[field.name] = is_old | (rows < 0)
+                self._hold(field.name, self.rows, rows)
+        unusable = self._mark_absent(absent)
+        return {"label_seen_earlier": unusable & seen_earlier, "null_target": unusable}
 
-    def _labelled_rows(self, begins: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    def _was_seen_earlier(self, target: Field, holders: Ints) -> Flags:
+        """A label that holds for the whole group was trained on with the group's earlier events."""
+        if target.reduce:
+            return np.zeros(len(self), bool)
+        self._check_constant(target, holders)
+        return self._last_labelled(target.name, np.zeros_like(holders), self._begins) >= 0
+
+    def _labelled(self, target: str, begins: Ints, ends: Ints) -> tuple[Ints, Ints]:
         """The rows with a label among each group's events from `begins` to `ends`, and their groups."""
         rows = arrays.spans(self.firsts + begins, ends - begins)
-        known = ~arrays.missing(self.rows[self.spec.target])[rows]
+        known = ~arrays.missing(self.rows[target])[rows]
         return rows[known], arrays.owners_of(ends - begins)[known]
 
-    def _label_rows(self, begins: Ints, ends: Ints) -> Ints:
+    def _last_labelled(self, target: str, begins: Ints, ends: Ints) -> Ints:
         """For each group, the last of those rows, or -1."""
-        rows, groups = self._labelled_rows(begins, ends)
+        rows, groups = self._labelled(target, begins, ends)
         last = np.full(len(self), -1)
         np.maximum.at(last, groups, rows)
         return last
 
-    def _check_constant(self, holders: Ints) -> None:
-        rows, groups = self._labelled_rows(np.zeros_like(holders), self.whole_lengths)
-        labels = self.rows[self.spec.target]
-        hashes, last = fingerprint([labels], len(labels)), holders[groups]
-        for i in np.flatnonzero((last >= 0) & (hashes[rows] != hashes[last]))[:1]:
-            problem = f"it varies within a group ({labels[rows[i]]}, later {labels[last[i]]})"
-            hint = "Set task.per to token to predict it at every event, or task.reduce to last."
-            raise self.rows.error(int(rows[i]), self.spec.target, problem, hint)
+    def _check_constant(self, target: Field, holders: Ints) -> None:
+        rows, groups = self._labelled(target.name, np.zeros_like(holders), self.whole_lengths)
+        labels = self.rows[target.name]
+        hashes = fingerprint([labels], len(labels))
+        last = holders[groups]
+        if (varies := (last >= 0) & (hashes[rows] != hashes[last])).any():
+            first = varies.argmax()
+            problem = f"it varies within a group ({labels[rows[first]]}, later {labels[last[first]]})"
+            hint = (
+                f"Set {target.section}.per to token to predict it at every event, or {target.section}.reduce to last."
+            )
+            if target.is_set:
+                hint = f"Set {target.section}.reduce to last to take each group's last list."
+            raise self.rows.error(int(rows[first]), target.name, problem, hint)

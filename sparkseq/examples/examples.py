@@ -65,9 +65,15 @@ class Examples:
     """Where examples are label rows, what became of the event rows."""
 
     def __init__(self, rows: Rows, with_targets: bool, count: int) -> None:
-        self.rows, self.spec = rows, rows.spec
+        self.rows = rows
+        self.spec = rows.spec
+        self.fields = self.spec.read(with_targets)
         self.columns = self.spec.columns(with_targets)
-        self.sizes, self.periods, self.skipped = np.ones(count, np.int64), np.zeros(count, np.int64), {}
+        self.absent: dict[str, Flags] = {}
+        """For a target or a weight, the examples that have none. One that has another target is still used."""
+        self.sizes = np.ones(count, np.int64)
+        self.periods = np.zeros(count, np.int64)
+        self.skipped = {}
         self.cells: dict[str, ColumnValues] = {}
         self.blanks: Callable[[], dict[str, int]] = dict
         """Counts the event rows in which each key or order column is empty, in one of the chunks that share them."""
@@ -82,11 +88,12 @@ class Examples:
     @property
     def target_lengths(self) -> Ints:
         """For each sequence, the tokens of the second sequence that is its target, or 0."""
-        own = self.cells[self.spec.target].lengths if self.spec.target in self.cells else None
+        name = self.spec.second_sequence
+        own = self.cells[name].lengths if name and name in self.cells else None
         return np.zeros_like(self.lengths) if own is None else own[self.owners]
 
-    def remarks(self, chosen: Flags) -> dict[str, int]:
-        """What else the account of these examples' rows should say."""
+    def other_counts(self, chosen: Flags) -> dict[str, int]:
+        """The fields of `RowCounts` that only some kinds of row have."""
         return {}
 
     @cached_property
@@ -120,28 +127,56 @@ class Examples:
             counts = np.ones_like(self.lengths)
         positions = arrays.spans(firsts, counts)
         blamed = positions if cells.holders is None else np.repeat(cells.holders[self.owners], counts)
+        if name not in self.absent or not self.absent[name][self.owners].any():
+            with cells.rows.row_context(name, blamed):
+                return then(self._read(name, positions, counts), counts)
+        has_values = ~self.absent[name][self.owners]
+        is_value = np.repeat(has_values, counts)
+        with cells.rows.row_context(name, blamed[is_value]):
+            values = self._read(name, positions[is_value], counts[has_values])
         with cells.rows.row_context(name, blamed):
-            values = cells.values.take(positions)
-            if name in self.earlier:
-                return then(column.read_after(self.earlier[name], values, counts), counts)
-            return then(column.read(values, counts), counts)
+            return then(arrays.pick(values, np.where(is_value, np.cumsum(is_value) - 1, -1)), counts)
+
+    def _read(self, name: str, positions: Ints, counts: Ints) -> pa.Array:
+        column = self.columns[name]
+        values = self.cells[name].values.take(positions)
+        if name in self.earlier:
+            return column.read_after(self.earlier[name], values, counts)
+        values = column.read(values, counts)
+        return arrays.as_sets(values) if self.spec.stored[name].is_set else values
+
+    def _mark_absent(self, absent: dict[str, Flags]) -> Flags:
+        """Take the examples that lack each of some targets. Returns those that lack all, and so cannot be used."""
+        self.absent = dict(absent)
+        for field in self.fields:
+            if field.weighs and set(field.weighs) <= set(absent):
+                self.absent[field.name] = np.all([absent[target] for target in field.weighs], axis=0)
+        if not absent or set(absent) != set(self.spec.targets):
+            return np.zeros(len(self), bool)
+        return np.all(list(absent.values()), axis=0)
+
+    def _null_targets(self, rows: Rows) -> dict[str, Flags]:
+        """Where each example's targets are in one of these rows."""
+        return {field.name: arrays.missing(rows[field.name]) for field in self.fields if field.role == "target"}
 
     def _hold(self, name: str, rows: Rows, holders: Ints) -> None:
         """Take a column of which each example has one cell, in the row `holders`, or none where that is -1."""
         column, cells = self.columns[name], arrays.pick(rows[name], holders)
-        if not (self.spec.decodes and name == self.spec.target):
+        if name != self.spec.second_sequence:
             self.cells[name] = ColumnValues(rows, column.single(cells), np.arange(len(self)), holders)
             return
         tokens = tokens_of(column.tokens, cells)
         lengths = arrays.lengths_of(tokens)
-        for example in np.flatnonzero(lengths > self.spec.most_held)[:1]:
+        if (too_long := lengths > self.spec.most_held).any():
+            example = too_long.argmax()
             problem = f"a target has {lengths[example]:,} tokens and the limit is {self.spec.most_held:,}"
             raise rows.error(int(holders[example]), name, problem, "Set data.max_length higher, or shorten the target.")
         self.cells[name] = ColumnValues(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
 
     def _kept(self, rows_to_blame: Ints) -> Ints:
         """How many tokens of each example `max_length` leaves."""
-        for example in np.flatnonzero(self.whole_lengths > self.spec.length_limit)[:1]:
+        if (too_long := self.whole_lengths > self.spec.length_limit).any():
+            example = too_long.argmax()
             raise self.rows.too_long(int(rows_to_blame[example]), f"{self.whole_lengths[example]:,}")
         return self.spec.kept(self.whole_lengths)
 

@@ -185,10 +185,10 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
         with tied.row_context(name):
             inputs.append(column.comparable(tied.cells(name)))
     first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
-    target = [tied[spec.target]] if spec.target in tied else []
+    targets = [tied[name] for name in spec.targets if name in tied]
     named_once = [name for name, count in Counter(tied.own_columns).items() if count == 1]
     everything = [tied[name] for name in sorted(named_once)]
-    second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (target, everything))
+    second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (targets, everything))
     return positions[np.lexsort([third, second, first, runs])]
 
 

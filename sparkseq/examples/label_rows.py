@@ -39,18 +39,17 @@ class LabelRows(Examples):
         self, groups: Groups, with_targets: bool, labels: Ints, owners: Ints, ends: Ints, undated: Flags
     ) -> None:
         super().__init__(groups.rows, with_targets, len(labels))
-        spec, rows = self.spec, self.rows
+        rows = self.rows
         self.subjects = rows.take(labels).labels()
         self.whole_lengths, self.firsts = ends, groups.firsts[owners]
-        for name in self.columns:
-            if name in spec.inputs:
-                self.cells[name] = ColumnValues(rows, groups.values(name), self.firsts)
+        for field in self.fields:
+            if field.table == "main":
+                self.cells[field.name] = ColumnValues(rows, groups.values(field.name), self.firsts)
             else:
-                self._hold(name, self.subjects, np.arange(len(labels)))
+                self._hold(field.name, self.subjects, np.arange(len(labels)))
 
         unfit = {"null_key": groups.null_key[owners], "null_as_of": undated, "no_events": ends == 0}
-        if with_targets:
-            unfit["null_target"] = arrays.missing(self.subjects[spec.target])
+        unfit["null_target"] = self._mark_absent(self._null_targets(self.subjects))
         self.used = np.ones_like(ends)
         for reason, flags in unfit.items():
             self.skipped[reason], self.used = self.used * flags, self.used * ~flags

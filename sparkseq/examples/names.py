@@ -54,8 +54,10 @@ def starts(name: str) -> list[str]:
 def fields_of(column: pa.Field) -> dict[str, list[str]]:
     """The fields of a struct, or of an array of structs, at any depth: each one's name, and the steps to it."""
     inner = arrays.innermost(arrays.widen(column.type))
+    if not pa.types.is_struct(inner) or is_ml_vector(inner):
+        return {}
     found: dict[str, list[str]] = {}
-    for field in inner if pa.types.is_struct(inner) and not is_ml_vector(inner) else ():
+    for field in inner:
         found[f"{column.name}.{field.name}"] = [field.name]
         found |= {f"{column.name}.{name}": [field.name, *steps] for name, steps in fields_of(field).items()}
     return found

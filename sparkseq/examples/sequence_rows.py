@@ -11,10 +11,12 @@ from sparkseq.examples.rows import Rows
 class SequenceRows(Examples):
     def __init__(self, rows: Rows, with_targets: bool) -> None:
         super().__init__(rows, with_targets, len(rows))
-        spec, self.subjects, numbers = self.spec, rows, np.arange(len(rows))
-        has_target = with_targets and not spec.predicts_next
-        unlabelled = arrays.missing(rows[spec.target]) if has_target else np.zeros(len(rows), bool)
-        null_input, lengths = np.zeros(len(rows), bool), {}
+        self.subjects = rows
+        spec = self.spec
+        numbers = np.arange(len(rows))
+        unlabelled = self._mark_absent(self._null_targets(rows))
+        null_input = np.zeros(len(rows), bool)
+        lengths = {}
         for name, column in self.columns.items():
             if not spec.is_aligned(name):
                 self._hold(name, rows, numbers)
@@ -24,7 +26,7 @@ class SequenceRows(Examples):
             self.cells[name] = ColumnValues(rows, tokens.flatten(), arrays.starts_of(lengths[name]), numbers)
             if name in spec.inputs:
                 null_input |= arrays.missing(rows[name])
-        self.whole_lengths = np.where(null_input, 0, self._common_lengths(lengths, null_input, unlabelled))
+        self.whole_lengths = np.where(null_input, 0, self._common_lengths(lengths, null_input))
         self.firsts = arrays.starts_of(self.whole_lengths)
 
         kept = self._kept(numbers)
@@ -34,14 +36,15 @@ class SequenceRows(Examples):
         self._cut = (self.whole_lengths - kept) * self.used
         self._make_sequences(kept * self.used)
 
-    def remarks(self, chosen: Flags) -> dict[str, int]:
+    def other_counts(self, chosen: Flags) -> dict[str, int]:
         return {"tokens_cut": int(self._cut[chosen].sum())}
 
-    def _common_lengths(self, lengths: dict[str, Ints], null_input: Flags, unlabelled: Flags) -> Ints:
+    def _common_lengths(self, lengths: dict[str, Ints], null_input: Flags) -> Ints:
         (first, first_lengths), *others = lengths.items()
         for name, own in others:
-            excused = null_input if name in self.spec.inputs else null_input | unlabelled
-            for row in np.flatnonzero((own != first_lengths) & ~excused)[:1]:
+            excused = null_input | self.absent.get(name, False)
+            if (differs := (own != first_lengths) & ~excused).any():
+                row = differs.argmax()
                 problem = f'"{name}" has {own[row]} tokens and "{first}" has {first_lengths[row]}'
                 hint = "They must be equally long. Mark a column that describes the whole row `per: sequence`."
                 raise self.rows.error(int(row), name, problem, hint)

@@ -1,43 +1,59 @@
-"""Which columns of a table make a sequence."""
+"""The data spec: which columns of a table make an example, and how its rows are grouped, ordered and cut."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
 from sparkseq import limits
-from sparkseq.columns import AnyColumn, arrays
+from sparkseq.columns import arrays
 from sparkseq.columns.column import Column
 from sparkseq.columns.epoch import Unit
 from sparkseq.columns.time import Time
-from sparkseq.columns.weight import Weight
+from sparkseq.examples.fields import Field
 from sparkseq.examples.names import Names
-from sparkseq.settings import Settings
 
 Overlong = Literal["keep_last", "keep_first", "split", "error"]
 
 
-class DataSpec(Settings):
+@dataclass(frozen=True)
+class DataSpec:
     """Everything in a config that decides what the prepared sequences are."""
 
-    inputs: dict[str, AnyColumn]
-    target: str
-    target_column: AnyColumn | None = None
-    """None where the target is one of the inputs, a token later, or is left to the table to settle."""
-    reduce: Literal["last"] | None = None
-    group_by: list[str] = []  # noqa: RUF012
-    order_by: list[str] = []  # noqa: RUF012
-    max_length: int | None = None
-    overlong: Overlong = "keep_last"
-    label_type: str | None = None
-    """The Arrow type of a categorical target in the training data, which predictions are given in."""
-    decodes: bool = False
-    """Whether the target is a second sequence, of a length of its own."""
-    weight: str | None = None
-    weight_column: Weight | None = None
-    label_table: bool = False
-    """Whether the target and the weight are in a table of their own, whose rows are the examples."""
-    as_of: str | None = None
+    fields: list[Field]
+    """The inputs, then the targets, then the weights."""
+    group_by: list[str]
+    order_by: list[str]
+    max_length: int | None
+    overlong: Overlong
+    label_table: bool
+    """Whether the examples are the rows of a second table, each with its key's events."""
+    as_of: str | None
+
+    @cached_property
+    def inputs(self) -> dict[str, Column]:
+        return {field.name: field.column for field in self.fields if field.role == "input" and field.column}
+
+    @cached_property
+    def targets(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields if field.role == "target"}
+
+    @cached_property
+    def stored(self) -> dict[str, Field]:
+        """The fields that are read from a column of their own, in the order in which a shard holds them."""
+        return {field.name: field for field in self.fields if not field.is_shifted}
+
+    @cached_property
+    def shifted(self) -> list[str]:
+        """The inputs that are targets too, one token later."""
+        return [field.name for field in self.fields if field.is_shifted]
+
+    @cached_property
+    def second_sequence(self) -> str | None:
+        """The one field that may have a length of its own."""
+        return next((field.name for field in self.fields if field.axis == "own"), None)
 
     @property
     def events(self) -> bool:
@@ -49,10 +65,6 @@ class DataSpec(Settings):
         """Of the first `order_by` column, where an input gives it one."""
         column = self.inputs.get(self.order_by[0])
         return column.unit if isinstance(column, Time) else None
-
-    @property
-    def predicts_next(self) -> bool:
-        return self.target in self.inputs
 
     @property
     def shortens(self) -> bool:
@@ -81,25 +93,27 @@ class DataSpec(Settings):
 
     def unweighted(self) -> Self:
         """For rows that are only scored: weights shape the training, and no metric."""
-        return self.model_copy(update={"weight": None, "weight_column": None})
+        return replace(self, fields=[field for field in self.fields if field.role != "weight"])
+
+    def with_label_table(self, label_table: bool) -> Self:
+        """A label table holds the targets and their weights. Without one, the main table does."""
+        table: Literal["main", "labels"] = "labels" if label_table else "main"
+        fields = [own if own.role == "input" or own.is_shifted else replace(own, table=table) for own in self.fields]
+        return replace(self, fields=fields, label_table=label_table)
+
+    def read(self, with_targets: bool) -> list[Field]:
+        """The stored fields: all of them or, for rows that are only predicted, the inputs."""
+        return [field for field in self.stored.values() if with_targets or field.role == "input"]
 
     def columns(self, with_targets: bool) -> dict[str, Column]:
-        """The inputs, then if they are wanted the target and its weight, where those are columns of their own."""
-        columns: dict[str, Column] = dict(self.inputs)
-        if with_targets and self.target_column:
-            columns[self.target] = self.target_column
-        if with_targets and self.weight and self.weight_column:
-            columns[self.weight] = self.weight_column
-        return columns
+        return {field.name: field.column for field in self.read(with_targets) if field.column}
+
+    def column(self, name: str) -> Column | None:
+        return self.stored[name].column if name in self.stored else None
 
     def is_aligned(self, name: str) -> bool:
         """Whether a column has a value for each token of the input."""
-        column = self.column(name)
-        return column is not None and column.per == "token" and not (self.decodes and name == self.target)
-
-    def column(self, name: str) -> Column | None:
-        """One of `columns`."""
-        return self.inputs.get(name) or {self.weight: self.weight_column, self.target: self.target_column}.get(name)
+        return name in self.stored and self.stored[name].axis == "token"
 
     def clock_of(self, name: str) -> str | None:
         """The column with the time of day that goes with a `time` input."""
@@ -108,17 +122,14 @@ class DataSpec(Settings):
 
     def names(self, with_targets: bool) -> list[str]:
         """The columns that the table of sequences or of events must have."""
-        answers = self._answers() if with_targets and not self.label_table else []
         clocks = filter(None, map(self.clock_of, self.inputs))
-        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *answers]))
+        own = (field.name for field in self.read(with_targets) if field.table == "main")
+        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *own]))
 
     def label_names(self, with_targets: bool) -> list[str]:
         """The columns that the label table must have."""
-        answers = self._answers() if with_targets else []
-        return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *answers]))
-
-    def _answers(self) -> list[str]:
-        return [self.target, *filter(None, [self.weight])]
+        own = (field.name for field in self.read(with_targets) if field.table == "labels")
+        return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *own]))
 
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
@@ -127,11 +138,10 @@ class DataSpec(Settings):
 
     def key_of(self, name: str) -> str:
         """The config key that names this column."""
-        if name in self.inputs:
-            return f"inputs.{name}"
-        keys = {self.as_of: "data.labels.as_of", self.weight: "task.weight", self.target: "task.target"}
-        if name in keys:
-            return keys[name]
+        if name in self.stored:
+            return self.stored[name].key
+        if name == self.as_of:
+            return "data.labels.as_of"
         if name in self.group_by:
             return "data.group_by"
         dated = [own for own in self.inputs if self.clock_of(own) == name and name not in self.order_by]

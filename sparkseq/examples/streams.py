@@ -52,10 +52,12 @@ def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
     keep |= np.cumsum(opened - closed)[:-1] > 0
     if any(isinstance(cutoff, ShareCutoff) for cutoff in cutoffs):  # Where it falls is known only at the end.
         keep[:length] = True
-    if not (spec.label_table or spec.is_aligned(spec.target)) and spec.target in rows:
+    for target in spec.targets.values():
+        if spec.label_table or target.axis == "token" or target.name not in rows:
+            continue
         for end in ends:
             # An example's label is its last one, and one that differs must survive to be refused.
-            labels = rows[spec.target][:end]
+            labels = rows[target.name][:end]
             known = np.flatnonzero(~arrays.missing(labels))
             hashes = fingerprint([labels], end)[known]
             keep[known[-1:]] = keep[known[hashes != hashes[-1:]][-1:]] = True

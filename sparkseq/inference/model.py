@@ -23,7 +23,6 @@ from sparkseq.model.gpu_faults import gpu_fault
 from sparkseq.model.network import Network
 from sparkseq.storage import Folder
 from sparkseq.tasks.metrics.sums import Metrics
-from sparkseq.tasks.outputs.labels import labels_of
 
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":
@@ -45,10 +44,9 @@ class Model:
         self._scorers: dict[Request, Scorer] = {}
 
     @property
-    def labels(self) -> list[Any] | None:
-        """A categorical target's labels, in the order of `probabilities`."""
-        preprocessor = self._network.preprocessor
-        return labels_of(preprocessor).to_pylist() if preprocessor.spec.label_type else None
+    def labels(self) -> Any:
+        """A categorical target's labels in the order of `probabilities`, else None. For named tasks, a dict."""
+        return self._network.tasks.labels(self._network.preprocessor)
 
     def predict(
         self, frame: Any, *, prefix: str = "", embeddings: bool = False, per: Per | None = None, labels: Any = None

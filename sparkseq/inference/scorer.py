@@ -10,7 +10,7 @@ import torch
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch, by_length
-from sparkseq.errors import InputError
+from sparkseq.errors import InputError, quoted
 from sparkseq.examples.binding import Schema, bind
 from sparkseq.examples.event_rows import EventRows
 from sparkseq.examples.examples import Examples
@@ -20,6 +20,7 @@ from sparkseq.examples.spec import matching
 from sparkseq.inference.state_table import StateTable
 from sparkseq.model.network import Network
 from sparkseq.tasks.encoder_output import StreamState
+from sparkseq.tasks.metrics.names import SKIPPED
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, add
 
 _CPU_BATCH = (8_192, 1 << 24)
@@ -37,8 +38,8 @@ class Request:
     per: Per | None = None
     label_table: bool = False
     """Whether label rows come with the events, and are what is answered."""
-    target: bool = False
-    """Whether a group's row should get its target from the events."""
+    targets: tuple[str, ...] = ()
+    """The targets that a group's row should get from its events."""
 
 
 def batch_tokens_for(network: Network) -> int:
@@ -49,21 +50,24 @@ def batch_tokens_for(network: Network) -> int:
 
 class Scorer:
     def __init__(self, network: Network, request: Request) -> None:
-        task, spec = network.task, network.preprocessor.spec
-        self.network, self.request, self._per = network, request, request.per or task.per
-        if self._per not in (offered := ("token", "sequence") if task.is_causal else (task.per,)):
-            raise InputError(f'per: this {task.type} model answers per {" or ".join(offered)}, not "{self._per}".')
-        if request.label_table and not (spec.events and self._per == "sequence"):
+        self.network = network
+        self.request = request
+        offered = dict.fromkeys(per for task in network.tasks for per in task.answers_per)
+        if request.per and request.per not in offered:
+            kinds = " and ".join(dict.fromkeys(task.type for task in network.tasks))
+            raise InputError(f'per: this {kinds} model answers per {" or ".join(offered)}, not "{request.per}".')
+        self._pers = [task.per_when_asked(request.per) for task in network.tasks]
+        self.spec = network.preprocessor.spec.unweighted().with_label_table(request.label_table)
+        if request.label_table and not self.by_group:
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
-        self.spec = spec.unweighted().model_copy(update={"label_table": request.label_table})
         self.preprocessor = network.preprocessor.with_spec(self.spec)
         self._batch_tokens = batch_tokens_for(network)
-        self._nothing, self._no_past = network.predict(Batch.empty(self.preprocessor, 1), self._per)
+        self._nothing, self._no_past = network.predict(Batch.empty(self.preprocessor, 1), request.per)
 
     @property
     def by_group(self) -> bool:
         """Whether `predict` gives a row for each group of events, or each label row, rather than for each row."""
-        return self.spec.events and self._per == "sequence"
+        return self.spec.events and "token" not in self._pers
 
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
         as_of = None if labels else self.spec.as_of
@@ -76,21 +80,25 @@ class Scorer:
 
     def check_evaluable(self) -> None:
         if self.network.preprocessor.spec.label_table and not self.request.label_table:
+            targets = " and ".join(map(quoted, self.spec.targets))
             raise InputError(
-                f'this model takes "{self.spec.target}" from a label table.\nPass one: --labels, or labels= in Python.'
+                f"this model takes {targets} from a label table.\nPass one: --labels, or labels= in Python."
             )
 
     def kept(self, columns: Sequence[str]) -> list[int]:
         """The positions of the columns that the output keeps: the label table's if there is one, else the input's."""
         if not self.by_group or self.request.label_table:
             return list(range(len(columns)))
-        names = [*self.spec.group_by, *[self.spec.target] * self.request.target]
+        names = [*self.spec.group_by, *self.request.targets]
         return [columns.index(own) for own in self.spec.locate(names, columns).values()]
 
     def added(self, columns: Sequence[str]) -> pa.Schema:
         """The columns that `predict` adds to a table with these."""
-        as_lists = self._per == "token" and not self.spec.events
-        fields = {f.name: pa.large_list(f.type) if as_lists else f.type for f in self._nothing.schema}
+        fields = {}
+        for task, per, predictions in zip(self.network.tasks, self._pers, self._nothing, strict=True):
+            as_lists = per == "token" and not self.spec.events
+            for field in predictions.schema:
+                fields[task.column_prefix + field.name] = pa.large_list(field.type) if as_lists else field.type
         if self.request.embeddings:
             fields["embedding"] = pa.large_list(pa.float32())
         schema = pa.schema([(self.request.prefix + name, dtype) for name, dtype in fields.items()])
@@ -111,13 +119,15 @@ class Scorer:
     ) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
         """Chunks of the rows that are answered, with the columns added to them."""
         for examples in read_examples(batches, self.spec, with_targets=False):
-            rows = examples.subjects if self.by_group else examples.rows
+            rows = (examples.subjects if self.by_group else examples.rows).table
             if self.by_group and isinstance(examples, EventRows):
                 if examples.groups.surplus:
                     continue
-                if self.request.target:
-                    rows = examples.rows.take(examples.last_labelled_rows())
-            yield rows.table, self._spread(examples, states)
+                for target in self.request.targets:
+                    name = examples.rows.own_name(target)
+                    labels = examples.rows.table[name].take(examples.last_labelled_rows(target))
+                    rows = rows.set_column(rows.column_names.index(name), name, labels)
+            yield rows, self._spread(examples, states)
 
     def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
@@ -131,48 +141,63 @@ class Scorer:
     def metrics(self, total: MetricSums) -> Metrics:
         """The network's, and the count of any rows that they leave out."""
         skipped = zip(SKIP_REASONS, total["skipped"].tolist(), strict=True)
-        return self.network.metrics(total) | {f"skipped.{reason}": round(rows) for reason, rows in skipped if rows}
+        return self.network.metrics(total) | {f"{SKIPPED}.{reason}": round(rows) for reason, rows in skipped if rows}
 
     def _spread(self, examples: Examples, states: StateTable | None) -> list[pa.Array]:
         """Predictions at their rows, and nulls where nothing was scored."""
-        per_token = self._per == "token"
-        answers, embeddings = self._answer(examples, examples.lengths if per_token else 1, states)
-        # An example that was split answers with its last piece.
-        is_last, piece = np.diff(examples.owners, append=-1) != 0, np.full(len(examples), -1)
+        by_task, embeddings = self._predict(examples, states)
+        columns = []
+        for per, predictions in zip(self._pers, by_task, strict=True):
+            at_rows = self._tokens_at_rows if per == "token" else self._sequences_at_rows
+            columns += at_rows(examples, predictions.columns)
+        return columns + self._sequences_at_rows(examples, embeddings)
+
+    def _sequences_at_rows(self, examples: Examples, columns: list[pa.Array]) -> list[pa.Array]:
+        """An example that was split answers with its last piece. Where each event is a row, all of a key's have it."""
+        is_last = np.diff(examples.owners, append=-1) != 0
+        piece = np.full(len(examples), -1)
         piece[examples.owners[is_last]] = np.flatnonzero(is_last)
-        if not per_token:
-            return [arrays.pick(column, piece) for column in answers + embeddings]
+        if self.spec.events and not self.by_group:
+            piece = np.repeat(piece, examples.sizes)
+        return [arrays.pick(column, piece) for column in columns]
+
+    def _tokens_at_rows(self, examples: Examples, columns: list[pa.Array]) -> list[pa.Array]:
+        """A value for each event row, or a list for each sequence row."""
         source = np.full(len(examples.rows) if self.spec.events else examples.whole_lengths.sum(), -1)
         source[examples.token_positions()] = np.arange(examples.lengths.sum())
-        columns = [arrays.pick(column, source) for column in answers]
+        columns = [arrays.pick(column, source) for column in columns]
         if self.spec.events:
-            return columns + [arrays.pick(column, np.repeat(piece, examples.sizes)) for column in embeddings]
-        lists = [arrays.nest(c, examples.whole_lengths, null=examples.whole_lengths == 0) for c in columns]
-        return lists + [arrays.pick(column, piece) for column in embeddings]
+            return columns
+        return [arrays.nest(column, examples.whole_lengths, null=examples.whole_lengths == 0) for column in columns]
 
-    def _answer(
-        self, examples: Examples, answers_each: arrays.Ints | int, states: StateTable | None
-    ) -> tuple[list[pa.Array], list[pa.Array]]:
-        """The predictions and any embeddings, in the order of the sequences."""
-        counts = np.broadcast_to(answers_each, examples.lengths.shape)
-        answers, embeddings, order = [self._nothing], [_embedding(self._no_past)], [np.empty(0, np.int64)]
-        has_past = states.open(examples) if states else np.zeros(len(counts), bool)
+    def _predict(self, examples: Examples, states: StateTable | None) -> tuple[list[pa.RecordBatch], list[pa.Array]]:
+        """Each task's predictions, and any embeddings, in the order of the sequences."""
+        batches = [self._nothing]
+        embeddings = [_embedding(self._no_past)]
+        order = [np.empty(0, np.int64)]
+        has_past = states.open(examples) if states else np.zeros(len(examples.lengths), bool)
         encoded = self.preprocessor.encode(examples)
         for among in filter(len, (np.flatnonzero(~has_past), np.flatnonzero(has_past))):
             for rows, batch in by_length(encoded.take(among), self.preprocessor, self._batch_tokens):
                 chosen = among[rows]
                 past = states.recall(chosen) if states and has_past[chosen[0]] else None
-                answer, past = self.network.predict(batch, self._per, self._batch_tokens, past)
-                answers.append(answer)
+                predictions, past = self.network.predict(batch, self.request.per, self._batch_tokens, past)
+                batches.append(predictions)
                 order.append(chosen)
                 if self.request.embeddings:
                     embeddings.append(_embedding(past))
                 if states:
                     states.remember(chosen, past)
+
         computed = np.concatenate(order)
-        place = np.argsort(computed)
-        in_order = pa.concat_batches(answers).take(arrays.spans(arrays.starts_of(counts[computed])[place], counts))
-        return in_order.columns, [pa.concat_arrays(embeddings).take(place)] if self.request.embeddings else []
+        sequences = np.argsort(computed)
+        by_task = []
+        for per, parts in zip(self._pers, zip(*batches, strict=True), strict=True):
+            rows = sequences
+            if per == "token":
+                rows = arrays.spans(arrays.starts_of(examples.lengths[computed])[sequences], examples.lengths)
+            by_task.append(pa.concat_batches(list(parts)).take(rows))
+        return by_task, [pa.concat_arrays(embeddings).take(sequences)] if self.request.embeddings else []
 
 
 def _embedding(past: StreamState) -> pa.Array:

@@ -35,14 +35,14 @@ class Records:
 
     def __init__(self, network: Network) -> None:
         if not network.is_streamable:
-            why = "decodes from" if network.task.decodes else "reads in both directions, so it needs"
+            why = "decodes from" if network.tasks.has_decoder else "reads in both directions, so it needs"
             raise InputError(
                 f"advance: this model {why} a whole history at once.\n"
                 "Use predict, or train a classify, regress or next model with model.bidirectional: false."
             )
         self.network, self.spec = network, network.preprocessor.spec
         self.looking_back = [name for name, column in self.spec.inputs.items() if column.looks_back]
-        self._like = network.predict(Batch.empty(network.preprocessor, 1), network.task.per)[1]
+        self._like = network.predict(Batch.empty(network.preprocessor, 1))[1]
         self.model = hashlib.sha256(safetensors.torch.save(snapshot(network))).digest()[:8]
         parts = [
             (f"past{i}", part.cpu().numpy().dtype.newbyteorder("<"), part.shape[1:])
@@ -163,7 +163,8 @@ class StateTable:
     def _check_later(self, saved: Rows, first_rows: Rows) -> None:
         if order_by := self._spec.order_by:
             later = precedes(list(map(saved.order, order_by)), list(map(first_rows.order, order_by)))
-            for row in np.flatnonzero(~later)[:1]:
+            if not later.all():
+                row = later.argmin()
                 problem = f"an event is not later than the last in the state ({saved[order_by[0]][row]})"
                 hint = "Pass only new events, or start this key again from its whole history, with no state."
                 raise first_rows.error(int(row), order_by[0], problem, hint)

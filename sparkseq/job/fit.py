@@ -29,7 +29,7 @@ def fit(
     frame: Any,
     *,
     inputs: dict[str, Any] | None = None,
-    task: dict[str, Any] | None = None,
+    task: dict[str, Any] | list[dict[str, Any]] | None = None,
     data: dict[str, Any] | None = None,
     model: dict[str, Any] | None = None,
     train: dict[str, Any] | None = None,

@@ -18,10 +18,11 @@ class GatherStatistics:
     """From a table's rows to rows of (topic, key, count)."""
 
     spec: DataSpec
+    pairs: dict[str, str]
     assigner: SplitAssigner
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        statistics = DatasetStatistics(self.spec)
+        statistics = DatasetStatistics(self.spec, self.pairs)
         for examples in read_examples(batches, self.spec, True, self.assigner.cutoffs):
             statistics.add(examples, self.assigner(examples))
         yield from statistics.to_rows()

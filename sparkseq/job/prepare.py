@@ -10,7 +10,8 @@ from sparkseq.config.defaults import check_fits
 from sparkseq.config.schema import Config
 from sparkseq.config.unused_keys import unused_keys
 from sparkseq.dataset import shards
-from sparkseq.dataset.manifest import Manifest, load_preprocessor, remove_prepared
+from sparkseq.dataset.data_warnings import data_warnings, skipped_row_warnings, vocabulary_warnings
+from sparkseq.dataset.manifest import Manifest, Split, load_preprocessor, remove_prepared
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
@@ -80,11 +81,11 @@ class Preparation(Generic[Table]):
             layouts = {
                 name: shards.Layout.of(statistics.histogram(name), preprocessor) for name in config.data.splits()
             }
-            warnings = [*statistics.warnings(preprocessor), *tables.warnings]
+            warnings = [*data_warnings(statistics, preprocessor), *tables.warnings]
 
             self.lease.check()
             if not isinstance(self.state.decision, Resume):
-                self._begin_run(preprocessor, [*warnings, *preprocessor.data_warnings(statistics.held_out)])
+                self._begin_run(preprocessor, [*warnings, *vocabulary_warnings(preprocessor, statistics)])
             remove_prepared(self.run.data)
 
             written = []
@@ -93,32 +94,46 @@ class Preparation(Generic[Table]):
                 assign = AssignShards(own, config.data.assigner(split), layouts)
                 written += self.engine.write(snapshot, assign, self.run.data)
 
-        splits = {name: statistics.split(name, layout.buckets, written) for name, layout in layouts.items()}
-        manifest = statistics.manifest(splits, self.state.origin, source_files, warnings)
+        splits = {}
+        for name, layout in layouts.items():
+            own_shards = (shard for split, shard in written if split == name)
+            splits[name] = Split.of(statistics.row_counts(name), statistics.histogram(name), layout.buckets, own_shards)
+        manifest = Manifest(
+            splits=splits,
+            targets=statistics.known_targets()[config.task[0].target],
+            events=statistics.row_counts("events") if tables.spec.label_table else None,
+            origin=self.state.origin,
+            source_files=source_files,
+            warnings=warnings,
+        )
         manifest.save(self.run.data, preprocessor)
         return manifest
 
     def _gather_statistics(self, snapshots: dict[str, Table], spec: DataSpec) -> DatasetStatistics:
+        pairs = self.state.config.task.paired_inputs(spec)
         passes = [
-            (snapshot, GatherStatistics(_for_split(spec, split), self.state.config.data.assigner(split)))
+            (snapshot, GatherStatistics(_for_split(spec, split), pairs, self.state.config.data.assigner(split)))
             for split, snapshot in snapshots.items()
         ]
-        return DatasetStatistics.from_rows(spec, self.engine.count(passes, DatasetStatistics(spec).most_keys()))
+        return DatasetStatistics.from_rows(
+            spec, pairs, self.engine.count(passes, DatasetStatistics(spec, pairs).most_keys())
+        )
 
     def _fit_preprocessor(self, statistics: DatasetStatistics) -> Preprocessor:
         if not self.state.robust_fit:
             statistics.forget_samples()
+        tasks = self.state.config.task
         if self.state.warm_start:
-            return statistics.fit(partial(self.state.warm_start.codecs, statistics.spec))
-        return statistics.fit()
+            return tasks.fit_preprocessor(statistics, partial(self.state.warm_start.codecs, statistics.spec))
+        return tasks.fit_preprocessor(statistics)
 
-    def _begin_run(self, preprocessor: Preprocessor, data_warnings: Iterable[str]) -> None:
+    def _begin_run(self, preprocessor: Preprocessor, warnings: Iterable[str]) -> None:
         """Make the checks that need the preprocessor, and only then clear the earlier run's training."""
         config = self.state.config
         check_fits(config, preprocessor)
         Network(preprocessor, config.model, config.task).check_truncate(config.train.truncate)
         self.run.begin(self.state.given, self.state.flags.tables_digest)
-        for warning in [*data_warnings, *unused_keys(config, preprocessor), *_leak_warnings(config)]:
+        for warning in [*warnings, *unused_keys(config, preprocessor), *_leak_warnings(config)]:
             self.observer.say(f"warning: {warning}")
 
     def _can_reuse(self) -> bool:
@@ -132,7 +147,7 @@ class Preparation(Generic[Table]):
         manifest = Manifest.load(self.run.data)
         preprocessor = load_preprocessor(self.run.data)
         self.lease.check()
-        self._begin_run(preprocessor, [*manifest.warnings, *preprocessor.data_warnings()])
+        self._begin_run(preprocessor, [*manifest.warnings, *vocabulary_warnings(preprocessor)])
         self.observer.say(f"Reusing the prepared data in {self.run.data}.")
         return manifest
 
@@ -181,14 +196,9 @@ def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[
         hint = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
         if "no_events" in row_counts.skipped:
             hint += "\nCheck that both tables spell their keys alike, and that events come before data.labels.as_of."
-        hint += "".join(f"\n{sentence}" for sentence in [*statistics.losses(), *warnings])
+        hint += "".join(f"\n{sentence}" for sentence in [*skipped_row_warnings(statistics), *warnings])
         raise InputError(
             f"data.train: no row is left to train on: {row_counts.read:,} read, {skipped or 'none used'}.{hint}"
-        )
-    if not statistics.targets():
-        raise InputError(
-            f'task.target: the training split has no value of "{config.task.target}" to learn from.\n'
-            "Check that it is not all null and, for next, that sequences have more than one token."
         )
 
 

@@ -13,7 +13,7 @@ from sparkseq.model.inputs import embedding_width
 from sparkseq.model.lookahead import reads_ahead
 from sparkseq.nn import Cell, Layer, Recurrent, RNNDecoder, RNNEncoder, build
 from sparkseq.nn.sizes import inferring
-from sparkseq.tasks.task import Task
+from sparkseq.tasks.task_list import TaskList
 
 
 @contextmanager
@@ -30,15 +30,15 @@ def key_of(config: ModelConfig) -> str:
     return "model.encoder" if config.encoder else "model"
 
 
-def make_encoder(config: ModelConfig, task: Task, truncate: int | None = None) -> Layer:
+def make_encoder(config: ModelConfig, tasks: TaskList, truncate: int | None = None) -> Layer:
     """With its input size still unset, so that it can be checked before any data is read."""
     encoder = _described(config)
     normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
-    if task.is_causal and (encoder.looks_ahead or normalises):
+    if (task := tasks.causal) and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
         hint = "Make the encoder read in one direction." if encoder.looks_ahead else "Remove batch_norm."
         raise InputError(f"model: {what} would let a {task.type} model see the token that it predicts.\n{hint}")
-    if task.decodes and grid_dims(encoder):
+    if tasks.has_decoder and grid_dims(encoder):
         raise InputError(
             "model: seq2seq decodes from vectors, not from frames.\nTo forecast frames, use the task next."
         )

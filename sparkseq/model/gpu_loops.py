@@ -20,7 +20,9 @@ def loops_on_a_gpu(network: Network) -> list[str]:
 
 def _keys(part: nn.Module, is_tree: bool) -> Iterator[tuple[str, str]]:
     for layer in part.modules():
-        for key, hint in _options(layer) if isinstance(layer, Recurrent) else ():
+        if not isinstance(layer, Recurrent):
+            continue
+        for key, hint in _options(layer):
             yield f"{key.removeprefix('cell_options.')} in model.encoder" if is_tree else f"model.{key}", hint
 
 

@@ -1,10 +1,10 @@
-"""The whole model as one torch module: inputs, encoder, head."""
+"""The whole model as one torch module: inputs, encoder, and a head for each task."""
 
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import pyarrow as pa
 import torch
@@ -32,15 +32,22 @@ from sparkseq.nn import Layer, Padded, detach_state
 from sparkseq.nn.layers.pooling import POOLINGS
 from sparkseq.nn.state import State, map_state
 from sparkseq.tasks.encoder_output import EncoderOutput, StreamState
+from sparkseq.tasks.head import Features
+from sparkseq.tasks.metrics.names import UNSEEN_RATE
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
-from sparkseq.tasks.task import Features, Task
+from sparkseq.tasks.task_list import TaskList
 
 
 class Network(nn.Module):
-    def __init__(self, preprocessor: Preprocessor, config: ModelConfig, task: Task, is_stored: bool = False) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, config: ModelConfig, tasks: TaskList, is_stored: bool = False
+    ) -> None:
         """One that `is_stored` is about to get its trained weights, so its layers are taken as they are."""
         super().__init__()
-        self.preprocessor, self.config, self.task, self._is_stored = preprocessor, config, task, is_stored
+        self.preprocessor = preprocessor
+        self.config = config
+        self.tasks = tasks
+        self._is_stored = is_stored
         codecs = {name: preprocessor.codecs[name] for name in preprocessor.spec.inputs}
         self._categories = [name for name, codec in codecs.items() if isinstance(codec, Vocabulary)]
         inputs: list[Embedded | Standardised] = [
@@ -49,29 +56,41 @@ class Network(nn.Module):
         ]
         self.inputs = nn.ModuleList(inputs)
 
-        self.encoder = make_encoder(config, task)
+        self.encoder = make_encoder(config, tasks)
         dims = grid_dims(self.encoder)
         self._grid = grid_of(codecs, dims) if dims else ()
         self._on_grid = [is_on(self._grid, codec) for codec in codecs.values()]
         sample = self._join([torch.zeros(1, 1, layer.width) for layer in inputs])
         self._token = tuple(sample.shape[2:])
         width, *grid = fit_encoder(self.encoder, config, self._token)
-        # A target on the same grid is predicted at each position. For any other, the positions are averaged.
-        self._keeps_grid = is_on(tuple(grid), preprocessor.codecs[preprocessor.spec.target])
+        self._keeps_grid = self._targets_are_on(tuple(grid))
 
         kept_grid = tuple(grid) if self._keeps_grid else ()
         features = Features(width, kept_grid, config.dropout, self.encoder.state_widths, partial(make_decoder, config))
-        self.head = task.head(preprocessor, features)
-        self.floats_per_token = max(self.head.outputs, width * math.prod(grid))
+        self.heads = {task.name: task.head(target, features) for task, target in tasks.with_targets(preprocessor)}
+        """By the task's name, or None for a lone task. `head` registers them, and gives their weights their names."""
+        self.head = nn.ModuleList(self.heads.values()) if tasks.are_named else self.heads[None]
+        self._loss_scales = _loss_scales(tasks, preprocessor)
+        self.floats_per_token = max(sum(head.outputs for head in self.heads.values()), width * math.prod(grid))
         if not is_stored:
             self._check_hides_the_answer()
 
-    def _check_hides_the_answer(self) -> None:
-        if self.task.decodes:
-            check_decoder(self.config)
-        if self.task.is_causal and is_found_to_read_ahead(self.config, self._token, while_training=True):
+    def _targets_are_on(self, grid: tuple[int, ...]) -> bool:
+        """A target on the encoder's grid is predicted at each position. For any other, the positions are averaged."""
+        by_answer = {is_on(grid, self.preprocessor.codecs[task.target]): task for task in self.tasks}
+        if len(by_answer) > 1:
             raise InputError(
-                f"{key_of(self.config)}: a layer's output changes with later tokens, so a {self.task.type} model would "
+                f"task: {by_answer[True].name} and {by_answer[False].name} cannot share an encoder, because one needs "
+                "an output at each position of a frame, and the other their mean.\nTrain them in two runs."
+            )
+        return True in by_answer
+
+    def _check_hides_the_answer(self) -> None:
+        if self.tasks.has_decoder:
+            check_decoder(self.config)
+        if (task := self.tasks.causal) and is_found_to_read_ahead(self.config, self._token, while_training=True):
+            raise InputError(
+                f"{key_of(self.config)}: a layer's output changes with later tokens, so a {task.type} model would "
                 "see the token that it predicts.\nMake each output depend only on the tokens up to its own: pad a "
                 "convolution on the left, mask attention, and take no statistics over a sequence or a batch."
             )
@@ -90,7 +109,9 @@ class Network(nn.Module):
     @cached_property
     def is_streamable(self) -> bool:
         """Whether a sequence can be read in pieces."""
-        return not (self.encoder.looks_ahead or self.task.decodes or is_found_to_read_ahead(self.config, self._token))
+        return not (
+            self.encoder.looks_ahead or self.tasks.has_decoder or is_found_to_read_ahead(self.config, self._token)
+        )
 
     def take(self, weights: Mapping[str, Tensor]) -> None:
         """`load_state_dict`, part by part. torch's own looks through all the weights for each input."""
@@ -141,10 +162,16 @@ class Network(nn.Module):
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""
         self.check_truncate(window)
         for encoded, part in self._read(batch, window, mixed):
-            yield self.head.loss(encoded, part), part
+            losses = (head.loss(encoded, part) for head in self.heads.values())
+            scaled = (
+                loss if scale == 1 else scale * loss for loss, scale in zip(losses, self._loss_scales, strict=True)
+            )
+            yield reduce(torch.add, scaled), part
 
     def penalty(self) -> Tensor:
-        decoders = [part.penalty() for part in self.head.children() if isinstance(part, Layer)]
+        decoders = [
+            part.penalty() for head in self.heads.values() for part in head.children() if isinstance(part, Layer)
+        ]
         return sum(decoders, self.encoder.penalty())
 
     def _window(self, batch: Batch, window: int | None) -> int | None:
@@ -162,35 +189,54 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def predict(
-        self, batch: Batch, per: Per, window: int | None = None, past: StreamState | None = None
-    ) -> tuple[pa.RecordBatch, StreamState]:
-        """The predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
-        answers, target = [], self.task.target if self.task.is_causal else None
+        self, batch: Batch, per: Per | None = None, window: int | None = None, past: StreamState | None = None
+    ) -> tuple[list[pa.RecordBatch], StreamState]:
+        """Each task's predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
+        predictions: list[list[pa.RecordBatch]] = [[] for _ in self.tasks]
         with gpu_arithmetic(self.device):
             for part in batch.windows(self._window(batch, window) if len(batch) == 1 else None):
                 part = part.to(self.device)
                 encoded = replace(self(part, past and past.state), past=past)
-                if per == "token" or part.start + part.total_length == batch.total_length:
-                    answers.append(self.head.predict(encoded, part, per))
-                past = encoded.as_stream_state(part.columns[target] if target else None)
+                is_last = part.start + part.total_length == batch.total_length
+                for index, task in enumerate(self.tasks):
+                    if is_last or task.per_when_asked(per) == "token":
+                        own = replace(encoded, carried=past.heads[index]) if past else encoded
+                        predictions[index].append(self.heads[task.name].predict(own, part, task.per_when_asked(per)))
+                past = encoded.as_stream_state(tuple(head.carried(part) for head in self.heads.values()))
         assert past
-        return pa.concat_batches(answers), past
+        return list(map(pa.concat_batches, predictions)), past
 
     @torch.no_grad()
     def metric_sums(self, batch: Batch | None = None, window: int | None = None) -> MetricSums:
-        """What a batch adds to the metrics. With no batch, the tally of nothing."""
+        """What a batch adds to the metrics. With no batch, zeros."""
         batch = Batch.empty(self.preprocessor, 1) if batch is None else batch
-        windows = self._read(batch, self._window(batch, window) if self.task.learns_per_token else None)
+        window = self._window(batch, window) if self.tasks.learns_per_token else None
+        sums = {"sequences": torch.tensor(len(batch))}
         with gpu_arithmetic(self.device):
-            sums = self.head.window_sums(windows) | {"sequences": torch.tensor(len(batch))}
+            # A batch in windows is too long to hold all its outputs, so it is read again for each head.
+            whole = None if window else list(self._read(batch, None))
+            for task in self.tasks:
+                own = self.heads[task.name].window_sums(whole or self._read(batch, window))
+                sums |= {f"{task.section}/{name}": value for name, value in own.items()}
         for name in self._categories:
             ids = ids_of(batch.columns[name])
             sums[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
         return sums
 
     def metrics(self, sums: MetricSums) -> Metrics:
-        """The task's own metrics first, then the rest."""
-        found = self.head.metrics(sums)
-        ordered = {name: found[name] for name in self.task.metric_names(self.preprocessor)} | found
-        unseen = {f"unseen_rate.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
-        return ordered | {"sequences": int(sums["sequences"])} | unseen
+        """Each task's, with its `metric_names` first, then those of the inputs."""
+        by_task = []
+        for task, target in self.tasks.with_targets(self.preprocessor):
+            prefix = f"{task.section}/"
+            own = {name.removeprefix(prefix): value for name, value in sums.items() if name.startswith(prefix)}
+            found = self.heads[task.name].metrics(own)
+            by_task.append({name: found[name] for name in task.metric_names(target)} | found)
+        unseen = {f"{UNSEEN_RATE}.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
+        return self.tasks.joined_metrics(by_task) | {"sequences": int(sums["sequences"])} | unseen
+
+
+def _loss_scales(tasks: TaskList, preprocessor: Preprocessor) -> list[float]:
+    """Training divides the loss by the first task's targets in a step. These make each task's term its own mean."""
+    if len(tasks) == 1:
+        return [1.0]
+    return [task.loss_weight / preprocessor.target_ratios.get(task.target, 1) for task in tasks]

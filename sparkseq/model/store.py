@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
+from sparkseq.examples.fields import Field
 from sparkseq.examples.spec import DataSpec
 from sparkseq.formats import Format
 from sparkseq.model import allocation_limit
@@ -18,15 +19,15 @@ from sparkseq.model.network import Network
 from sparkseq.nn.store import snapshot
 from sparkseq.settings import Settings
 from sparkseq.storage import Folder
-from sparkseq.tasks import AnyTask
+from sparkseq.tasks.task_list import TaskList
 
-FORMAT = Format("model", "model.json", version=1)
+FORMAT = Format("model", "model.json", version=2)
 WEIGHTS = "weights.safetensors"
 
 
 class Description(Settings):
     model: ModelConfig
-    task: AnyTask
+    task: TaskList
 
     @classmethod
     def load(cls, folder: Folder) -> "Description":
@@ -37,14 +38,27 @@ class Description(Settings):
 
     def check(self, spec: DataSpec) -> None:
         """Raise a ValueError unless this is a model of the data that `spec` reads."""
-        task, own, read = self.task, self.task.target_column(), spec.target_column
-        if task.target != spec.target:
-            raise ValueError(f'its task has the target "{task.target}", and its encoding "{spec.target}".')
-        is_alike = own is None or (read is not None and (own.type, own.per) == (read.type, read.per))
-        if not is_alike or (task.is_causal, task.decodes) != (spec.predicts_next, spec.decodes):
-            raise ValueError(f'its encoding does not read "{task.target}" for {task.type} per {task.per}.')
-        self.model.check(task)
-        task.check(spec.inputs, self.model.bidirectional)
+        targets = [task.target for task in self.task]
+        if targets != list(spec.targets):
+            raise ValueError(
+                f"its task has the target {', '.join(targets)}, and its encoding {', '.join(spec.targets)}."
+            )
+        for task in self.task:
+            if not _is_read_as(task.fields()[0], spec.targets[task.target]):
+                raise ValueError(f'its encoding does not read "{task.target}" for {task.type} per {task.per}.')
+        self.model.check(self.task)
+        self.task.check(spec.inputs, self.model.bidirectional)
+
+
+def _is_read_as(declared: Field, stored: Field) -> bool:
+    if (declared.is_shifted, declared.has_own_length, declared.is_set) != (
+        stored.is_shifted,
+        stored.has_own_length,
+        stored.is_set,
+    ):
+        return False
+    own, read = declared.column, stored.column
+    return own is None or (read is not None and (own.type, own.per) == (read.type, read.per))
 
 
 def model_folder(path: str | Path | Folder) -> Folder:
@@ -63,7 +77,12 @@ def save_network(network: Network, folder: Folder) -> None:
     files = network.preprocessor.files() | {WEIGHTS: safetensors.torch.save(snapshot(network))}
     # Which code to run is for whoever loads the model to say, so the modules are not part of it.
     config = network.config.model_copy(update={"modules": []})
-    FORMAT.write(folder, Description(model=config, task=network.task).model_dump(mode="json"), files)
+    FORMAT.write(
+        folder,
+        Description(model=config, task=network.tasks).model_dump(mode="json"),
+        files,
+        network.preprocessor.document.version,
+    )
 
 
 def load_network(folder: Folder) -> Network:

@@ -35,5 +35,6 @@ def import_modules(modules: Iterable[str], own_layers: bytes = b"") -> None:
             raise InputError(f"{module} cannot be imported: {type(error).__name__}: {error}") from error
         if is_here and not (found.__file__ and Path(found.__file__).read_bytes() == Path(module).read_bytes()):
             raise InputError(f'{module} cannot be imported: "{name}" is already {found}.\nRename the file.')
-    for name, cls in pickle.loads(own_layers).items() if own_layers else ():
-        register_unpickled(name, cls)
+    if own_layers:
+        for name, cls in pickle.loads(own_layers).items():
+            register_unpickled(name, cls)

@@ -22,7 +22,9 @@ from sparkseq.model.network import Network
 from sparkseq.model.user_modules import import_modules
 from sparkseq.storage import Folder
 from sparkseq.tasks.outputs.quantities import Quantities
+from sparkseq.tasks.target import Target
 from sparkseq.tasks.task import Task
+from sparkseq.tasks.task_list import TaskList
 
 _KEY = "train.warm_start"
 _LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "batch_norm", "encoder", "embedding")
@@ -42,7 +44,8 @@ class WarmStart:
     @property
     def digest(self) -> str:
         """Of all that it lends to a prepared data set."""
-        return hashlib.sha256(self._folder.read(preprocessor.FILE) + b"recounted" * self._recounts).hexdigest()
+        mark = b"recounted" if self._recounts else b""
+        return hashlib.sha256(self._folder.read(preprocessor.FILE) + mark).hexdigest()
 
     def adopted_by(self, config: Config) -> Config:
         """`config` with that model's layers, and its inputs in that model's order.
@@ -72,37 +75,42 @@ class WarmStart:
                     f"model.{key}: it is {getattr(config.model, key)}, but {layers[key]} in the model of {_KEY}.\n"
                     "Remove the key: a warm start takes that model's layers."
                 )
-        if layers["bidirectional"] and config.task.is_causal:
+        if layers["bidirectional"] and config.task.causal:
             raise InputError(
                 f"{_KEY}: that model reads in both directions, so it would see the token that it predicts."
             )
-        keeps_to_the_past = not (config.task.looks_ahead(bool(config.data.order_by)) or config.task.decodes)
+        keeps_to_the_past = not (config.task.looks_ahead(bool(config.data.order_by)) or config.task.has_decoder)
         if layers["bidirectional"] and config.model.bidirectional is None and keeps_to_the_past:
             raise InputError(
                 f"{_KEY}: that model reads in both directions, so a prediction would see later events.\n"
                 "If that is meant, set model.bidirectional to true."
             )
-        is_continued = self._has_task(config.task)
+        is_continued = any(map(self._counterpart, config.task))
         if is_continued and "pooling" not in config.model.model_fields_set:
             layers["pooling"] = self._description.model.pooling
         adopted = make_config(config.model_dump() | {"inputs": inputs, "model": config.model.model_dump() | layers})
-        if not is_continued:
-            return adopted
-        task = adopted.task.continuing(self._description.task, self._preprocessor, config.task.model_fields_set)
-        return adopted.model_copy(update={"task": task})
+        return adopted.model_copy(update={"task": config.task.replaced(list(map(self._continued, config.task)))})
+
+    def _continued(self, task: Task) -> Task:
+        if not (source := self._counterpart(task)):
+            return task
+        return task.continuing(source, Target.of(self._preprocessor, task.target), task.model_fields_set)
 
     def codecs(self, spec: DataSpec, learned: dict[str, Codec]) -> dict[str, Codec]:
-        """That model's ids and scales for the inputs, and for the target too if its head can serve.
+        """That model's ids and scales for the inputs, and for each target too whose head can serve.
 
         The counts, and a target's mean and outliers, are this run's own: baselines and weights come from them.
         """
         theirs = self._preprocessor.codecs
         for name in spec.inputs:
-            if (own := _shape(learned[name])) != (other := _shape(theirs[name])):
+            if (own := learned[name].shape) != (other := theirs[name].shape):
                 raise InputError(f"inputs.{name}: a token has the shape {own}, but {other} in the model of {_KEY}.")
-        target, other_spec = spec.target, self._preprocessor.spec
-        same_target = target == other_spec.target and spec.target_column == other_spec.target_column
-        shared = [*spec.inputs, *[target] * (same_target and _covers(theirs[target], learned[target]))]
+        shared = list(spec.inputs)
+        for name, target in spec.targets.items():
+            source = self._preprocessor.spec.targets.get(name)
+            is_read_alike = source and (target.column, target.is_set) == (source.column, source.is_set)
+            if is_read_alike and _covers(theirs[name], learned[name]):
+                shared.append(name)
         if not self._recounts:
             return learned | {name: theirs[name] for name in shared}
         return learned | {name: _recounted(theirs[name], learned[name], name in spec.inputs) for name in shared}
@@ -110,32 +118,47 @@ class WarmStart:
     def load_into(self, network: Network) -> str:
         """Returns a note that says what was taken."""
         weights = safetensors.torch.load(store.FORMAT.read_file(self._folder, store.WEIGHTS))
-        own, codecs, theirs = network.state_dict(), network.preprocessor.codecs, self._preprocessor.codecs
+        codecs, theirs = network.preprocessor.codecs, self._preprocessor.codecs
         if not all(_reads_alike(codecs[name], theirs.get(name)) for name in network.preprocessor.spec.inputs):
             raise InputError(f"{_KEY}: {self._folder} has changed since the data was prepared.\nPass --overwrite.")
-        target, is_continued = network.task.target, self._has_task(network.task)
-        takes_head = (
-            is_continued
-            and (network.task.is_causal or network.task.per == self._description.task.per)
-            and _answers_alike(codecs[target], theirs[target])
-            and {name: w.shape for name, w in own.items()} == {name: w.shape for name, w in weights.items()}
+        network.take(
+            network.state_dict() | {name: own for name, own in weights.items() if not name.startswith("head.")}
         )
-        network.take(own | {name: w for name, w in weights.items() if takes_head or not name.startswith("head.")})
-        if takes_head:
-            _recentre(network, theirs[target])
-        note = f"Starting from the model in {self._folder}, with {'its' if takes_head else 'a new'} head."
-        changes = "; ".join(self._changes(network)) if is_continued else ""
+        heads = []
+        for task in network.tasks:
+            is_taken = self._load_head(network, task, weights)
+            heads.append(f"{'its' if is_taken else 'a new'} head" + (f" for {task.name}" if task.name else ""))
+        note = f"Starting from the model in {self._folder}, with {' and '.join(heads)}."
+        changes = "; ".join(self._changes(network))
         return f"{note} It predicts otherwise than that model: {changes}." if changes else note
 
-    def _has_task(self, task: Task) -> bool:
-        return (task.type, task.target) == (self._description.task.type, self._description.task.target)
+    def _load_head(self, network: Network, task: Task, weights: dict[str, torch.Tensor]) -> bool:
+        """Returns whether that model has a head that serves this task."""
+        source = self._counterpart(task)
+        if not source or source.per not in task.answers_per:
+            return False
+        head, codec = network.heads[task.name], self._preprocessor.codecs[task.target]
+        prefix = _head_prefix(self._description.task, source)
+        theirs = {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}
+        fits = {name: own.shape for name, own in head.state_dict().items()} == {n: w.shape for n, w in theirs.items()}
+        if not (fits and _answers_alike(network.preprocessor.codecs[task.target], codec)):
+            return False
+        head.load_state_dict(theirs)
+        _recentre(head, codec)
+        return True
+
+    def _counterpart(self, task: Task) -> Task | None:
+        """That model's task of the same type and target."""
+        return next((own for own in self._description.task if (own.type, own.target) == (task.type, task.target)), None)
 
     def _layers(self, config: Config) -> dict[str, Any]:
         """Beside a tree, the named keys describe only a decoder, which this run may lack or choose anew."""
         source = self._description.model
         layers = {key: getattr(source, key) for key in _LAYER_KEYS}
-        for key in layers.keys() & DECODER_KEYS if source.encoder else ():
-            if not config.task.decodes:
+        if not source.encoder:
+            return layers
+        for key in layers.keys() & DECODER_KEYS:
+            if not config.task.has_decoder:
                 layers[key] = ModelConfig.model_fields[key].default
             elif key in config.model.model_fields_set:
                 del layers[key]
@@ -143,12 +166,19 @@ class WarmStart:
 
     def _changes(self, network: Network) -> Iterator[str]:
         """In what its predictions depend on, besides the weights."""
-        task, source = network.task, self._description
-        for section, own, theirs, keys in (
-            ("model", network.config, source.model, ("pooling", "cell", "cell_options", "layers", "hidden")),
-            ("task", task.resolve(network.preprocessor), source.task, ("per", *task.prediction_keys)),
+        continued = [
+            (task, source)
+            for task in network.tasks.resolve(network.preprocessor)
+            if (source := self._counterpart(task))
+        ]
+        if not continued:
+            return
+        sections: list[tuple[str, object, object, tuple[str, ...]]] = [
+            ("model", network.config, self._description.model, ("pooling", "cell", "cell_options", "layers", "hidden")),
+            *((task.section, task, source, ("per", *task.prediction_keys)) for task, source in continued),
             ("data", network.preprocessor.spec, self._preprocessor.spec, ("max_length", "overlong")),
-        ):
+        ]
+        for section, own, theirs, keys in sections:
             for key in keys:
                 if getattr(own, key) != getattr(theirs, key):
                     yield f"{section}.{key} is {getattr(own, key)} here and {getattr(theirs, key)} there"
@@ -163,14 +193,15 @@ class WarmStart:
                 )
 
 
-def _shape(codec: Codec) -> tuple[int, ...]:
-    return codec.shape if isinstance(codec, Scale) else ()
+def _head_prefix(tasks: TaskList, task: Task) -> str:
+    """Of the names of its head's weights."""
+    return f"head.{list(tasks).index(task)}." if tasks.are_named else "head."
 
 
 def _covers(theirs: Codec, learned: Codec) -> bool:
     if isinstance(theirs, Vocabulary) and isinstance(learned, Vocabulary):
         return set(learned.values) <= set(theirs.values)
-    return _shape(theirs) == _shape(learned)
+    return type(theirs) is type(learned) and theirs.shape == learned.shape
 
 
 def _recounted(theirs: Codec, learned: Codec, is_input: bool) -> Codec:
@@ -198,9 +229,9 @@ def _answers_alike(own: Codec, theirs: Codec) -> bool:
 
 
 @torch.no_grad()
-def _recentre(network: Network, theirs: Codec) -> None:
+def _recentre(head: torch.nn.Module, theirs: Codec) -> None:
     """A head that estimated the distance from the old mean gives the same numbers from the new one."""
-    for output in network.head.modules():
+    for output in head.modules():
         if isinstance(output, Quantities) and isinstance(theirs, Scale):
             shift = np.subtract(theirs.mean, output.scale.mean) / theirs.deviation
             output.bias.add_(torch.from_numpy(shift.reshape(output.out_features, -1)[:, 0]).to(output.bias))

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from sparkseq.config.schema import Config
+from sparkseq.dataset.data_warnings import vocabulary_warnings
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.report.figures import figure
-from sparkseq.tasks.classify import Classify
-from sparkseq.tasks.task import LOWER_IS_BETTER
+from sparkseq.tasks.metrics.names import baseline_of, split_name
+from sparkseq.tasks.registry import TASKS, lower_is_better
+from sparkseq.tasks.target import Target
+from sparkseq.tasks.task import CHECK_THE_INPUTS, Task
 
 _FEW_SEQUENCES, _MANY_SKIPPED, _MANY_UNSEEN, _LONG_WAIT, _CLEAR_CHANGE = 50, 0.05, 0.1, 0.2, 0.1
 _TIE = 0.001
@@ -16,15 +19,14 @@ _SHORT_RUN_SECONDS = 10
 _WARNED_OF = ("null_key", "null_order", "null_as_of", "null_target", "no_events", "empty_sequence")
 """The reasons to skip a row that a run's own warnings cover."""
 _UNNEEDED = "in_no_example"
-_PLAIN_METRICS = ("accuracy", "token_error_rate", "rmse")
-"""Each task has one, which scores its predictions as they are given."""
+_PLAIN_METRICS = dict.fromkeys(name for task in TASKS.values() for name in task.plain_metrics)
 
 
 def beats_baseline(scores: dict[str, Any], metric: str) -> bool | None:
-    score, baseline = scores.get(metric), scores.get(f"baseline_{metric}")
+    score, baseline = scores.get(metric), scores.get(baseline_of(metric))
     if score is None or baseline is None:
         return None
-    error, baseline_error = (own if metric in LOWER_IS_BETTER else 1 - own for own in (score, baseline))
+    error, baseline_error = (own if lower_is_better(metric) else 1 - own for own in (score, baseline))
     return bool(error < (1 - _TIE) * baseline_error)
 
 
@@ -33,7 +35,16 @@ def missed(scores: dict[str, Any], metric: str) -> list[str]:
 
     The baseline's guesses may be good where its probabilities are poor, so a win in perplexity or AUC is not enough.
     """
-    return [name for name in dict.fromkeys([metric, *_PLAIN_METRICS]) if beats_baseline(scores, name) is False]
+    prefix, _ = split_name(metric)
+    names = dict.fromkeys([metric, *(prefix + name for name in _PLAIN_METRICS)])
+    return [name for name in names if beats_baseline(scores, name) is False]
+
+
+def leading_metric(task: Task, preprocessor: Preprocessor, metric: str) -> str:
+    """The one by which to judge a task: `metric`, which picks the epoch, if it is this task's, and else its first."""
+    if split_name(metric)[0] == task.metric_prefix:
+        return metric
+    return task.metric_prefix + task.metric_names(Target.of(preprocessor, task.target))[0]
 
 
 def advice(
@@ -47,12 +58,14 @@ def advice(
     scores, training = metrics["validation"] or metrics["test"], metrics["training"]
     if not scores:
         yield "Nothing was held out, so nothing shows how the model does on new data. Set data.validation."
-    elif names := missed(scores, metric):
-        yield " ".join(_on_the_baseline(scores, metric, names, config))
+    for task in config.task if config else [None]:
+        leading = leading_metric(task, preprocessor, metric) if task else metric
+        if missed(scores, leading):
+            yield " ".join(_on_the_baseline(scores, leading, task))
     is_one_series = preprocessor.spec.events and not preprocessor.spec.group_by
     if scores and scores["sequences"] < _FEW_SEQUENCES and not is_one_series:
         yield f"Only {scores['sequences']} sequence(s) were scored, so the scores are rough. Hold out more."
-    yield from preprocessor.data_warnings()
+    yield from vocabulary_warnings(preprocessor)
     for split, row_counts in metrics["data"].items():
         skipped = sum(rows for why, rows in row_counts["skipped"].items() if why not in (*_WARNED_OF, _UNNEEDED))
         if skipped > _MANY_SKIPPED * row_counts["read"]:
@@ -67,27 +80,19 @@ def advice(
         yield "Validation scores flatter a model once you have tuned by them. For a final figure, set data.test."
 
 
-def _on_the_baseline(scores: dict[str, Any], metric: str, names: list[str], config: Config | None) -> Iterator[str]:
-    figures = (f"{name} ({figure(scores[name])} against {figure(scores[f'baseline_{name}'])})" for name in names)
-    wins = beats_baseline(scores, metric)
+def _on_the_baseline(scores: dict[str, Any], metric: str, task: Task | None) -> Iterator[str]:
+    names = missed(scores, metric)
+    figures = (f"{name} ({figure(scores[name])} against {figure(scores[baseline_of(name)])})" for name in names)
+    wins = bool(beats_baseline(scores, metric))
     though = f", though it is in {metric}" if wins else ""
     yield f"The model is no better than the baseline in {' or '.join(figures)}{though}."
-    task = config.task if config and isinstance(config.task, Classify) else None
-    if task and task.class_weights and wins:
-        yield "Class weights give up accuracy for the rare classes. If it matters more, remove task.class_weights."
-        return
-    yield "Check that the inputs can tell the target, then raise train.epochs."
-    if task and not task.class_weights:
-        yield "If a class is rare, set task.class_weights to balanced."
-    if task and metric == "accuracy":
-        fairer = "auc" if "auc" in scores else "macro_f1"
-        yield f"To count rare classes in picking the epoch, set train.metric to {fairer}."
+    yield from task.advice(metric, wins, scores) if task else [CHECK_THE_INPUTS]
 
 
 def _on_new_values(name: str, preprocessor: Preprocessor, config: Config | None) -> str:
     if config and config.train.warm_start:
         return "A warm start knows only the values of its first model. To learn the new ones, remove train.warm_start."
-    if name == preprocessor.spec.target:
+    if name in preprocessor.spec.targets:
         return "The model can never predict those, so train on data that has more of them."
     others = (other for other in preprocessor.spec.inputs if other != name)
     if any(map(preprocessor.spec.is_aligned, others)):

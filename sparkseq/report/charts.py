@@ -64,7 +64,7 @@ class Chart:
         across = [point[0] for own in series for point in own.points]
         up = [point[1] for own in series if own.mark != "rules" for point in own.points]
         x = Axis.linear(x, across, all(isinstance(at, int) for at in across)) if isinstance(x, str) else x
-        return cls(title, x, Axis.linear(y, up + [0] * from_zero), series)
+        return cls(title, x, Axis.linear(y, [*up, 0] if from_zero else up), series)
 
     def across(self, value: float) -> float:
         return self.x.place(value, LEFT, RIGHT)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sparkseq.tasks.metrics.names import baseline_of, is_baseline, split_name
+
 
 def figure(value: float | str | None) -> str:
     if isinstance(value, float):
@@ -13,8 +15,8 @@ def score_table(scores: dict[str, dict[str, Any]], first: str | None = None) -> 
     """The headings, then a row for each metric, from `first`. Beside each set of scores is the trivial baseline's."""
     rows = [["", *(heading for split in scores for heading in (split, "baseline"))]]
     for name in sorted(next(iter(scores.values())), key=lambda name: name != first):
-        is_dull = name.startswith("unseen") and not any(metrics[name] for metrics in scores.values())
-        if not name.startswith("baseline_") and not is_dull:
-            cells = [metrics.get(key, "") for metrics in scores.values() for key in (name, f"baseline_{name}")]
+        is_dull = split_name(name)[1].startswith("unseen") and not any(metrics[name] for metrics in scores.values())
+        if not is_baseline(name) and not is_dull:
+            cells = [metrics.get(key, "") for metrics in scores.values() for key in (name, baseline_of(name))]
             rows.append([name, *map(figure, cells)])
     return rows

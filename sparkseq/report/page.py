@@ -1,24 +1,22 @@
 """`report.html`: one file with no script, that asks for no other."""
 
 import shlex
-from typing import Any
 
 import jinja2
 import numpy as np
 
 from sparkseq import __version__
-from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.files import to_yaml
 from sparkseq.dataset.manifest import Manifest, Split
 from sparkseq.examples.row_counts import SKIP_REASONS
-from sparkseq.model.network import Network
 from sparkseq.model.store import load_network
-from sparkseq.report import charts, error_analysis, plots
+from sparkseq.report import charts, plots
 from sparkseq.report.advice import advice, beats_baseline, missed
 from sparkseq.report.figures import figure, score_table
 from sparkseq.report.sample_evaluation import SampleEvaluation
-from sparkseq.report.samples import samples, shown_input
+from sparkseq.report.task_sections import TaskSection
 from sparkseq.run.run_folder import METRICS, REPORT, RunFolder
+from sparkseq.tasks.metrics.names import baseline_of
 
 
 def write_report(run: RunFolder) -> None:
@@ -28,12 +26,14 @@ def write_report(run: RunFolder) -> None:
     scores = {split: metrics[split] for split in ("validation", "test") if metrics[split]}
     training, tried_on = metrics["training"], next(iter(scores), "train")
     evaluation = SampleEvaluation.of(network, run.data, manifest.splits[tried_on])
-    metric = config.train.metric or network.task.metric_names(network.preprocessor)[0]
+    metric = config.train.metric or network.tasks.metric_names(network.preprocessor)[0]
     curves = [plots.loss_curves(history)] if history else []
     if history and metrics["validation"]:
         curves.append(plots.score_curve(history, metric, training["best_epoch"]))
-    # Short bands may each hold one class, and so have no AUC.
-    banded = metric if all(band.metrics[metric] is not None for band in evaluation.bands) else "loss"
+    sections = [
+        TaskSection.of(task, network.preprocessor, metric, evaluation.bands, answers)
+        for task, answers in zip(network.tasks, evaluation.answers, strict=True)
+    ]
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("sparkseq.report", ""),
@@ -43,7 +43,7 @@ def write_report(run: RunFolder) -> None:
         lstrip_blocks=True,
     )
     pages.filters |= {"figure": figure, "count": "{:,.0f}".format, "share": "{:.1%}".format, "quoted": shlex.quote}
-    pages.globals |= {"frame": charts, "beats_baseline": beats_baseline, "missed": missed}
+    pages.globals |= {"frame": charts, "beats_baseline": beats_baseline, "missed": missed, "baseline_of": baseline_of}
     page = pages.get_template("page.html").render(
         version=__version__,
         folder=str(run.root),
@@ -51,35 +51,20 @@ def write_report(run: RunFolder) -> None:
         config_text=to_yaml(config).decode(),
         metrics=metrics,
         warnings=metrics.get("warnings", []),
-        metric=metric,
         scores=scores,
         score_rows=score_table(scores, metric) if scores else [],
         advice=list(advice(metrics, history, network.preprocessor, metric, config)),
         curves=curves,
         tried_on=tried_on,
         evaluation=evaluation,
-        by_length=plots.by_length(evaluation.bands, banded),
-        **_error_analysis(network, evaluation),
-        shown_input=shown_input(network),
-        samples=samples(network, evaluation.answers),
+        sections=sections,
         split=manifest.splits["train"],
         lengths=plots.lengths(manifest.splits["train"]),
         padding=paddings(manifest.splits["train"], config.train.batch_tokens or 1),
         reasons=SKIP_REASONS,
         phases={phase: spent / training["seconds"] for phase, spent in training["phases"].items()},
-        baseline=network.task.baseline_in_words(network.preprocessor),
     )
     run.root.write(REPORT, page.encode())
-
-
-def _error_analysis(network: Network, evaluation: SampleEvaluation) -> dict[str, Any]:
-    codec = network.preprocessor.codecs[network.task.target]
-    if not isinstance(codec, Vocabulary):
-        true, predicted = error_analysis.numbers(evaluation.answers)
-        return {"confusion": None, "errors": plots.residuals(true, predicted) if len(true) else []}
-    if network.task.decodes:
-        return {"confusion": None, "errors": [plots.edit_counts(error_analysis.edits(evaluation.answers, codec))]}
-    return {"confusion": error_analysis.confusion(evaluation.answers, codec), "errors": []}
 
 
 def paddings(split: Split, batch_tokens: int) -> dict[str, float]:

@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sparkseq.columns.arrays import Ints
 from sparkseq.dataset.manifest import Split
 from sparkseq.report.charts import Axis, Chart, Point, Series, bars
 from sparkseq.report.sample_evaluation import Band
+from sparkseq.tasks.figures import Histogram, Residuals
+from sparkseq.tasks.metrics.names import baseline_of
 
 History = list[dict[str, Any]]
 
-_MOST_DOTS, _BINS, _MOST_EDITS = 1_500, 40, 20
+_MOST_DOTS = 1_500
+_BINS = 40
+_LAST_BAR = 20
 
 
 def loss_curves(history: History) -> Chart:
@@ -30,7 +32,7 @@ def loss_curves(history: History) -> Chart:
 def score_curve(history: History, metric: str, kept: int) -> Chart:
     series = [
         Series("validation", "dots", "model", _validated(history, metric)),
-        Series("baseline", "dashes", "baseline", _validated(history, f"baseline_{metric}")),
+        Series("baseline", "dashes", "baseline", _validated(history, baseline_of(metric))),
         Series("kept epoch", "rules", "training", [(kept, 0)]),
     ]
     return Chart.of(f"Validation {metric}", "epoch", metric, series)
@@ -49,29 +51,33 @@ def by_length(bands: list[Band], metric: str) -> Chart:
     axis = Axis("tokens in a sequence", -0.5, len(bands) - 0.5, dict(enumerate(names)))
     series = [
         Series("model", "dots", "model", points(metric)),
-        Series("baseline", "dashes", "baseline", points(f"baseline_{metric}")),
+        Series("baseline", "dashes", "baseline", points(baseline_of(metric))),
     ]
     return Chart.of(f"{metric} by length", axis, metric, series, from_zero=True)
 
 
-def residuals(true: NDArray[np.float64], predicted: NDArray[np.float64]) -> list[Chart]:
+def residuals(figure: Residuals) -> list[Chart]:
+    true, predicted = figure.true, figure.predicted
+    if not len(true):
+        return []
     some = np.random.default_rng(0).permutation(len(true))[:_MOST_DOTS]
     ends = [(float(end), float(end)) for end in (true[some].min(), true[some].max())]
     cloud = Series("model", "cloud", "model", list(zip(true[some].tolist(), predicted[some].tolist(), strict=True)))
     errors = predicted - true
     counts, edges = np.histogram(errors.clip(*np.quantile(errors, [0.005, 0.995])), _BINS)
-    histogram = Series("", "bars", "model", bars(edges.tolist(), counts.tolist()))
+    spread = Series("", "bars", "model", bars(edges.tolist(), counts.tolist()))
     return [
         Chart.of("Predicted against true", "true", "predicted", [cloud, Series("exact", "dashes", "baseline", ends)]),
-        Chart.of("Residuals", "predicted minus true; the end bars hold all beyond", "values", [histogram]),
+        Chart.of("Residuals", "predicted minus true; the end bars hold all beyond", "values", [spread]),
     ]
 
 
-def edit_counts(edits: Ints) -> Chart:
-    counts = np.bincount(edits.clip(max=_MOST_EDITS))
+def histogram(figure: Histogram) -> Chart:
+    counts = np.bincount(figure.values.clip(max=_LAST_BAR))
     series = Series("", "bars", "model", bars((np.arange(len(counts) + 1) - 0.5).tolist(), counts.tolist()))
-    ticks = {float(n): f"{n}{'+' * (n == _MOST_EDITS)}" for n in range(0, len(counts), 1 + (len(counts) > 12))}
-    return Chart.of("Edits to the true sequence", Axis("edits", -0.5, len(counts) - 0.5, ticks), "sequences", [series])
+    every = 2 if len(counts) > 12 else 1
+    ticks = {float(n): f"{n}+" if n == _LAST_BAR else str(n) for n in range(0, len(counts), every)}
+    return Chart.of(figure.title, Axis(figure.unit, -0.5, len(counts) - 0.5, ticks), "sequences", [series])
 
 
 def lengths(split: Split) -> Chart:

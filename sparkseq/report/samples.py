@@ -11,14 +11,15 @@ from sparkseq.columns.text import Text
 from sparkseq.columns.time import Time
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.batch import Batch
-from sparkseq.model.network import Network
-from sparkseq.report.sample_evaluation import Answers, decoded
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.tasks.answers import Answers
+from sparkseq.tasks.task import Task
 
 _SEQUENCES, _TOKENS_WHOLE, _TOKENS_ALIGNED, _LONGEST_CELL = 10, 40, 8, 60
 
 
 @dataclass(frozen=True)
-class Sample:
+class SamplePrediction:
     """With a target at each token, the three lists are in line. Otherwise each holds one text."""
 
     length: int
@@ -29,23 +30,25 @@ class Sample:
     predicted: list[str]
 
 
-def shown_input(network: Network) -> str:
+def shown_input(task: Task, preprocessor: Preprocessor) -> str:
     """The input that a reader makes most of: the target's own past, or else words before numbers before times."""
-    spec = network.preprocessor.spec
+    spec = preprocessor.spec
 
     def merit(name: str) -> tuple[bool, ...]:
-        is_words = not isinstance(network.preprocessor.codecs[name], Scale)
-        return name == spec.target, is_words, not isinstance(spec.inputs[name], Time)
+        is_words = not isinstance(preprocessor.codecs[name], Scale)
+        return name == task.target, is_words, not isinstance(spec.inputs[name], Time)
 
     return max(filter(spec.is_aligned, spec.inputs), key=merit)
 
 
-def samples(network: Network, answers: list[Answers]) -> list[Sample]:
+def samples(task: Task, preprocessor: Preprocessor, answers: list[Answers]) -> list[SamplePrediction]:
     """At random, the right with the wrong."""
     rows = [(own, row) for own in answers for row in np.flatnonzero(_is_scored(own)).tolist()]
     random = np.random.default_rng(0)
     chosen = [rows[index] for index in random.permutation(len(rows))[:_SEQUENCES]]
-    return sorted((_sample(network, own, row, random) for own, row in chosen), key=lambda sample: sample.length)
+    return sorted(
+        (_sample(task, preprocessor, own, row, random) for own, row in chosen), key=lambda sample: sample.length
+    )
 
 
 def _is_scored(answers: Answers) -> arrays.Flags:
@@ -54,33 +57,37 @@ def _is_scored(answers: Answers) -> arrays.Flags:
     return np.isin(np.arange(len(answers.true)), owners[~arrays.missing(answers.true.flatten())])
 
 
-def _sample(network: Network, answers: Answers, row: int, random: np.random.Generator) -> Sample:
-    name, spec, length = shown_input(network), network.preprocessor.spec, int(answers.batch.lengths[row])
+def _sample(
+    task: Task, preprocessor: Preprocessor, answers: Answers, row: int, random: np.random.Generator
+) -> SamplePrediction:
+    name = shown_input(task, preprocessor)
+    length = int(answers.batch.lengths[row])
     true, predicted = answers.true[row].values, answers.predicted[row].as_py() or []
-    if network.task.learns_per_token:
+    if task.learns_per_token:
         scored = np.flatnonzero(~arrays.missing(true))
         end = min(max(int(random.choice(scored)) + 1, _TOKENS_ALIGNED), length)
         shown = slice(max(end - _TOKENS_ALIGNED, 0), end)
-        given = _tokens(network, answers.batch, name, row, shown)
-        return Sample(length, shown.start, given, _texts(true[shown].to_pylist()), _texts(predicted[shown]))
+        given = _tokens(preprocessor, answers.batch, name, row, shown)
+        return SamplePrediction(length, shown.start, given, _texts(true[shown].to_pylist()), _texts(predicted[shown]))
 
     def joined(column: str, tokens: list[str]) -> list[str]:
-        declared = spec.columns(with_targets=True)[column]
+        declared = preprocessor.spec.column(column)
         joint = "" if isinstance(declared, Text) and declared.split == "chars" else " "
-        return [joint.join(tokens[:_TOKENS_WHOLE]) + " …" * (len(tokens) > _TOKENS_WHOLE)]
+        text = joint.join(tokens[:_TOKENS_WHOLE])
+        return [f"{text} …" if len(tokens) > _TOKENS_WHOLE else text]
 
     shown = slice(max(length - _TOKENS_WHOLE, 0), length)
-    given = joined(name, _tokens(network, answers.batch, name, row, shown))
-    true, predicted = (joined(spec.target, _texts(side)) for side in (true.to_pylist(), predicted))
-    return Sample(length, shown.start, given, true, predicted)
+    given = joined(name, _tokens(preprocessor, answers.batch, name, row, shown))
+    true, predicted = (joined(task.target, _texts(side)) for side in (true.to_pylist(), predicted))
+    return SamplePrediction(length, shown.start, given, true, predicted)
 
 
-def _tokens(network: Network, batch: Batch, name: str, row: int, shown: slice) -> list[str]:
-    codec, column = network.preprocessor.codecs[name], batch.columns[name]
+def _tokens(preprocessor: Preprocessor, batch: Batch, name: str, row: int, shown: slice) -> list[str]:
+    codec, column = preprocessor.codecs[name], batch.columns[name]
     if not isinstance(column, Bags):
-        return _texts(decoded(codec, column.values[row, shown]).to_pylist())
+        return _texts(codec.decode(column.values[row, shown].numpy()).to_pylist())
     bags = (column.at(row, time) for time in range(shown.start, shown.stop))
-    return _texts([" ".join(decoded(codec, bag).drop_null().to_pylist()) for bag in bags])
+    return _texts([" ".join(codec.decode(bag.numpy()).drop_null().to_pylist()) for bag in bags])
 
 
 def _texts(values: list[Any]) -> list[str]:
@@ -90,7 +97,9 @@ def _texts(values: list[Any]) -> list[str]:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         shape = np.shape(value)
-        return f"[{' by '.join(map(str, shape))}]" if len(shape) > 1 else f"[{_text(value[0])}{' …' * (shape[0] > 1)}]"
+        if len(shape) > 1:
+            return f"[{' by '.join(map(str, shape))}]"
+        return f"[{_text(value[0])} …]" if shape[0] > 1 else f"[{_text(value[0])}]"
     if isinstance(value, float):
         return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return value or ""

@@ -32,7 +32,9 @@ def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
     text_keys = [located[name] for name in spec.group_by if dtypes[located[name]] == "string"]
     unplaced = F.count_if(reduce(or_, (column(own).isNull() for own in places)))
     rows, *spellings = frame.agg(unplaced, *map(_count_spellings, text_keys)).collect()[0]
-    sentences = [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] * bool(rows)
+    sentences = []
+    if rows:
+        sentences.append(f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}.")
     for own, counts in zip(text_keys, spellings, strict=True):
         sentences += key_spellings.data_warnings(own, counts.asDict())
     return sentences

@@ -1,6 +1,6 @@
 """`classify`: a label for each sequence, or for each token."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any, Literal, Self
 
@@ -17,28 +17,37 @@ from sparkseq.columns.column import Column, Per
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, Vocabulary
 from sparkseq.columns.weight import Weight
 from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.documents import Baseline
 from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError, suggest
-from sparkseq.examples.spec import matching
+from sparkseq.examples.fields import Field
+from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.ranking import ranking_metrics, score_histogram
 from sparkseq.tasks.metrics.spans import Spans, is_bio
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, ratio
-from sparkseq.tasks.outputs.labels import Labels, doubles, vocabulary_of
+from sparkseq.tasks.outputs.labels import Labels, check_labels, doubles
+from sparkseq.tasks.outputs.lookup import Lookup, fit_lookup
 from sparkseq.tasks.outputs.softmax import chunks
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
-from sparkseq.tasks.task import Features, Head
+from sparkseq.tasks.target import Target
 
 
 class Classify(Supervised):
+    has_class_probabilities = True
+    plain_metrics = ("accuracy",)
+
     positive: str | bool | int | None = None
-    """Of two classes, the one that `auc` and `average_precision` look for. By default, the last in order."""
+    """The positive class of a binary target, for `auc` and `average_precision`. Default: the later in sorted order."""
     class_weights: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
-    """`balanced` gives each class the same weight in all. A label that a mapping leaves out weighs 1."""
+    """Weights for the classes in the training loss. `balanced` gives each class the same total weight. A mapping,
+    such as `{fraud: 20}`, leaves other labels at 1."""
     weight: str | None = None
     """A column with each target's weight in the training loss."""
     max_classes: PositiveInt = limits.CLASSES
-    """A target with more labels is refused."""
+    """The most classes that the target may have. More are refused."""
 
     @field_validator("class_weights", mode="before")
     @classmethod
@@ -53,79 +62,118 @@ class Classify(Supervised):
         super().check(inputs, bidirectional)
         if self.weight and matching(self.weight, [*inputs, self.target]):
             raise ValueError(
-                f'task.weight: "{self.weight}" is also an input or the target.\n'
+                f'{self.section}.weight: "{self.weight}" is also an input or the target.\n'
                 "If it is meant to be both, copy it under another name with {sql: ...}."
             )
 
-    def reading(self) -> dict[str, Any]:
-        column = Weight(per="sequence" if self.per == "sequence" else None) if self.weight else None
-        return super().reading() | {"weight": self.weight, "weight_column": column}
+    def fields(self) -> list[Field]:
+        # One class more than the limit is kept, which shows `check_data` that there are too many.
+        target = self.target_field(Category(per=self.per, max_vocab=self.max_classes + 1))
+        if not self.weight:
+            return [target]
+        column = Weight(per="sequence" if self.per == "sequence" else None)
+        return [target, Field(self.weight, "weight", column, self.section, weighs=(self.target,))]
 
-    def weights_by_class(self, preprocessor: Preprocessor) -> Tensor | None:
+    def paired_input(self, spec: DataSpec) -> str | None:
+        if self.per == "sequence":
+            return None
+        categories = (name for name, column in spec.inputs.items() if isinstance(column, Category))
+        return next(filter(spec.is_aligned, categories), None)
+
+    def check_data(self, target: Target) -> None:
+        check_labels(target)
+        if len(target.vocabulary.values) > self.max_classes:
+            raise InputError(
+                f'{self.section}.target: "{self.target}" has more than {self.max_classes:,} classes, which is the '
+                f"limit.\nIf it is a quantity, set {self.section}.type to regress. To raise the limit, set "
+                f"{self.section}.max_classes."
+            )
+
+    def fit_baseline(self, statistics: DatasetStatistics, preprocessor: Preprocessor) -> Baseline:
+        return fit_lookup(self.target, statistics, preprocessor)
+
+    def weights_by_class(self, target: Target) -> Tensor | None:
         """Scaled so that the mean training target weighs 1."""
         if self.class_weights is None:
             return None
-        vocabulary = vocabulary_of(preprocessor)
+        vocabulary = target.vocabulary
         counts = np.array(vocabulary.counts, np.float64)
         # A warm start may keep a class that has no example here, and so no share of the weight.
         weights = (counts > 0) / counts.clip(min=1) if self.class_weights == "balanced" else np.ones_like(counts)
-        for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
-            weights[self._class_of(label, vocabulary, "class_weights")] = weight
+        if isinstance(self.class_weights, dict):
+            for label, weight in self.class_weights.items():
+                weights[self._class_of(label, vocabulary, "class_weights")] = weight
         if not weights @ counts:
-            raise InputError("task.class_weights: every class weighs 0.\nThere is nothing to learn from.")
+            raise InputError(f"{self.section}.class_weights: every class weighs 0.\nThere is nothing to learn from.")
         return torch.tensor(weights * counts.sum() / (weights @ counts), dtype=torch.float32)
 
     def _class_of(self, label: str, vocabulary: Vocabulary, key: str) -> int:
         index = vocabulary.encode(pa.array([label], pa.large_string()))[0].as_py() - FIRST_ID
         if index < 0:
             hint = suggest(label, vocabulary.values, "The labels")
-            raise InputError(f'task.{key}: "{self.target}" has no label "{label}".\n{hint}')
+            raise InputError(f'{self.section}.{key}: "{self.target}" has no label "{label}".\n{hint}')
         return int(index)
 
-    def target_column(self) -> Column:
-        return Category(per=self.per, max_vocab=self.max_classes + 1)
-
-    def resolve(self, preprocessor: Preprocessor) -> Self:
-        labels = vocabulary_of(preprocessor).values
+    def resolve(self, target: Target) -> Self:
+        labels = target.vocabulary.values
         if self.positive is None:
             return self.model_copy(update={"positive": labels[1]}) if len(labels) == 2 else self
         if len(labels) != 2:
-            raise InputError(f'task.positive: it is for two classes, and "{self.target}" has {len(labels)}.')
+            raise InputError(f'{self.section}.positive: it is for two classes, and "{self.target}" has {len(labels)}.')
         positive = as_text(pa.array([self.positive]))[0].as_py()
-        index = self._class_of(positive, vocabulary_of(preprocessor), "positive")
+        index = self._class_of(positive, target.vocabulary, "positive")
         return self.model_copy(update={"positive": labels[index]})
 
-    def has_spans(self, preprocessor: Preprocessor) -> bool:
-        return self.per == "token" and is_bio(vocabulary_of(preprocessor).values)
+    def has_spans(self, target: Target) -> bool:
+        return self.per == "token" and is_bio(target.vocabulary.values)
 
-    def metric_names(self, preprocessor: Preprocessor) -> list[str]:
+    def metric_names(self, target: Target) -> list[str]:
         # Accuracy would pick the epoch that cares least for the classes that were given weight.
         names = ["macro_f1", "accuracy"] if self.class_weights else ["accuracy", "macro_f1"]
-        if len(vocabulary_of(preprocessor).values) == 2:
+        if len(target.vocabulary.values) == 2:
             names = ["auc", *names, "average_precision"]
-        return ["span_f1", *names] if self.has_spans(preprocessor) else names
+        return ["span_f1", *names] if self.has_spans(target) else names
 
-    def head(self, preprocessor: Preprocessor, features: Features) -> Head:
-        return _Head(self.resolve(preprocessor), preprocessor, features)
+    def head(self, target: Target, features: Features) -> Head:
+        return _Head(self.resolve(target), target, features)
+
+    def baseline_in_words(self, target: Target) -> str:
+        lookup = Lookup.of(target)
+        return f"the commonest label for each value of {lookup.cue}" if lookup else "the commonest label"
+
+    def advice(self, metric: str, wins: bool, scores: dict[str, Any]) -> Iterator[str]:
+        key = f"{self.section}.class_weights"
+        if self.class_weights and wins:
+            yield f"Class weights give up accuracy for the rare classes. If it matters more, remove {key}."
+            return
+        yield from super().advice(metric, wins, scores)
+        if not self.class_weights:
+            yield f"If a class is rare, set {key} to balanced."
+        if metric == f"{self.metric_prefix}accuracy":
+            fairer = "auc" if f"{self.metric_prefix}auc" in scores else "macro_f1"
+            yield f"To count rare classes in picking the epoch, set train.metric to {self.metric_prefix}{fairer}."
 
 
 class _Head(SupervisedHead):
     class_weights: Tensor | None
 
-    def __init__(self, task: Classify, preprocessor: Preprocessor, features: Features) -> None:
+    def __init__(self, task: Classify, target: Target, features: Features) -> None:
         super().__init__(task, features)
-        labels = vocabulary_of(preprocessor).values
-        self.output, self.outputs = Labels(features.width, preprocessor), len(labels)
+        labels = target.vocabulary.values
+        self.output = Labels(features.width, target)
+        self.outputs = len(labels)
         self.positive = None if task.positive is None else labels.index(str(task.positive))
-        self.spans = Spans(labels) if task.has_spans(preprocessor) else None
+        self.spans = Spans(labels) if task.has_spans(target) else None
         self.weighted_by = task.weight
-        self.register_buffer("class_weights", task.weights_by_class(preprocessor), persistent=False)
+        self.register_buffer("class_weights", task.weights_by_class(target), persistent=False)
         if self.class_weights is not None:
             self.output.bias.data += self.class_weights.clamp(min=1e-3).log()
 
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         losses = self.output.losses(self.vectors(encoded, batch), self.targets(batch), self.class_weights)
-        return losses @ self.at_predictions(batch, self.weighted_by).flatten() if self.weighted_by else losses.sum()
+        if not self.weighted_by:
+            return losses.sum()
+        return losses @ self.at_predictions(batch, self.weighted_by).flatten().nan_to_num()  # NaN with no target.
 
     def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
         return self.window_sums([(encoded, batch)])

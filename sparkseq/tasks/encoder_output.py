@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from sparkseq.nn import Padded
@@ -20,8 +19,8 @@ class StreamState(NamedTuple):
     pooled: Tensor
     output: Tensor
     """The encoder's, at the last of them."""
-    target: Tensor
-    """For `next`, the target's value there."""
+    heads: tuple[State, ...]
+    """What each head has `carried`."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class EncoderOutput:
     bidirectional: bool
     past: StreamState | None = None
     """Of the tokens before these, if there were any."""
+    carried: State = None
+    """With a `past`, what this head carried from those tokens."""
 
     def pooled(self) -> Tensor:
         """One vector for each sequence, of all its tokens so far."""
@@ -42,7 +43,6 @@ class EncoderOutput:
         share = (self.outputs.lengths / (self.past.tokens + self.outputs.lengths)).to(own)
         return self.pooling.merge(self.past.pooled, own, share.view(-1, *[1] * (own.dim() - 1)))
 
-    def as_stream_state(self, target: Padded | None) -> StreamState:
+    def as_stream_state(self, heads: tuple[State, ...]) -> StreamState:
         tokens = self.outputs.lengths + (0 if self.past is None else self.past.tokens)
-        last = torch.zeros(len(tokens), 0) if target is None else target.last()
-        return StreamState(self.state, tokens, self.pooled(), self.outputs.last(), last)
+        return StreamState(self.state, tokens, self.pooled(), self.outputs.last(), heads)

@@ -4,38 +4,44 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from sparkseq.columns.column import Column, Per
+from sparkseq.columns.column import Per
 from sparkseq.columns.number import Number, Scaling
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.examples.fields import Field
 from sparkseq.settings import added_key
 from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums
 from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
-from sparkseq.tasks.task import Features, Head
+from sparkseq.tasks.target import Target
 
 
 class Regress(Supervised):
     prediction_keys = ("scale",)
+    error_metrics = ("rmse", "mae")
+    plain_metrics = ("rmse",)
 
     scale: Scaling = added_key("robust")
-    """`robust` does not learn from outliers that would flatten all other targets. `standard` learns from all."""
+    """`robust` leaves extreme outliers out of the target's scale and of the loss. `standard` keeps every value."""
 
-    def target_column(self) -> Column:
-        return Number(per=self.per, scale=self.scale)
+    def fields(self) -> list[Field]:
+        return [self.target_field(Number(per=self.per, scale=self.scale))]
 
-    def metric_names(self, preprocessor: Preprocessor) -> list[str]:
+    def metric_names(self, target: Target) -> list[str]:
         return ["rmse", "mae"]
 
-    def head(self, preprocessor: Preprocessor, features: Features) -> Head:
-        return _Head(self, preprocessor, features)
+    def head(self, target: Target, features: Features) -> Head:
+        return _Head(self, target, features)
+
+    def baseline_in_words(self, target: Target) -> str:
+        return "the training mean"
 
 
 class _Head(SupervisedHead):
-    def __init__(self, task: Regress, preprocessor: Preprocessor, features: Features) -> None:
+    def __init__(self, task: Regress, target: Target, features: Features) -> None:
         super().__init__(task, features)
-        self.output = Quantities(features.width, preprocessor, features.grid)
+        self.output = Quantities(features.width, target, features.grid)
         self.outputs = self.output.scale.width
 
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:

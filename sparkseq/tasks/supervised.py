@@ -1,34 +1,44 @@
 """What the tasks share whose target is a column of its own."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from torch import Tensor
 
 from sparkseq.columns.column import Column
 from sparkseq.dataset.batch import Batch
-from sparkseq.examples.spec import matching
+from sparkseq.examples.fields import Field
+from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.nn import Padded
 from sparkseq.nn.layers.dropout import Dropout
 from sparkseq.tasks.encoder_output import EncoderOutput
-from sparkseq.tasks.task import Features, Head, Task
+from sparkseq.tasks.head import Features, Head
+from sparkseq.tasks.target import Target
+from sparkseq.tasks.task import Task
 
 
 class Supervised(Task):
     reduce: Literal["last"] | None = None
-    """Where a per-sequence target varies among a group's events, take the last that is not null. It has no effect on
-    sequence rows, or with a label table."""
+    """For a per-sequence target that varies among a key's events: `last` takes the last value that is not null.
+    Default: such a target is refused. It has no effect on sequence rows, or with a label table."""
 
     def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
         if matching(self.target, list(inputs)):
             raise ValueError(
-                f'task.target: "{self.target}" is also an input, so the model would see its answer.\n'
-                "Remove it from inputs. To predict its next value, set task.type to next."
+                f'{self.section}.target: "{self.target}" is also an input, so the model would see its answer.\n'
+                f"Remove it from inputs. To predict its next value, set {self.section}.type to next."
             )
         if self.reduce and self.per == "token":
-            raise ValueError("task.reduce: it makes one target of a group's many, but task.per is token.")
+            raise ValueError(
+                f"{self.section}.reduce: it makes one target of a group's many, but {self.section}.per is token."
+            )
 
-    def reading(self) -> dict[str, Any]:
-        return super().reading() | {"reduce": self.reduce}
+    def target_field(self, column: Column | None, **options: Any) -> Field:
+        return super().target_field(column, reduce=self.reduce, **options)
+
+    def unused_keys(self, target: Target, spec: DataSpec) -> Iterator[tuple[str, str]]:
+        if self.reduce and (spec.label_table or not spec.events):
+            yield "reduce", "each row has a target of its own"
 
     def looks_ahead(self, events: bool) -> bool:
         """A prediction at an event is usually wanted when it happens, before the later ones exist."""
@@ -38,7 +48,8 @@ class Supervised(Task):
 class SupervisedHead(Head):
     def __init__(self, task: Supervised, features: Features) -> None:
         super().__init__()
-        self.target, self.per = task.target, task.per
+        self.target = task.target
+        self.per = task.per
         self.dropout = Dropout(features.dropout)
 
     def vectors(self, encoded: EncoderOutput, batch: Batch) -> Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sparkseq.tasks.metrics.sums import Metrics
-from sparkseq.tasks.task import LOWER_IS_BETTER
+from sparkseq.tasks.registry import lower_is_better
 
 
 @dataclass
@@ -41,7 +41,7 @@ class TrainingState:
         """Equal scores, which are common on a small validation split, go to the lower loss."""
 
         def merit(scores: Metrics) -> list[float]:
-            signed = [(scores[name], -1 if name in LOWER_IS_BETTER else 1) for name in (metric, "loss")]
+            signed = [(scores[name], -1 if lower_is_better(name) else 1) for name in (metric, "loss")]
             return [float("-inf") if score is None else score * sign for score, sign in signed]
 
         # With nothing to go by, the later weights win.

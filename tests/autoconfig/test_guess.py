@@ -24,7 +24,7 @@ def guessed(table, target, **hints):
     if isinstance(table, pd.DataFrame):
         table = pa.Table.from_pandas(table, preserve_index=False)
     text = guess(table, Hints(target, **hints), is_whole_table=True).text(["A heading."], "t.parquet", "out")
-    support.statistics_of(table, from_yaml(text.encode(), "job.yaml")).fit()
+    support.preprocessor_of(table, from_yaml(text.encode(), "job.yaml"))
     return yaml.safe_load(text), text
 
 

@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 from sparkseq import load
+from sparkseq.dataset.data_warnings import data_warnings
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
 from tests import support
 
@@ -27,7 +29,7 @@ def job(x="number", task=None, **more):
 
 
 def scale_of(x, *settings):
-    return support.statistics_of(events(x), job(*settings)).fit().codecs["x"]
+    return support.preprocessor_of(events(x), job(*settings)).codecs["x"]
 
 
 @pytest.mark.parametrize(
@@ -73,10 +75,10 @@ def test_the_fit_is_the_same_from_any_partitions():
         support.statistics_of(table.filter(np.arange(ROWS) % 300 % 7 == n), job(), batch_rows=90) for n in range(7)
     ]
     merged = DatasetStatistics.from_rows(
-        whole.spec, pa.Table.from_batches(rows for own in pieces for rows in own.to_rows())
+        whole.spec, whole.pairs, pa.Table.from_batches(rows for own in pieces for rows in own.to_rows())
     )
-    assert whole.fit().codecs["x"].quantiles
-    assert merged.fit() == whole.fit()
+    assert Preprocessor.fit(whole).codecs["x"].quantiles
+    assert Preprocessor.fit(merged) == Preprocessor.fit(whole)
 
 
 def test_a_heavy_tailed_target_is_learned_whole():
@@ -109,6 +111,6 @@ def test_the_warning_gives_the_share_of_a_mark_for_missing_targets():
     statistics = support.statistics_of(
         events(spoiled(USUAL, 0.05, -9_999)), job("number", {"type": "next", "target": "x"})
     )
-    (warning,) = statistics.warnings(statistics.fit())
+    (warning,) = data_warnings(statistics, Preprocessor.fit(statistics))
     assert any(f"about {share}% of its values" in warning for share in (4, 5, 6))
     assert "set inputs.x.scale to standard" in warning

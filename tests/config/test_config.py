@@ -98,7 +98,7 @@ def test_defaults_are_filled_in_from_the_data_and_never_from_the_workers(tmp_pat
     few, many = (config.train.model_dump(exclude={"workers"}) for config in resolved)
     assert few == many
     assert None not in (few["epochs"], few["batch_tokens"], few["metric"])
-    assert (resolved[0].model.bidirectional, resolved[0].task.positive) == (True, "yes")
+    assert (resolved[0].model.bidirectional, resolved[0].task[0].positive) == (True, "yes")
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,6 @@ def test_a_step_never_reads_from_the_device(name):
     """A tensor on the meta device has no values, so anything that would wait for a GPU fails on it."""
     job = support.config(**support.EVERY_KIND_OF_STEP[name] | {"train": {"optimizer": "sgd", "epochs": 1}})
     network = support.untrained(support.sentences(), job).train().to("meta")
-    trainer = trainer_of(network, job.train.model_copy(update={"truncate": 4 if job.task.is_causal else None}))
+    trainer = trainer_of(network, job.train.model_copy(update={"truncate": 4 if job.task.causal else None}))
     trainer.train_batch(support.batch_of(support.sentences(), network.preprocessor))
     assert trainer.state.steps > 0

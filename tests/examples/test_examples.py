@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparkseq.dataset.data_warnings import vocabulary_warnings
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.examples.reading import read_examples
 from tests import support
@@ -209,7 +211,7 @@ def test_statistics_come_from_the_training_split_alone():
     used = [statistics.row_counts(split).used for split in ("train", "validation", "test")]
     assert sum(used) == 400
     assert np.abs(np.array(used) - [280, 80, 40]).max() < 25
-    assert len(statistics.fit().codecs["words"].values) == used[0]
+    assert len(Preprocessor.fit(statistics).codecs["words"].values) == used[0]
 
 
 def test_equal_inputs_and_the_pieces_of_one_sequence_fall_on_one_side_of_a_split():
@@ -226,8 +228,8 @@ def test_a_value_that_is_misspelt_only_in_held_out_rows_is_doubted_and_not_learn
     statistics = support.statistics_of(
         table, support.config({"page": "category"}, {"type": "next", "target": "page"}, data=data)
     )
-    assert statistics.fit().codecs["page"].values == ["home", "pay now"]
-    assert list(statistics.fit().data_warnings(statistics.held_out)) == [
+    assert Preprocessor.fit(statistics).codecs["page"].values == ["home", "pay now"]
+    assert list(vocabulary_warnings(Preprocessor.fit(statistics), statistics)) == [
         '"page" has both "pay now" and "pay\\xa0now", which count as different values.'
     ]
 

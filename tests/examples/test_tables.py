@@ -11,6 +11,8 @@ import pytest
 
 from sparkseq import InputError
 from sparkseq.columns import epoch
+from sparkseq.dataset.data_warnings import data_warnings, skipped_row_warnings
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.examples import groups, names, streams
 from tests import support
 
@@ -83,7 +85,7 @@ def test_times_in_any_form_give_the_same_sequences_and_keep_the_future_out(form)
             TIMED | {"at": column}, NEXT, data={"order_by": order, "test": {"after": "2024-01-09 12:00"}}
         )
         table = support.tables.to_arrow(frame, [], "frame")
-        preprocessor = support.statistics_of(table, job).fit()
+        preprocessor = support.preprocessor_of(table, job)
         return [
             repr(preprocessor.encode(own).to_pydict())
             for own in support.examples_of(table, preprocessor.spec, cutoffs=job.data.cutoffs())
@@ -221,7 +223,7 @@ def test_an_event_input_marked_per_sequence_is_stored_once_or_refused_if_it_vari
             {"page": "category", name: {"type": "number", "per": "sequence"}}, NEXT, data=support.EVENTS
         )
 
-    preprocessor = support.statistics_of(support.clicks(), job("churned")).fit()
+    preprocessor = support.preprocessor_of(support.clicks(), job("churned"))
     assert support.batch_of(support.clicks(), preprocessor).columns["churned"].values.shape == (30, 1, 1)
     with pytest.raises(InputError, match=r"inputs\.spend: it is marked per: sequence, and differs"):
         support.statistics_of(support.clicks(), job("spend"))
@@ -237,7 +239,7 @@ def test_an_event_input_marked_per_sequence_is_stored_once_or_refused_if_it_vari
 def test_a_large_share_of_skipped_rows_is_blamed_on_its_column(empty, expected):
     table = arrow(series().assign(user=1, lab=np.where(np.arange(100) < empty, np.nan, 1)))
     job = support.config(TIMED, NEXT, data={"group_by": "user", "order_by": ["at", "lab"]})
-    assert support.statistics_of(table, job, batch_rows=9).losses() == expected
+    assert skipped_row_warnings(support.statistics_of(table, job, batch_rows=9)) == expected
 
 
 def test_a_busy_key_with_many_labels_is_sorted_a_few_times_and_not_at_every_batch(monkeypatch):
@@ -281,7 +283,9 @@ def test_finding_the_columns_of_a_wide_table_takes_a_few_looks_at_each(monkeypat
 def test_text_keys_that_are_probably_misspelt_are_warned_of(users, said):
     table = arrow(series().assign(user=users * 25))
     statistics = support.statistics_of(table, support.config(TIMED, NEXT, data=support.EVENTS), batch_rows=9)
-    assert [said in warning for warning in statistics.warnings(statistics.fit())] == [True] * bool(said)
+    assert [said in warning for warning in data_warnings(statistics, Preprocessor.fit(statistics))] == [True] * bool(
+        said
+    )
 
 
 def test_a_state_that_spells_whole_numbers_otherwise_in_text_is_refused():

@@ -79,8 +79,8 @@ def test_later_targets_are_scored_once_each_with_the_earlier_history_as_context(
     for name, period in (("validation", whole["at"].between(T, later, "left")), ("test", whole["at"] >= later)):
         split = manifest.splits[name]
         parts = [network.metric_sums(batch, 2) for batch in Loader(run.data, preprocessor, Plan(split, 64, 0)).epoch(0)]
-        assert sum(sums["numbers"] for sums in parts) == errors[period].count()
-        assert float(sum(sums["distances"] for sums in parts)) == pytest.approx(errors[period].sum(), rel=1e-4)
+        assert sum(sums["task/numbers"] for sums in parts) == errors[period].count()
+        assert float(sum(sums["task/distances"] for sums in parts)) == pytest.approx(errors[period].sum(), rel=1e-4)
         assert split.row_counts.read == split.row_counts.used == period.sum()
 
 

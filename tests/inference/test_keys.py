@@ -47,5 +47,5 @@ def test_what_no_decoder_has_is_refused_beside_a_tree(key):
 )
 def test_a_key_with_no_effect_is_named(sections, keys):
     job = support.config(**sections)
-    said = unused_keys(job, support.statistics_of(support.sentences(), job).fit())
+    said = unused_keys(job, support.preprocessor_of(support.sentences(), job))
     assert [sentence.split()[0] for sentence in said] == keys

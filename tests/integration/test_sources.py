@@ -303,7 +303,7 @@ def test_a_file_of_predictions_among_the_data_is_named_and_not_read(read, tmp_pa
 
 
 def test_predicting_warns_of_misspelt_text_keys(spark):
-    preprocessor = support.statistics_of(clicks(), support.config(**JOB, data=support.EVENTS)).fit()
+    preprocessor = support.preprocessor_of(clicks(), support.config(**JOB, data=support.EVENTS))
     frame = from_arrow(spark, clicks()[:4].set_column(0, "user", pa.array(["7", "7.0", "", ""])))
     said = " ".join(data_warnings(frame, preprocessor))
     assert "is empty text in 2 row(s)" in said

@@ -129,7 +129,7 @@ def test_a_tagger_may_read_ahead_but_not_in_pieces():
 def test_a_stored_model_still_opens_and_predicts(tmp_path):
     model = before_an_lstm({"type": "tests.mixer.v1", "kind": "a centred convolution"})
     table, job = support.sentences(), support.config(task=NEXT, model=model)
-    network = Network(support.statistics_of(table, job).fit(), job.model, job.task, is_stored=True).eval()
+    network = Network(support.preprocessor_of(table, job), job.model, job.task, is_stored=True).eval()
     save_network(network, Folder.at(tmp_path))
     assert load(tmp_path).predict(table) == Model(network).predict(table)
 

@@ -12,7 +12,7 @@ from sparkseq import InputError, load
 from sparkseq.inference.scorer import batch_tokens_for
 from sparkseq.model.gpu_loops import loops_on_a_gpu
 from sparkseq.model.tf32 import gpu_arithmetic
-from sparkseq.nn import torch_path
+from sparkseq.nn.layers import torch_path
 from tests import support
 
 GPU = torch.device("cuda")

@@ -39,7 +39,7 @@ def started(tmp_path):
         warm_start = WarmStart(str(tmp_path), recounts)
         job = warm_start.adopted_by(support.config(**sections))
         statistics = support.statistics_of(table, job)
-        preprocessor = statistics.fit(partial(warm_start.codecs, statistics.spec))
+        preprocessor = job.task.fit_preprocessor(statistics, partial(warm_start.codecs, statistics.spec))
         network = Network(preprocessor, job.model, job.task.resolve(preprocessor)).eval()
         return network, warm_start.load_into(network)
 
@@ -99,7 +99,7 @@ def test_the_baseline_of_a_number_is_the_new_mean(source, started):
 def test_a_run_that_began_with_the_old_counts_gets_them_again(source, started, tmp_path, task):
     theirs = source(support.sentences(), task=task).preprocessor
     network, note = started(support.sentences(20, seed=1), recounts=False, task=task)
-    assert network.preprocessor.model_dump_json() == theirs.model_dump_json()
+    assert network.preprocessor.files() == theirs.files()
     assert "with its head" in note
     assert WarmStart(str(tmp_path)).digest != WarmStart(str(tmp_path), recounts=False).digest
 
@@ -151,14 +151,14 @@ def test_another_task_keeps_its_own_keys(source, started):
 @pytest.mark.parametrize(("task", "length"), [(TOKENS, 22), (FORECAST, 11)])
 def test_longer_targets_are_not_cut_to_the_sources(source, started, task, length):
     source(short(support.sentences()), task=task)
-    assert started(support.sentences(), task=task)[0].task.max_length == length
+    assert started(support.sentences(), task=task)[0].tasks[0].max_length == length
 
 
 def test_beams_are_not_taken_for_a_target_that_now_holds_numbers(source, started):
     table = support.sentences()
     source(table, task=TOKENS | {"beam_width": 2})
     network, note = started(table.drop_columns("tags").append_column("tags", table["sizes"]), task=TOKENS)
-    assert (network.task.beam_width, "a new head" in note) == (1, True)
+    assert (network.tasks[0].beam_width, "a new head" in note) == (1, True)
 
 
 def test_the_head_of_frames_is_recentred_at_every_position(source, started):

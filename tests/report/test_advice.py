@@ -9,7 +9,7 @@ from sparkseq.config.defaults import check_fits
 from sparkseq.config.files import make_config
 from sparkseq.report.advice import advice, beats_baseline
 from sparkseq.report.page import write_report
-from sparkseq.tasks.task import LOWER_IS_BETTER
+from sparkseq.tasks.registry import lower_is_better
 from tests import support
 
 NEXT = {"type": "next", "target": "words"}
@@ -57,15 +57,15 @@ def follow(advised, sections, preprocessor):
 def test_every_key_that_is_advised_makes_a_valid_config(name):
     job = support.config(**JOBS[name])
     network, keys = support.untrained(support.sentences(), job), set()
-    names = [*network.task.metric_names(network.preprocessor), "loss"]
+    names = network.tasks.metric_names(network.preprocessor)
     ties = {prefix + metric: 0.5 for metric in names for prefix in ("", "baseline_")}
     ties |= {f"unseen_rate.{column}": 0.5 for column in job.inputs}
     for metric in names:
-        wins = ties | {metric: 0.1 if metric in LOWER_IS_BETTER else 0.9}
+        wins = ties | {metric: 0.1 if lower_is_better(metric) else 0.9}
         for scores, losses in ((ties, [3, 2, 1]), (wins, [1, 2, 3])):
             keys |= follow(said(network, job, metric, scores, losses), JOBS[name], network.preprocessor)
     assert keys >= {"train.epochs", "model.dropout", "data.test"}
-    assert ("task.class_weights" in keys) == ("train.metric" in keys) == (job.task.type == "classify")
+    assert ("task.class_weights" in keys) == ("train.metric" in keys) == (job.task[0].type == "classify")
     assert ("model.hidden" in keys) == (name not in ("a tree", "a warm start"))
 
 

@@ -20,7 +20,7 @@ def test_it_shows_the_runs_own_figures(trained, opened):
     page, predicted = opened(run), load(run.model.uri).predict(table[1:])
 
     expected = confusion_matrix(predicted["label"].to_pylist(), predicted["prediction"].to_pylist())
-    assert cells(page, "#confusion") == [
+    assert cells(page, ".confusion") == [
         ["", "no", "yes"],
         *([label, *(str(n or "") for n in row)] for label, row in zip(("no", "yes"), expected, strict=True)),
     ]

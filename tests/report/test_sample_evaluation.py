@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.model.store import load_network
-from sparkseq.report import error_analysis, sample_evaluation
+from sparkseq.report import sample_evaluation
 from sparkseq.report.advice import advice
 from sparkseq.report.page import paddings, write_report
 from sparkseq.report.tensorboard_events import export
@@ -28,24 +28,23 @@ JOBS = {name: (support.sentences(150), sections) for name, sections in support.E
 def evaluation_of(run):
     network = load_network(run.model)
     found = sample_evaluation.SampleEvaluation.of(network, run.data, Manifest.load(run.data).splits["validation"])
-    return found, network.preprocessor.codecs[network.task.target]
+    ((task, target),) = network.tasks.with_targets(network.preprocessor)
+    return found, *task.figures(target, found.answers[0])
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_the_mistakes_add_up_to_the_runs_score(trained, name):
     run = trained(JOBS[name][0], **JOBS[name][1])
-    (found, codec), scores = evaluation_of(run), support.metrics_of(run.root)["validation"]
+    (found, figure), scores = evaluation_of(run), support.metrics_of(run.root)["validation"]
     assert sum(band.metrics["sequences"] for band in found.bands) == found.sequences == scores["sequences"]
     if "accuracy" in scores:
-        counts = np.array(error_analysis.confusion(found.answers, codec).counts)
+        counts = np.array(figure.counts)
         assert counts.trace() / counts.sum() == pytest.approx(scores["accuracy"])
     elif "rmse" in scores:
-        assert np.mean(np.subtract(*error_analysis.numbers(found.answers)) ** 2) ** 0.5 == pytest.approx(
-            scores["rmse"], 1e-4
-        )
+        assert np.mean((figure.true - figure.predicted) ** 2) ** 0.5 == pytest.approx(scores["rmse"], 1e-4)
     else:
-        tokens = sum(len(own.true.flatten()) for own in found.answers)
-        assert error_analysis.edits(found.answers, codec).sum() / tokens == pytest.approx(scores["token_error_rate"])
+        tokens = sum(len(own.true.flatten()) for own in found.answers[0])
+        assert figure.values.sum() / tokens == pytest.approx(scores["token_error_rate"])
     write_report(run)
     assert b"nan" not in run.report.read("")
 
@@ -54,7 +53,7 @@ def test_a_large_split_is_sampled_from_all_its_lengths(trained, monkeypatch):
     monkeypatch.setattr(sample_evaluation, "_MOST_TOKENS", 900)
     run = trained(support.sentences(1500), data={"validation": 0.9}, train={"epochs": 1})
     found, _ = evaluation_of(run)
-    assert sum(own.batch.tokens for own in found.answers) == pytest.approx(900, rel=0.05)
+    assert sum(own.batch.tokens for own in found.answers[0]) == pytest.approx(900, rel=0.05)
     assert (found.bands[0].shortest, found.bands[-1].longest) == (1, 11)
 
 

@@ -84,5 +84,5 @@ def test_a_users_file_with_one_of_a_runs_names_does_not_make_a_run(tmp_path, nam
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("name", ["run.json", "data/manifest.json"])
 def test_what_a_later_release_stored_is_not_replaced(begun, name, overwrite):
-    begun.root.write_json(name, begun.root.read_json(name) | {"version": 2})
+    begun.root.write_json(name, begun.root.read_json(name) | {"version": 99})
     assert "Upgrade sparkseq" in support.decided(begun, begun.config(), overwrite=overwrite).reason

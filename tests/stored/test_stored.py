@@ -67,5 +67,5 @@ def test_a_stored_encoding_is_written_again_as_it_was_since_a_run_knows_its_data
     folder = stored / part / "run" / "data"
     then, now = json.loads((folder / "encoding.json").read_text()), load_preprocessor(Folder.at(folder))
     if part == "checksummed":
-        assert now.model_dump_json() == (folder / "encoding.json").read_text()
-    assert now.model_dump(mode="json")["codecs"] == then["codecs"]
+        assert now.document.model_dump_json() == (folder / "encoding.json").read_text()
+    assert now.document.model_dump(mode="json")["codecs"] == then["codecs"]

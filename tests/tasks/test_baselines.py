@@ -34,7 +34,7 @@ def test_each_of_a_tasks_metrics_has_one(name):
     table, job = support.sentences(), support.config(**support.EVERY_KIND_OF_STEP[name])
     network = support.untrained(table, job)
     found = network.metrics(network.metric_sums(support.batch_of(table, network.preprocessor)))
-    assert all(found[f"baseline_{metric}"] is not None for metric in network.task.metric_names(network.preprocessor))
+    assert all(found[f"baseline_{metric}"] is not None for metric in network.tasks.metric_names(network.preprocessor))
 
 
 def test_for_a_sequence_it_is_the_commonest_label_of_training():
@@ -88,4 +88,4 @@ def test_a_decoders_loss_is_set_against_the_frequencies_of_the_tokens_and_of_the
 )
 def test_the_positive_class_is_found_however_it_is_spelled(labels, positive, label):
     job = support.config(task={"type": "classify", "target": "label", "positive": positive})
-    assert support.untrained(pa.table({"words": [["a"], ["b"]], "label": labels}), job).task.positive == label
+    assert support.untrained(pa.table({"words": [["a"], ["b"]], "label": labels}), job).tasks[0].positive == label

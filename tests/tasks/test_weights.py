@@ -95,7 +95,7 @@ def test_a_million_items_train_on_a_sample_and_are_ranked_exactly():
     )
     network, few = support.untrained(table, job), table[:20]
     support.loss_of(network, support.batch_of(few, network.preprocessor)).backward()
-    assert 80 < network.head.output.weight.grad.to_dense().any(dim=1).sum() <= 80 + network.task.negatives
+    assert 80 < network.head.output.weight.grad.to_dense().any(dim=1).sum() <= 80 + network.tasks[0].negatives
 
     with torch.no_grad():
         outputs = network(support.batch_of(few, network.preprocessor)).outputs.values[:, :-1].flatten(0, 1)

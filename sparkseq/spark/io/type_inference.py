@@ -78,7 +78,7 @@ def role_of(name: str, spec: DataSpec) -> Role:
     if name in spec.group_by:
         role = _KEY
     elif declared is None:
-        role = UNKNOWN if name == spec.target else _ORDER
+        role = UNKNOWN if name in spec.targets else _ORDER
     elif declared.verbatim:
         role = _LABEL if declared.takes(pa.int64()) else Role(missing="empty")
     else:

@@ -28,7 +28,7 @@ from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.spark.scoring import SparkScorer
 from sparkseq.spark.versions import try_cast
 from sparkseq.storage import Folder, Held
-from sparkseq.tasks.outputs.labels import labels_of
+from sparkseq.tasks.target import Target
 
 
 class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceModel"]):
@@ -38,15 +38,16 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 
     def __init__(self, files: Held, metrics: dict[str, Any]) -> None:
         super().__init__()
-        self._files, self._task = files, store.Description.load(files).task
+        self._files = files
+        self._tasks = store.Description.load(files).task
         self._preprocessor = Preprocessor.load(files, store.FORMAT)
         self.metrics = metrics
         """What a run has in `metrics.json`."""
 
     @property
-    def labels(self) -> list[Any] | None:
-        """A categorical target's labels, in the order of `probabilities`."""
-        return labels_of(self._preprocessor).to_pylist() if self._preprocessor.spec.label_type else None
+    def labels(self) -> Any:
+        """A categorical target's labels in the order of `probabilities`, else None. For named tasks, a dict."""
+        return self._tasks.labels(self._preprocessor)
 
     def setParams(self, **params: Any) -> Self:
         self._update(params)
@@ -60,12 +61,14 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
                 "transform: this model reads event rows, and in a stream no key's events are ever complete.\n"
                 "Call sparkseq.load(...).advance in foreachBatch, or train on rows that are whole sequences."
             )
-        if spec.events and labels is None and self._task.per == "sequence" and not spec.predicts_next:
-            with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.
-                dataset = with_fields(dataset, [spec.target])
-        has_target = not spec.predicts_next and bool(matching(spec.target, dataset.columns))
+        own_columns = [name for name, field in spec.targets.items() if not field.is_shifted]
+        if spec.events and labels is None and all(task.per == "sequence" for task in self._tasks):
+            for name in own_columns:
+                with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.
+                    dataset = with_fields(dataset, [name])
+        targets = tuple(name for name in own_columns if matching(name, dataset.columns))
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
-        request = Request(**asked, label_table=labels is not None, target=has_target)
+        request = Request(**asked, label_table=labels is not None, targets=targets)
         scorer = SparkScorer(self._files, [], request, self._value("device"))
         if not (labels is None or isinstance(labels, DataFrame)):
             own, source = scorer.local.spec, make_source(labels, "label_table")
@@ -75,29 +78,12 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
             for warning in table.warnings:
                 logging.getLogger("sparkseq").warning("warning: %s", warning)
         answered = scorer.predict(dataset, labels)
-        if self._task.type != "classify" or (self._task.per == "token" and not spec.events):
-            return answered
-        numeric = self._for_evaluators(answered, request.prefix)
+        numeric: dict[str, Column] = {}
+        for task, target in self._tasks.with_targets(self._preprocessor):
+            if task.has_class_probabilities and (task.per == "sequence" or spec.events):
+                numeric |= _for_evaluators(answered, request.prefix + task.column_prefix, target)
         scorer.local.check_free(numeric, answered.columns)
-        return answered.withColumns(numeric)
-
-    def _for_evaluators(self, answered: DataFrame, prefix: str) -> dict[str, Column]:
-        """Spark's evaluators want classes as doubles, and scores as a vector. An unknown label is one more class."""
-        prediction, probabilities = column(f"{prefix}prediction"), column(f"{prefix}probabilities")
-        dtype, labels = answered.schema[f"{prefix}prediction"].dataType, self.labels or []
-        listed = F.from_json(F.lit(json.dumps(labels)), ArrayType(dtype))
-
-        def index_of(label: Column) -> Column:
-            place = F.call_function("array_position", listed, try_cast(label, dtype))  # 3.5's own takes no column.
-            return F.when(place > 0, place - 1).when(label.isNotNull(), len(labels)).cast("double")
-
-        numeric = {
-            "rawPrediction": F.when(probabilities.isNotNull(), array_to_vector(probabilities)),
-            "prediction_index": index_of(prediction),
-        }
-        for target in matching(self._task.target, answered.columns)[:1]:
-            numeric["label_index"] = index_of(column(target))
-        return {prefix + name: values for name, values in numeric.items()}
+        return answered.withColumns(numeric) if numeric else answered
 
     def write(self) -> MLWriter:
         check_savable(self)
@@ -106,6 +92,26 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     @classmethod
     def read(cls) -> MLReader["SequenceModel"]:
         return _Reader()
+
+
+def _for_evaluators(answered: DataFrame, prefix: str, target: Target) -> dict[str, Column]:
+    """Spark's evaluators want classes as doubles, and scores as a vector. An unknown label is one more class."""
+    prediction, probabilities = column(f"{prefix}prediction"), column(f"{prefix}probabilities")
+    dtype = answered.schema[f"{prefix}prediction"].dataType
+    labels = target.labels.to_pylist()
+    listed = F.from_json(F.lit(json.dumps(labels)), ArrayType(dtype))
+
+    def index_of(label: Column) -> Column:
+        position = F.call_function("array_position", listed, try_cast(label, dtype))  # 3.5's own takes no column.
+        return F.when(position > 0, position - 1).when(label.isNotNull(), len(labels)).cast("double")
+
+    numeric = {
+        "rawPrediction": F.when(probabilities.isNotNull(), array_to_vector(probabilities)),
+        "prediction_index": index_of(prediction),
+    }
+    if true := matching(target.name, answered.columns):
+        numeric["label_index"] = index_of(column(true[0]))
+    return {prefix + name: values for name, values in numeric.items()}
 
 
 class _Writer(StageWriter):

@@ -7,10 +7,12 @@ sums of one process. Nothing is averaged before that sum.
 import torch
 from torch import Tensor
 
+from sparkseq.tasks.metrics.names import BASELINE
+
 MetricSums = dict[str, Tensor]
 Metrics = dict[str, float | None]
 """None where a metric has no value, such as the AUC of data with one class."""
-PREFIXES = ("", "baseline_")
+PREFIXES = ("", BASELINE)
 """Of the names of the model's sums and metrics, and of the trivial baseline's."""
 
 

@@ -12,14 +12,14 @@ from torch import Tensor
 from sparkseq.columns import arrays
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.head import Features
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, ratio
 from sparkseq.tasks.next.transitions import NextHead, Transitions
-from sparkseq.tasks.outputs.labels import Labels, doubles, vocabulary_of
+from sparkseq.tasks.outputs.labels import Labels, doubles
 from sparkseq.tasks.outputs.sampled_softmax import SampledLabels, SampledSoftmax
 from sparkseq.tasks.outputs.softmax import chunks
-from sparkseq.tasks.task import Features
+from sparkseq.tasks.target import Target
 
 _HITS = 10
 
@@ -29,13 +29,11 @@ class NextLabel(NextHead):
 
     commonest: Tensor
 
-    def __init__(
-        self, preprocessor: Preprocessor, features: Features, scores_last: bool, top_k: int, negatives: int
-    ) -> None:
-        super().__init__(preprocessor, features, scores_last)
-        self.output = (SampledLabels if negatives else Labels)(features.width, preprocessor)
+    def __init__(self, target: Target, features: Features, scores_last: bool, top_k: int, negatives: int) -> None:
+        super().__init__(target, features, scores_last)
+        self.output = (SampledLabels if negatives else Labels)(features.width, target)
         self.outputs = self.top_k = min(top_k, self.output.out_features)
-        counts = vocabulary_of(preprocessor).counts
+        counts = target.vocabulary.counts
         self.sampled = SampledSoftmax(counts, negatives) if negatives else None
         commonest = np.argsort(-np.array(counts), kind="stable")[:_HITS] + FIRST_ID
         self.register_buffer("commonest", torch.from_numpy(commonest), persistent=False)

@@ -5,20 +5,20 @@ import torch
 from torch import Tensor, nn
 
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.head import Features
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums
 from sparkseq.tasks.next.transitions import NextHead, Transitions
 from sparkseq.tasks.outputs.quantities import Quantities
-from sparkseq.tasks.task import Features
+from sparkseq.tasks.target import Target
 
 
 class NextNumber(NextHead):
     """Adds a learned share of the current value, so that it starts as the baseline of repeating it."""
 
-    def __init__(self, preprocessor: Preprocessor, features: Features, scores_last: bool) -> None:
-        super().__init__(preprocessor, features, scores_last)
-        self.output = Quantities(features.width, preprocessor, features.grid)
+    def __init__(self, target: Target, features: Features, scores_last: bool) -> None:
+        super().__init__(target, features, scores_last)
+        self.output = Quantities(features.width, target, features.grid)
         self.outputs = self.output.scale.width
         self.persistence = nn.Parameter(torch.ones(1 if features.grid else self.outputs))
 

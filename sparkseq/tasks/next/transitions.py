@@ -10,12 +10,12 @@ from torch import Tensor
 
 from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import Padded
 from sparkseq.nn.layers.dropout import Dropout
 from sparkseq.nn.transfer import send
 from sparkseq.tasks.encoder_output import EncoderOutput
-from sparkseq.tasks.task import Features, Head
+from sparkseq.tasks.head import Features, Head
+from sparkseq.tasks.target import Target
 
 
 class Transitions(NamedTuple):
@@ -25,9 +25,10 @@ class Transitions(NamedTuple):
 
 
 class NextHead(Head):
-    def __init__(self, preprocessor: Preprocessor, features: Features, scores_last: bool) -> None:
+    def __init__(self, target: Target, features: Features, scores_last: bool) -> None:
         super().__init__()
-        self.target, self.scores_last = preprocessor.spec.target, scores_last
+        self.target = target.name
+        self.scores_last = scores_last
         self.dropout = Dropout(features.dropout)
 
     @abstractmethod
@@ -36,21 +37,23 @@ class NextHead(Head):
 
     def transitions(self, encoded: EncoderOutput, batch: Batch, only_last: bool = False) -> Transitions:
         """Those that end at a token to be scored."""
-        assert batch.following is not None
         chosen = batch.transition_mask(only_last)
         at = send(chosen.flatten().nonzero().flatten(), encoded.outputs.values.device)
         vectors, current, following = (
             column.values.flatten(0, 1).index_select(0, at)
-            for column in (encoded.outputs, batch.columns[self.target], batch.following)
+            for column in (encoded.outputs, batch.columns[self.target], batch.following[self.target])
         )
         return Transitions(self.dropout(vectors), current, following)
+
+    def carried(self, batch: Batch) -> Tensor:
+        return batch.columns[self.target].last()
 
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         outputs, values, past = encoded.outputs, batch.columns[self.target], encoded.past
         if per == "sequence":
             return self.predict_next(Transitions(outputs.last(), values.last(), values.last()))[0]
-        # Each sequence gets one more position in front, from which its first token is foreseen.
-        before = (past.output, past.target) if past else (torch.zeros_like(outputs.last()), values.last())
+        # Each sequence gets one more position in front, from which its first token is predicted.
+        before = (past.output, encoded.carried) if past else (torch.zeros_like(outputs.last()), values.last())
         vectors, current = (
             Padded(torch.cat([first[:, None], column.values], dim=1), batch.lengths + 1).to_ragged().values
             for first, column in zip(before, (outputs, values), strict=True)

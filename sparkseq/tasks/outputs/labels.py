@@ -7,21 +7,20 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN, Vocabulary
-from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN
+from sparkseq.errors import InputError
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
+from sparkseq.tasks.outputs.lookup import Lookup
 from sparkseq.tasks.outputs.softmax import cross_entropy
+from sparkseq.tasks.target import Target
 
 
-def vocabulary_of(preprocessor: Preprocessor) -> Vocabulary:
-    vocabulary = preprocessor.codecs[preprocessor.spec.target]
-    assert isinstance(vocabulary, Vocabulary)
-    return vocabulary
-
-
-def labels_of(preprocessor: Preprocessor) -> pa.Array:
-    """The labels in the target's own type."""
-    return vocabulary_of(preprocessor).array.cast(pa.type_for_alias(preprocessor.spec.label_type))
+def check_labels(target: Target) -> None:
+    if len(target.vocabulary.values) < 2:
+        raise InputError(
+            f'{target.field.key}: "{target.name}" has fewer than two values in the training split.\n'
+            "There is nothing to tell apart. Check the column, and any min_count or max_vocab on it."
+        )
 
 
 def smoothed(counts: list[int]) -> NDArray[np.float64]:
@@ -48,14 +47,15 @@ class Labels(nn.Linear):
     baseline: Tensor
     surprises: Tensor
 
-    def __init__(self, width: int, preprocessor: Preprocessor) -> None:
-        vocabulary = vocabulary_of(preprocessor)
+    def __init__(self, width: int, target: Target) -> None:
+        vocabulary = target.vocabulary
         super().__init__(width, len(vocabulary.values))
-        self.labels = labels_of(preprocessor)
+        self.labels = target.labels
         counts = torch.from_numpy(smoothed(vocabulary.counts))
         self.bias.data.copy_(counts.log() - counts.log().mean())
-        self.cue = preprocessor.lookup.cue if preprocessor.lookup else None
-        guesses = preprocessor.lookup.labels if preprocessor.lookup else int(counts.argmax())
+        lookup = Lookup.of(target)
+        self.cue = lookup.cue if lookup else None
+        guesses = lookup.labels if lookup else int(counts.argmax())
         self.register_buffer("baseline", torch.tensor(guesses), persistent=False)
         self.register_buffer("surprises", surprises(counts.numpy()), persistent=False)
 

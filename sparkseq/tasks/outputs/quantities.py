@@ -6,9 +6,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from sparkseq.columns.scale import Scale
-from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio, root
+from sparkseq.tasks.target import Target
 
 
 class Quantities(nn.Linear):
@@ -20,9 +19,8 @@ class Quantities(nn.Linear):
     deviation: Tensor
     bounds: Tensor
 
-    def __init__(self, width: int, preprocessor: Preprocessor, grid: tuple[int, ...] = ()) -> None:
-        scale = preprocessor.codecs[preprocessor.spec.target]
-        assert isinstance(scale, Scale)
+    def __init__(self, width: int, target: Target, grid: tuple[int, ...] = ()) -> None:
+        scale = target.scale
         super().__init__(width, scale.width // math.prod(grid))
         self.scale = scale
         self.register_buffer("deviation", torch.tensor(scale.deviation, dtype=torch.float64), persistent=False)

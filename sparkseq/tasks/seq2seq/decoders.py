@@ -12,17 +12,17 @@ from sparkseq.columns.column import Per
 from sparkseq.columns.text import Text
 from sparkseq.columns.vocabulary import FIRST_ID
 from sparkseq.dataset.batch import Batch
-from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.nn import Bridge, Padded, Ragged, select_rows
 from sparkseq.nn.seq2seq.conditional_decoder import ConditionalDecoder
 from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.edits import edit_distances
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio
-from sparkseq.tasks.outputs.labels import labels_of, smoothed, surprises, vocabulary_of
+from sparkseq.tasks.outputs.labels import smoothed, surprises
 from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.outputs.softmax import chunks, cross_entropy
-from sparkseq.tasks.task import Features, Head
+from sparkseq.tasks.target import Target
 
 
 class _Decoder(ConditionalDecoder, Head):
@@ -45,24 +45,24 @@ class TokenDecoder(_Decoder):
 
     def __init__(
         self,
-        preprocessor: Preprocessor,
+        target: Target,
         features: Features,
         bridge: str,
         attention: bool,
         max_length: int,
         beam_width: int,
     ) -> None:
-        counts, spec = vocabulary_of(preprocessor).counts, preprocessor.spec
+        counts = target.vocabulary.counts
         super().__init__(features, len(counts) + 2, bridge, attention)
-        self.target, self.labels, self.stop = spec.target, labels_of(preprocessor), len(counts)
+        self.target, self.labels, self.stop = target.name, target.labels, len(counts)
         self.max_length, self.beam_width = max_length, beam_width
         self.generator = nn.Sequential(nn.Dropout(features.dropout), nn.Linear(self.width, self.stop + 1))
         self.outputs = max(self.stop, beam_width * self.width)
-        column = spec.target_column
+        column = target.field.column
         self.joint = ("" if column.split == "chars" else " ") if isinstance(column, Text) else None
-        assert preprocessor.target_lengths
-        self.baseline = counts.index(max(counts)), preprocessor.target_lengths.mean
-        stops = sum(counts) / max(preprocessor.target_lengths.mean, 1)
+        assert target.lengths
+        self.baseline = counts.index(max(counts)), target.lengths.mean
+        stops = sum(counts) / max(target.lengths.mean, 1)
         self.register_buffer("surprises", surprises(np.append(smoothed(counts), stops)), persistent=False)
 
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
@@ -126,12 +126,10 @@ class Forecaster(_Decoder):
     So it forecasts just as it was trained to, and an early error is not fed to the later steps.
     """
 
-    def __init__(
-        self, preprocessor: Preprocessor, features: Features, bridge: str, attention: bool, horizon: int
-    ) -> None:
+    def __init__(self, target: Target, features: Features, bridge: str, attention: bool, horizon: int) -> None:
         super().__init__(features, horizon, bridge, attention)
-        self.target, self.horizon = preprocessor.spec.target, horizon
-        self.output = Quantities(self.width, preprocessor)
+        self.target, self.horizon = target.name, horizon
+        self.output = Quantities(self.width, target)
         self.outputs = self.output.scale.width
 
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:

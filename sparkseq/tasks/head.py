@@ -1,0 +1,61 @@
+"""A head: the layers that a task puts on the encoder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+from torch import Tensor, nn
+
+from sparkseq.columns.column import Per
+from sparkseq.dataset.batch import Batch
+from sparkseq.nn import Layer
+from sparkseq.nn.state import State
+from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums, add
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the encoder offers a head."""
+
+    width: int
+    grid: tuple[int, ...]
+    """Where the target is a frame or a volume with an output at each position, the shape of those positions."""
+    dropout: float
+    state_widths: Callable[[], Any]
+    make_decoder: Callable[[int], Layer]
+    """The config's named layers, in one direction, that read this many ids."""
+
+
+class Head(nn.Module, ABC):
+    """From the encoder's outputs to a loss, metrics and predictions. Each method must take a batch of no sequences."""
+
+    outputs: int
+    """How many numbers it computes for one target."""
+
+    @abstractmethod
+    def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
+        """The sum, never the mean, over the batch's known targets."""
+
+    @abstractmethod
+    def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
+        """The counts and sums that `metrics` needs. Their shapes must not depend on the batch."""
+
+    def window_sums(self, windows: Iterable[tuple[EncoderOutput, Batch]]) -> MetricSums:
+        """The sums of one batch, from its windows in turn."""
+        return reduce(add, (self.metric_sums(*window) for window in windows))
+
+    @abstractmethod
+    def metrics(self, sums: MetricSums) -> Metrics:
+        """`loss` and the task's `metric_names`, each also as `baseline_NAME`."""
+
+    @abstractmethod
+    def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
+        """A row for each sequence, or for each token. One of the columns is `prediction`."""
+
+    def carried(self, batch: Batch) -> State:
+        """What it must know of this batch to go on with later tokens. It gets that back as `EncoderOutput.carried`."""
+        return ()

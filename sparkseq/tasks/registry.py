@@ -1,0 +1,27 @@
+"""The tasks, by the `type` that a config gives them."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from sparkseq.settings import by_type
+from sparkseq.tasks.classify import Classify
+from sparkseq.tasks.metrics.names import split_name
+from sparkseq.tasks.next.task import Next
+from sparkseq.tasks.regress import Regress
+from sparkseq.tasks.seq2seq.task import Seq2seq
+from sparkseq.tasks.task import Task
+
+TASKS: dict[str, type[Task]] = {
+    "classify": Classify,
+    "regress": Regress,
+    "next": Next,
+    "seq2seq": Seq2seq,
+}
+
+AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(lambda given: by_type(given, TASKS))]
+
+
+def lower_is_better(metric: str) -> bool:
+    _, name = split_name(metric)
+    return name == "loss" or any(name in task.error_metrics for task in TASKS.values())
