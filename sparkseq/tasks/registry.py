@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from sparkseq.settings import by_type
 from sparkseq.tasks.classify import Classify
 from sparkseq.tasks.metrics.names import split_name
+from sparkseq.tasks.multilabel import Multilabel
 from sparkseq.tasks.next.task import Next
 from sparkseq.tasks.regress import Regress
 from sparkseq.tasks.seq2seq.task import Seq2seq
@@ -14,6 +15,7 @@ from sparkseq.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "classify": Classify,
+    "multilabel": Multilabel,
     "regress": Regress,
     "next": Next,
     "seq2seq": Seq2seq,
