@@ -19,9 +19,14 @@ def polite_threads() -> Iterator[None]:
         yield
 
 
-def keep_to_own_cores(place: int, processes: int, threads: int) -> None:
+def keep_to_own_cores(local_rank: int, processes: int, threads: int) -> None:
     """Where a host's processes need all of its cores between them, each stays on its own, and so in its caches."""
-    if sys.platform == "linux" and processes * threads == len(cores := sorted(os.sched_getaffinity(0))):
-        for thread in psutil.Process().threads():
-            with suppress(OSError):
-                os.sched_setaffinity(thread.id, cores[place * threads :][:threads])
+    if sys.platform != "linux":
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    if processes * threads != len(cores):
+        return
+    own_cores = cores[local_rank * threads : (local_rank + 1) * threads]
+    for thread in psutil.Process().threads():
+        with suppress(OSError):
+            os.sched_setaffinity(thread.id, own_cores)

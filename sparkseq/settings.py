@@ -20,7 +20,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields and key not in (field.alias for field in cls.model_fields.values()):
                 raise ValueError(f'unknown key "{key}".\n{suggest(str(key), cls.model_fields, "The keys")}')
         return given

@@ -11,7 +11,8 @@ from pyarrow import fs
 
 from sparkseq.errors import InputError
 
-DBFS, VOLUMES = "/dbfs", "/Volumes"
+DBFS = "/dbfs"
+VOLUMES = "/Volumes"
 """Where Databricks mounts what Spark calls `dbfs:/` and `dbfs:/Volumes`."""
 
 _AZURE = re.compile(r"(?:abfs|wasb)s?://(?P<container>[^@:]+)@(?P<account>\w+)\.(?:dfs|blob)\.(?P<cloud>[\w.-]+)")
@@ -25,7 +26,8 @@ _GCS_RETRY_SECONDS = 30
 
 def canonical(store: str) -> str:
     """One spelling for a store's `scheme://host`, whichever of Hadoop's connectors it names."""
-    if found := _AZURE.fullmatch(store := store.lower()):
+    store = store.lower()
+    if found := _AZURE.fullmatch(store):
         return "abfss://{container}@{account}.dfs.{cloud}".format_map(found.groupdict())
     return re.sub("^gc?s://(anonymous@)?", "gs://", re.sub("^s3[an]:", "s3:", store))
 
@@ -40,7 +42,8 @@ def on_disk(store: str, path: str) -> str | None:
 def locate(store: str, path: str, query: str) -> tuple[fs.FileSystem, str]:
     """The file system, and what it calls `path`."""
     if (local := on_disk(store, path)) is not None:
-        if store == "dbfs://" and not Path(mount := VOLUMES if local.startswith(VOLUMES) else DBFS).is_dir():
+        mount = VOLUMES if local.startswith(VOLUMES) else DBFS
+        if store == "dbfs://" and not Path(mount).is_dir():
             raise InputError(f"dbfs:{path} is opened as {local}, and this machine has no {mount}.\n{_FORMS}")
         return fs.LocalFileSystem(), local
     system, prefix = _connect(store, query)
@@ -72,7 +75,8 @@ def _connect(store: str, query: str) -> tuple[fs.FileSystem, str]:
 
 def _for_arrow(scheme: str, store: str, query: str) -> str:
     """With our defaults for the options that the query does not give."""
-    host, defaults = store.partition("://")[2], {}
+    host = store.partition("://")[2]
+    defaults = {}
     if not host:
         raise InputError(f"this {scheme}:// URI names no bucket or host.\n{_FORMS}")
     if scheme in ("s3a", "s3n"):
@@ -127,7 +131,8 @@ def read(system: fs.FileSystem, path: str) -> bytes:
     On Azure, such a file is emptied first, and to read it then is no failure of the store.
     """
     is_gcs = system.type_name == "gcs"
-    with system.open_input_stream(path, compression=None) if is_gcs else system.open_input_file(path) as file:
+    file = system.open_input_stream(path, compression=None) if is_gcs else system.open_input_file(path)
+    with file:
         try:
             return file.read()
         except OSError as error:

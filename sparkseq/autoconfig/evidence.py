@@ -5,38 +5,40 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from sparkseq.autoconfig.events import Events, is_named_like_an_order, naming
+from sparkseq.autoconfig.events import Events, is_named_like_an_order, key_name_score
 from sparkseq.autoconfig.profile import Profile
 from sparkseq.dataset.data_warnings import LARGE_SHARE
 from sparkseq.examples.ordering import NUMBER
 
-_FEW_TIES, _MANY_TIES = 0.02, 0.3
-_CLEARLY = 1.2
+_FEW_TIES = 0.02
+_MANY_TIES = 0.3
+_MARGIN = 1.2
 """The factor by which one reading of the table must make the target's steps smaller than another."""
 _SEVERAL_KEYS = 10
 
 
 def is_one_series(whole: Events) -> bool:
-    """Whether a time alone gives nearly every row a place of its own."""
-    first = whole.order[0]
+    """Whether a time alone tells nearly all rows apart."""
+    first = whole.order_by[0]
     return (first.type == "time" or is_named_like_an_order(first)) and whole.tied_share <= _FEW_TIES
 
 
-def holds_up(events: Events, whole: Events | None, target: Profile) -> bool:
+def is_plausible_key(events: Events, whole: Events | None, target: Profile) -> bool:
     """Whether a guessed key names sequences. `whole` reads the table as one series, if anything orders it."""
     (key,) = events.keys
-    if _is_decided_by(key, target) and (naming(key) < 2 or events.is_constant(target)):
+    if _is_decided_by(key, target) and (key_name_score(key) < 2 or events.is_constant(target)):
         return False
-    if whole is None or whole.tied_share > _FEW_TIES or naming(key) == 2 or not target.is_single:
+    if whole is None or whole.tied_share > _FEW_TIES or key_name_score(key) == 2 or not target.is_single:
         return True
-    within, overall = _mean_step(events, target), _mean_step(whole, target)
-    if within * _CLEARLY < overall:
+    within = _mean_step(events, target)
+    overall = _mean_step(whole, target)
+    if within * _MARGIN < overall:
         return True
     if not is_one_series(whole):
-        return key.distinct >= _SEVERAL_KEYS or naming(key) > 0
-    if overall * _CLEARLY < within:
+        return key.distinct >= _SEVERAL_KEYS or key_name_score(key) > 0
+    if overall * _MARGIN < within:
         return False
-    return key.words[-1] == "id" or (key.distinct >= _SEVERAL_KEYS and not _is_evenly_spaced(whole.order[0]))
+    return key.words[-1] == "id" or (key.distinct >= _SEVERAL_KEYS and not _is_evenly_spaced(whole.order_by[0]))
 
 
 def with_more_keys(events: Events, candidates: list[Profile]) -> Events:
@@ -44,8 +46,8 @@ def with_more_keys(events: Events, candidates: list[Profile]) -> Events:
     if events.tied_share < _MANY_TIES:
         return events
     moments = (1 - events.tied_share) / events.count
-    free = [own for own in candidates if own not in events.keys + events.order]
-    trials = [Events([*events.keys, own], events.order) for own in free]
+    free = [own for own in candidates if own not in events.keys + events.order_by]
+    trials = [Events([*events.keys, own], events.order_by) for own in free]
     fitting = [own for own in trials if own.count > events.count and (1 - own.tied_share) / own.count > 0.7 * moments]
     if not fitting:
         return events
@@ -54,38 +56,37 @@ def with_more_keys(events: Events, candidates: list[Profile]) -> Events:
 
 
 def data_warnings(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[str]:
-    for columns, option in ((events.keys, "--group-by"), (events.order, "--order-by")):
+    for columns, option in ((events.keys, "--group-by"), (events.order_by, "--order-by")):
         for column in columns:
             if column.empty_share > LARGE_SHARE:
                 yield (
                     f'"{column.name}" is empty in {column.empty_share:.0%} of the rows, so a run cannot place them. '
                     f"If another column serves, name it with {option}."
                 )
-    order = " and ".join(f'"{own.name}"' for own in events.order)
+    names = " and ".join(f'"{own.name}"' for own in events.order_by)
     if events.tied_share > _MANY_TIES:
         yield (
-            f"{events.tied_share:.0%} of the events tie on {order}, so their order is arbitrary. "
+            f"{events.tied_share:.0%} of the events tie on {names}, so their order is arbitrary. "
             "If a column is missing from the key or the order, name all with --group-by or --order-by."
         )
-    first = events.order[0]
-    if first.is_string and not (
-        first.type == "time" or first.is_clock or first.names_months or first.share_like(NUMBER)
-    ):
+    first = events.order_by[0]
+    holds_times = first.type == "time" or first.is_clock or first.names_months
+    if first.is_string and not holds_times and not first.share_like(NUMBER):
         yield f'"{first.name}" is text, so the events are ordered by the alphabet. Check --order-by.'
-    if first.counts_rows:
-        yield f"{order} only follows the file's order, so check that the earliest come first."
+    if first.is_row_number:
+        yield f"{names} only follows the file's order, so check that the earliest come first."
     if not events.keys:
         yield "no column seems to be a key, so the table is read as one series. If it has one, name it with --group-by."
     for key in events.keys:
         if _is_decided_by(key, target):
             yield f'the target decides "{key.name}", so grouping by it may give the answer away. Check --group-by.'
-        elif is_key_guessed and not naming(key) and not _steadies(events, target):
+        elif is_key_guessed and not key_name_score(key) and not _smooths_target(events, target):
             yield f'"{key.name}" is taken for a key only because its values repeat. If it is none, use --group-by.'
 
 
-def _steadies(events: Events, target: Profile) -> bool:
+def _smooths_target(events: Events, target: Profile) -> bool:
     """Whether the target moves less within a key than from any one row to the next in time."""
-    return target.is_single and _mean_step(events, target) * _CLEARLY < _mean_step(Events([], events.order), target)
+    return target.is_single and _mean_step(events, target) * _MARGIN < _mean_step(Events([], events.order_by), target)
 
 
 def _is_decided_by(key: Profile, target: Profile) -> bool:
@@ -106,6 +107,6 @@ def _mean_step(events: Events, target: Profile) -> float:
     return float(change.clip(upper=change.quantile(0.95)).mean() if is_amount else (change > 0).mean())
 
 
-def _is_evenly_spaced(order: Profile) -> bool:
-    gaps = np.diff(np.unique(order.ranks[~np.isnan(order.ranks)]))
+def _is_evenly_spaced(column: Profile) -> bool:
+    gaps = np.diff(np.unique(column.ranks[~np.isnan(column.ranks)]))
     return bool(len(gaps) and np.isclose(gaps, np.median(gaps), rtol=0.1).mean() > 0.6)

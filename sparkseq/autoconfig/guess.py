@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from sparkseq.autoconfig import evidence
 from sparkseq.autoconfig.event_job import for_events
-from sparkseq.autoconfig.events import MOSTLY_EMPTY, Events, likeliest_keys, likeliest_order
+from sparkseq.autoconfig.events import MOSTLY_EMPTY, Events, likeliest_keys, likeliest_order_by
 from sparkseq.autoconfig.profile import Profile
 from sparkseq.autoconfig.sequence_job import for_sequences, may_hold_sequences
 from sparkseq.autoconfig.writing import Draft
@@ -17,8 +17,9 @@ from sparkseq.columns.time import ISO_HELP
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names, field_values, fields_of
 
-_WORDS_OF_A_DOCUMENT, _KEYS_TO_TRY = 8, 6
-_GIVE_A_FORMAT = "For a text file, give DATA as {path: ..., options: {timestampFormat: ...}}, in Spark's patterns."
+_WORDS_OF_A_DOCUMENT = 8
+_KEYS_TO_TRY = 6
+_FORMAT_HINT = "For a text file, give DATA as {path: ..., options: {timestampFormat: ...}}, in Spark's patterns."
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ def flattened(table: pa.Table) -> pa.Table:
     for own, values in zip(table.schema, table.columns, strict=True):
         fields = fields_of(own)
         leaves = [name for name in fields if not any(other.startswith(f"{name}.") for other in fields)]
-        columns += [(name, field_values(values.combine_chunks(), fields[name])) for name in leaves] or [
-            (own.name, values)
-        ]
+        if leaves:
+            columns += [(name, field_values(values.combine_chunks(), fields[name])) for name in leaves]
+        else:
+            columns.append((own.name, values))
     return pa.table([values for _, values in columns], names=[name for name, _ in columns])
 
 
@@ -53,31 +55,37 @@ def guess(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draft:
     names = zip(sample.column_names, sample.columns, strict=True)
     columns = [Profile(name, _known(arrays.widened(values).combine_chunks())) for name, values in names]
     (found,) = named([hints.target], "--target")
-    target = columns[columns.index(found)] = replace(found, is_target=True)
-    keys, order = named(hints.group_by, "--group-by"), named(hints.order_by, "--order-by")
-    _check(target, keys + order, is_whole_table)
-    for column in order:
+    target = replace(found, is_target=True)
+    columns[columns.index(found)] = target
+    keys = named(hints.group_by, "--group-by")
+    order_by = named(hints.order_by, "--order-by")
+    _check(target, keys + order_by, is_whole_table)
+    for column in order_by:
         if column.holds_unread_times:
-            raise InputError(f"--order-by: {_of_unread_times(column)}\n{ISO_HELP}")
-    others, draft = [column for column in columns if column is not target], Draft()
+            raise InputError(f"--order-by: {_unread_times_message(column)}\n{ISO_HELP}")
+    others = [column for column in columns if column is not target]
+    draft = Draft()
 
-    events = _as_events(others, target, keys, order, is_whole_table)
+    events = _as_events(others, target, keys, order_by, is_whole_table)
     has_arrays = any(own.is_list and own.type and len(set(own.lengths)) > 1 for own in columns)
     has_documents = any(own.type == "text" and own.lengths.mean() >= _WORDS_OF_A_DOCUMENT for own in others)
-    if events and (keys or order or not (has_arrays or (has_documents and not events.is_constant(target)))):
+    if events and (keys or order_by or not (has_arrays or (has_documents and not events.is_constant(target)))):
         for_events(draft, events, others, target, hints.task, is_whole_table)
         draft.data_warnings += evidence.data_warnings(events, target, is_key_guessed=not keys)
     else:
         try:
             for_sequences(draft, others, target, hints.task)
         except InputError as error:
-            raise InputError("\n".join([str(error), *_passed_over(others)])) from None
-    draft.data_warnings += [f"{_of_unread_times(own)} {_GIVE_A_FORMAT}" for own in others if own.holds_unread_times]
+            raise InputError("\n".join([str(error), *_why_not_ordered_by(others)])) from None
+    draft.data_warnings += [f"{_unread_times_message(own)} {_FORMAT_HINT}" for own in others if own.holds_unread_times]
     for column in columns:
-        if column.seems_coded and (column in draft.usable(columns) or (column is target and hints.task != "regress")):
+        if not column.looks_like_labels:
+            continue
+        if column in draft.usable(columns) or (column is target and hints.task != "regress"):
+            hint = "use --task regress, or make it a number" if column is target else "make it a number"
             draft.data_warnings.append(
                 f'"{column.name}" is taken for labels, since its numbers repeat and are unlike their neighbours. '
-                f"If they are amounts, {'use --task regress, or ' * (column is target)}make it a number."
+                f"If they are amounts, {hint}."
             )
     return draft
 
@@ -87,15 +95,15 @@ def _known(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(values, ""), None, values) if arrays.is_text(values.type) else values
 
 
-def _of_unread_times(column: Profile) -> str:
+def _unread_times_message(column: Profile) -> str:
     return f'"{column.name}" looks like times, such as "{column.tokens[0]}", but cannot be read as such.'
 
 
-def _passed_over(columns: list[Profile]) -> Iterator[str]:
+def _why_not_ordered_by(columns: list[Profile]) -> Iterator[str]:
     """Why a column that the user may expect to order the events does not."""
     for column in columns:
         if column.holds_unread_times:
-            yield f"{_of_unread_times(column)} {_GIVE_A_FORMAT}"
+            yield f"{_unread_times_message(column)} {_FORMAT_HINT}"
         elif column.is_single and column.empty_share >= MOSTLY_EMPTY and (column.type == "time" or column.time_word):
             yield f'"{column.name}" is no order, since it is empty in {column.empty_share:.0%} of the rows.'
 
@@ -106,9 +114,9 @@ def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None
         raise InputError(f'--target: "{target.name}" has {held} in {len(target.values):,} rows.\nChoose another.')
     if target.type in (None, "time"):
         raise InputError(f'--target: "{target.name}" holds no labels, numbers or text.\nChoose a column that does.')
-    if spoiler := target.spoiler():
+    if value := target.stray_text():
         raise InputError(
-            f'--target: "{target.name}" holds numbers, but also "{spoiler[:60]}".\nMend that or, if it marks a missing '
+            f'--target: "{target.name}" holds numbers, but also "{value[:60]}".\nMend that or, if it marks a missing '
             "one, give DATA as {path: ..., options: {nullValue: ...}}."
         )
     for column in chosen:
@@ -119,19 +127,19 @@ def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None
 
 
 def _as_events(
-    others: list[Profile], target: Profile, keys: list[Profile], order: list[Profile], is_whole: bool
+    others: list[Profile], target: Profile, keys: list[Profile], order_by: list[Profile], is_whole: bool
 ) -> Events | None:
     if keys:
-        if found := order or likeliest_order(others, keys):
+        if found := order_by or likeliest_order_by(others, keys):
             return Events(keys, found)
         raise InputError("no column seems to order the events.\nName one with --order-by.")
-    lone = order or likeliest_order(others, [])
-    whole = Events([], lone) if lone else None
-    candidates = likeliest_keys([column for column in others if column not in order], is_whole)[:_KEYS_TO_TRY]
+    without_keys = order_by or likeliest_order_by(others, [])
+    whole = Events([], without_keys) if without_keys else None
+    candidates = likeliest_keys([column for column in others if column not in order_by], is_whole)[:_KEYS_TO_TRY]
     for key in candidates:
-        found = order or likeliest_order(others, [key])
-        if found and evidence.holds_up(Events([key], found), whole, target):
+        found = order_by or likeliest_order_by(others, [key])
+        if found and evidence.is_plausible_key(Events([key], found), whole, target):
             return evidence.with_more_keys(Events([key], found), candidates)
-    if order or (whole and evidence.is_one_series(whole) and not may_hold_sequences([*others, target])):
+    if order_by or (whole and evidence.is_one_series(whole) and not may_hold_sequences([*others, target])):
         return whole
     return None

@@ -15,8 +15,8 @@ def why_unusable(column: Profile, events: Events | None) -> str | None:
         return "it is empty"
     if column.type is None:
         return "no type takes it"
-    if spoiler := column.spoiler():
-        return f"it holds numbers, but also {spoiler[:24]}; mend that, or name it as the source's nullValue"
+    if value := column.stray_text():
+        return f"it holds numbers, but also {value[:24]}; mend that, or name it as the source's nullValue"
     if column.is_list:
         return None
     if column.distinct == 1 and len(column.tokens) == len(column.values):
@@ -31,9 +31,13 @@ def why_leaking(column: Profile, target: Profile) -> str | None:
     if not (column.is_single and target.is_single) or target.distinct < 2:
         return None
     if target.holds_classes:
-        known, repeats = target.codes >= 0, column.distinct * 5 <= len(column.tokens)
-        signs = [column.codes < 0, *[column.codes] * (repeats and column.type != "text")]
-        is_telling = any(pd.Series(target.codes[known]).groupby(sign[known]).nunique().max() == 1 for sign in signs)
+        # Whether it is missing may decide the class, and so may its value if the values repeat.
+        predictors: list[np.ndarray] = [column.codes < 0]
+        if column.distinct * 5 <= len(column.tokens) and column.type != "text":
+            predictors.append(column.codes)
+        known = target.codes >= 0
+        classes = pd.Series(target.codes[known])
+        is_telling = any(classes.groupby(predictor[known]).nunique().max() == 1 for predictor in predictors)
     elif column.type == "number" and target.numbers is not None:
         ranks = pd.DataFrame({"column": column.numbers, "target": target.numbers}).corr("spearman")
         is_telling = abs(ranks.iloc[0, 1]) > _SAME_RANKS

@@ -29,7 +29,9 @@ score size sold total units value volume weight""".split()  # noqa: SIM905
 _TIME_WORDS = {"cycle", "date", "day", "frame", "hour", "minute", "month", "period", "season", "second", "step"}
 _TIME_WORDS |= {"tick", "time", "timestamp", "ts", "week", "year"}
 _EPOCH_WORDS = {"at", "datetime", "dt", "epoch", "millis", "ms", "unix", "when"}
-_FEW_VALUES, _WORDS_OF_A_TEXT, _FEW_MARKS = 20, 3, 3
+_FEW_VALUES = 20
+_WORDS_OF_A_TEXT = 3
+_FEW_MARKS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Profile:
         return next((word for word in _TIME_WORDS if endings & {word + end for end in ("", *ID_WORDS)}), None)
 
     @cached_property
-    def counts_rows(self) -> bool:
+    def is_row_number(self) -> bool:
         """As pandas' index does. That says how the file was sorted, which need not be by time."""
         rises = self.is_whole and self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
         return rises and not self.time_word
@@ -89,7 +91,9 @@ class Profile:
 
     @property
     def as_input(self) -> str | dict[str, str]:
-        return {"type": "time", "unit": self.unit} if self.unit and self.unit != "date" else self.type or "category"
+        if self.unit and self.unit != "date":
+            return {"type": "time", "unit": self.unit}
+        return self.type or "category"
 
     @property
     def is_list(self) -> bool:
@@ -127,9 +131,11 @@ class Profile:
         if self.is_string:
             has_words = not self.is_list and self.lengths.sum() >= _WORDS_OF_A_TEXT * len(self.tokens)
             return "text" if has_words and self.distinct > min(len(self.tokens) / 10, 1_000) else "category"
-        if pa.types.is_boolean(dtype) or (self.is_whole and self._are_names()):
+        if pa.types.is_boolean(dtype) or (self.is_whole and self._are_labels()):
             return "category"
-        return "number" if Number().takes(dtype) else "category" if Category().takes(dtype) else None
+        if Number().takes(dtype):
+            return "number"
+        return "category" if Category().takes(dtype) else None
 
     @property
     def holds_classes(self) -> bool:
@@ -171,7 +177,7 @@ class Profile:
     def share_like(self, pattern: str) -> float:
         return pc.mean(pc.match_substring_regex(self.tokens, pattern)).as_py() or 0
 
-    def spoiler(self) -> str | None:
+    def stray_text(self) -> str | None:
         """A value that keeps a column of many numbers from being read as numbers."""
         if not self.is_string or self.distinct <= _FEW_VALUES or not 0.9 < self.share_like(NUMBER) < 1:
             return None
@@ -183,7 +189,7 @@ class Profile:
         has_fractions = self.share_like(r"^[+-]?\d*[.,]\d+$") > 0
         return None if not has_fractions and (has_odd_codes or self._is_named_like_a_code) else odd[0].as_py()
 
-    def in_brief(self) -> str:
+    def summary(self) -> str:
         if self.is_list or self.type == "text":
             return f"{np.median(self.lengths):,.0f} {'values' if self.is_list else 'words'} in a typical row"
         if self.type == "category":
@@ -203,7 +209,7 @@ class Profile:
         return bool(self.time_word) or any(word in _AMOUNT_WORDS for word in self.words)
 
     @cached_property
-    def seems_coded(self) -> bool:
+    def looks_like_labels(self) -> bool:
         """Whether its whole numbers are taken for labels by their values alone, which can mislead."""
         if self._is_named_like_a_code or self.is_named_like_an_amount or self.unit:
             return False
@@ -211,9 +217,9 @@ class Profile:
             self.is_single and self.is_whole and are_codes(arrays.to_numpy(self.tokens.cast(pa.float64(), safe=False)))
         )
 
-    def _are_names(self) -> bool:
+    def _are_labels(self) -> bool:
         """Whole numbers that stand for things. In a list, a quantity is like the one before it, and a name is not."""
-        if self._is_named_like_a_code or self.seems_coded:
+        if self._is_named_like_a_code or self.looks_like_labels:
             return True
         if not (self.is_list and pa.types.is_integer(self.tokens.type)):
             return False

@@ -15,17 +15,18 @@ def set_task(draft: Draft, others: list[Profile], target: Profile, task: str, wh
         raise InputError(f'--task: regress needs numbers, and "{target.name}" holds text.')
     named: Any = target.name
     if task == "next":
-        draft.set_input(target.name, "category" if target.holds_classes else target.type, target.in_brief())
+        draft.set_input(target.name, "category" if target.holds_classes else target.type, target.summary())
         if target.is_single and target.is_whole and not (target.holds_classes or target.is_named_like_an_amount):
             draft.data_warnings.append(f'"{target.name}" is taken for an amount. If it holds ids, make it a category.')
     else:
         leaks = {column: leak for column in draft.usable(others) if (leak := why_leaking(column, target))}
-        for column, leak in leaks.items() if len(leaks) < len(draft.usable(others)) else ():
-            draft.consider(column, leak)
+        if len(leaks) < len(draft.usable(others)):  # The model needs an input.
+            for column, leak in leaks.items():
+                draft.consider(column, leak)
     if task == "seq2seq" and not target.is_list:
         named = {"column": target.name, "type": "text", "split": "words" if target.type == "text" else "chars"}
     draft.set("task.type", task, why)
-    draft.set("task.target", named, target.in_brief() if not target.holds_classes else f"{target.distinct:,} classes")
+    draft.set("task.target", named, target.summary() if not target.holds_classes else f"{target.distinct:,} classes")
     if per:
         draft.set("task.per", per)
 

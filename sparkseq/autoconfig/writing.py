@@ -33,7 +33,7 @@ class Draft:
 
     def consider(self, column: Profile, why_not: str | None) -> None:
         """Make it an input or, with a reason, a comment that the user can make one."""
-        remark = f"left out: {why_not}" if why_not else column.in_brief()
+        remark = f"left out: {why_not}" if why_not else column.summary()
         self._lines["inputs"][column.name] = _Line(column.as_input, remark, bool(why_not))
 
     def usable(self, columns: list[Profile]) -> list[Profile]:
@@ -41,15 +41,16 @@ class Draft:
         return [column for column in columns if column.name in inputs and not inputs[column.name].is_left_out]
 
     def text(self, heading: list[str], source: Any, output: str) -> str:
-        rows = [
-            (f"# {_printable(sentence)}", "")
-            for sentence in [*heading, *(f"Unsure: {own}" for own in self.data_warnings)]
-        ]
+        comments = heading + [f"Unsure: {warning}" for warning in self.data_warnings]
+        rows = [(f"# {_printable(comment)}", "") for comment in comments]
         for section, lines in self._lines.items():
-            lines = {"train": _Line(source, "")} | lines if section == "data" else lines
-            rows += [(f"{section}:", "")] * bool(lines)
+            if section == "data":
+                lines = {"train": _Line(source, "")} | lines
+            if lines:
+                rows.append((f"{section}:", ""))
             for key, line in sorted(lines.items(), key=lambda item: item[1].is_left_out):
-                rows.append((f"  {'# ' * line.is_left_out}{_flow(key)}: {_flow(line.value)}", line.remark))
+                indent = "  # " if line.is_left_out else "  "
+                rows.append((f"{indent}{_flow(key)}: {_flow(line.value)}", line.remark))
         width = min(max(len(row) for row, remark in rows if remark), 40)
         remarked = [f"{row.ljust(width)}  # {_printable(remark)}" if remark else row for row, remark in rows]
         return "\n".join([*remarked, f"output: {_flow(output)}", ""])

@@ -39,6 +39,7 @@ def since_midnight(text: pa.Array) -> pa.Array:
 
 def _parts(text: pa.Array) -> tuple[arrays.Ints, pa.Array, pa.Array]:
     hour, minutes, seconds, half = pc.extract_regex(text, CLOCK).flatten()
-    hours, half = arrays.to_numpy(hour.cast(pa.int64()).fill_null(0)), pc.ascii_lower(half).fill_null("")
+    hours = arrays.to_numpy(hour.cast(pa.int64()).fill_null(0))
+    half = pc.ascii_lower(half).fill_null("")
     morning, afternoon = (arrays.to_numpy(pc.equal(half, own)) for own in ("am", "pm"))
     return np.where(morning | afternoon, hours % 12 + 12 * afternoon, hours), minutes, seconds

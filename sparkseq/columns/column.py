@@ -70,7 +70,8 @@ class Column(Settings, ABC):
 
     def read_after(self, earlier: pa.Array, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
         """`read`, for sequences that carry on from one `earlier` token each, as `comparable` gives it."""
-        firsts, counts = arrays.starts_of(lengths + 1), lengths + 1
+        firsts = arrays.starts_of(lengths + 1)
+        counts = lengths + 1
         own = arrays.spans(firsts + 1, lengths)
         joined = pa.concat_arrays([earlier, self.comparable(values)])
         return self.read(joined.take(np.argsort(np.append(firsts, own))), counts).take(own)

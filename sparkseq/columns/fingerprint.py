@@ -46,7 +46,7 @@ def _hash(values: pa.Array) -> Hashes:
 
 
 def _hash_runs(elements: Hashes, lengths: arrays.Ints) -> Hashes:
-    places = arrays.spans(np.ones_like(lengths), lengths).view(np.uint64)
-    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(scramble(elements + places * GOLDEN))])
+    positions = arrays.spans(np.ones_like(lengths), lengths).view(np.uint64)
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(scramble(elements + positions * GOLDEN))])
     ends = np.cumsum(lengths)
     return totals[ends] - totals[ends - lengths]

@@ -42,7 +42,8 @@ def _times(keys: pa.Array) -> pa.Array:
 
 
 def _floats(keys: pa.Array) -> pa.Array:
-    floats, absent = arrays.to_numpy(keys), arrays.missing(keys)
+    floats = arrays.to_numpy(keys)
+    absent = arrays.missing(keys)
     arrays.refuse(
         np.abs(floats) >= 2.0 ** (np.finfo(floats.dtype).nmant + 1),
         lambda i: f"the key {floats[i]} is a float, and so large that it has lost digits",

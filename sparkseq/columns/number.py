@@ -54,9 +54,9 @@ def _from_ml_vectors(vectors: pa.Array) -> pa.Array:
     sparse = arrays.to_numpy(field["type"].fill_null(1)) == 0
     stored = arrays.lengths_of(field["values"])
     sizes = np.where(sparse, arrays.to_numpy(field["size"].cast(pa.int64()).fill_null(0)), stored)
-    places = arrays.spans(np.zeros_like(stored), stored)
+    positions = arrays.spans(np.zeros_like(stored), stored)
     if sparse.any():
-        places[np.repeat(sparse, stored)] = arrays.to_numpy(field["indices"].filter(sparse).flatten())
+        positions[np.repeat(sparse, stored)] = arrays.to_numpy(field["indices"].filter(sparse).flatten())
     dense = np.zeros(sizes.sum())
-    dense[np.repeat(arrays.starts_of(sizes), stored) + places] = arrays.to_numpy(field["values"].flatten())
+    dense[np.repeat(arrays.starts_of(sizes), stored) + positions] = arrays.to_numpy(field["values"].flatten())
     return arrays.nest(pa.array(dense), sizes, null=arrays.missing(vectors))

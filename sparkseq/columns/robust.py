@@ -10,13 +10,17 @@ from sparkseq.columns.arrays import Floats, Ints
 from sparkseq.settings import Settings
 
 _KNOTS = 32
-_NORMAL_BREADTH, _LEAST_BREADTH = 3.0, 1.0
-"""In deviations. Under the second, the deviation is the tails', and hides the rest."""
-_MIDDLE, _REACH = (0.02, 0.98), 20
-"""An outlier lies beyond the middle of the values by this many times its range."""
+_NORMAL_BREADTH = 3.0
+"""The range that the knots of a normal distribution span, in deviations."""
+_MIN_BREADTH = 1.0
+"""Under this many deviations, the deviation is the tails', and hides the rest."""
+_MIDDLE = (0.02, 0.98)
+"""The quantiles between which the middle of the values lies."""
+_REACH = 20
+"""An outlier lies beyond that middle by this many times its range."""
 _RARE = 0.1
 """The share up to which the lowest or the highest value may be an outlier, as a mark such as -9999 is."""
-_MOST_INFLATION = 10
+_MAX_INFLATION = 10
 """The factor by which outliers may raise a target's deviation."""
 
 
@@ -32,8 +36,8 @@ class Distribution:
     def of(cls, sample: Floats, zeros: float) -> Self:
         """`zeros` is how many of those the sample would have had besides."""
         known = sample[~np.isnan(sample)] + 0.0  # The sum has no negative zero.
-        values, places = np.unique(np.append(known, 0.0), return_inverse=True)
-        weights = np.bincount(places, np.append(np.ones(len(known)), zeros)).astype(np.float64)
+        values, indices = np.unique(np.append(known, 0.0), return_inverse=True)
+        weights = np.bincount(indices, np.append(np.ones(len(known)), zeros)).astype(np.float64)
         return cls(values[weights > 0], weights[weights > 0])
 
     @property
@@ -45,7 +49,7 @@ class Distribution:
     def share_outside(self, low: float, high: float) -> float:
         return float(np.average((self.values < low) | (self.values > high), weights=self.weights))
 
-    def places(self, levels: Floats) -> Ints:
+    def indices(self, levels: Floats) -> Ints:
         """Where among `values` these quantiles are."""
         return np.searchsorted(np.cumsum(self.shares), levels).clip(max=len(self.values) - 1)
 
@@ -62,19 +66,19 @@ class Quantiles(Settings):
     """Of that logarithm."""
 
     @classmethod
-    def fit(cls, found: Distribution, deviation: float) -> Self | None:
+    def fit(cls, distribution: Distribution, deviation: float) -> Self | None:
         """None if the mean and the deviation will do."""
-        if len(found.values) < 2:
+        if len(distribution.values) < 2:
             return None
-        places = np.unique(found.places((np.arange(_KNOTS) + 0.5) / _KNOTS))
-        gaps = np.diff(found.values[places])
+        indices = np.unique(distribution.indices((np.arange(_KNOTS) + 0.5) / _KNOTS))
+        gaps = np.diff(distribution.values[indices])
         # The range that the knots would span if every gap were a typical one.
         breadth = len(gaps) * float(np.quantile(gaps, 0.5, method="lower"))
-        if breadth >= _LEAST_BREADTH * deviation:
+        if breadth >= _MIN_BREADTH * deviation:
             return None
-        ranks = (np.cumsum(found.shares) - found.shares / 2)[places]
+        ranks = (np.cumsum(distribution.shares) - distribution.shares / 2)[indices]
         scores = [round(NormalDist().inv_cdf(rank), 6) for rank in ranks]
-        return cls(knots=found.values[places].tolist(), scores=scores, unit=breadth / _NORMAL_BREADTH)
+        return cls(knots=distribution.values[indices].tolist(), scores=scores, unit=breadth / _NORMAL_BREADTH)
 
     def encode(self, values: Floats) -> Floats:
         beyond = (values - values.clip(self.knots[0], self.knots[-1])) / self.unit
@@ -94,17 +98,19 @@ class Trimmed:
     bounds: tuple[float, float]
 
     @classmethod
-    def fit(cls, found: Distribution, deviation: float) -> Self | None:
+    def fit(cls, distribution: Distribution, deviation: float) -> Self | None:
         """None if the mean and the deviation of all the values will do."""
-        if len(found.values) < 2:
+        if len(distribution.values) < 2:
             return None
-        low, high = found.values[found.places(np.array(_MIDDLE))]
-        if len(found.values) > 3:  # The middle would reach a mark or, in a small sample, a lone outlier.
-            is_rare = found.weights <= max(_RARE * found.weights.sum(), 1)
-            low = max(low, found.values[1]) if is_rare[0] else low
-            high = min(high, found.values[-2]) if is_rare[-1] else high
+        low, high = distribution.values[distribution.indices(np.array(_MIDDLE))]
+        if len(distribution.values) > 3:  # The middle would reach a mark or, in a small sample, a lone outlier.
+            is_rare = distribution.weights <= max(_RARE * distribution.weights.sum(), 1)
+            if is_rare[0]:
+                low = max(low, distribution.values[1])
+            if is_rare[-1]:
+                high = min(high, distribution.values[-2])
         bounds = float(low - _REACH * (high - low)), float(high + _REACH * (high - low))
-        kept = (found.values >= bounds[0]) & (found.values <= bounds[1])
-        mean = float(np.average(found.values[kept], weights=found.weights[kept]))
-        own = float(np.sqrt(np.average((found.values[kept] - mean) ** 2, weights=found.weights[kept])))
-        return cls(mean, own, bounds) if low < high and deviation > _MOST_INFLATION * own else None
+        kept = (distribution.values >= bounds[0]) & (distribution.values <= bounds[1])
+        mean = float(np.average(distribution.values[kept], weights=distribution.weights[kept]))
+        own = float(np.sqrt(np.average((distribution.values[kept] - mean) ** 2, weights=distribution.weights[kept])))
+        return cls(mean, own, bounds) if low < high and deviation > _MAX_INFLATION * own else None

@@ -10,12 +10,13 @@ from sparkseq.columns.arrays import Floats
 from sparkseq.columns.hashing import Hashes
 
 MOST_ROWS = 1_024
-_FEWEST_ROWS, _MOST_NUMBERS = 16, 1 << 17
+_MIN_ROWS = 16
+_MAX_NUMBERS = 1 << 17
 """A sample of frames has fewer rows."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class BottomKSample:
     hashes: Hashes
     """Ascending, and each once."""
     values: Floats
@@ -23,15 +24,15 @@ class Sample:
 
     @classmethod
     def of(cls, hashes: Hashes, values: Floats) -> Self:
-        rows = min(max(_MOST_NUMBERS // values.shape[1], _FEWEST_ROWS), MOST_ROWS)
+        rows = min(max(_MAX_NUMBERS // values.shape[1], _MIN_ROWS), MOST_ROWS)
         distinct, firsts = np.unique(hashes, return_index=True)
         return cls(distinct[:rows], values[firsts[:rows]])
 
-    def with_more(self, hashes: Hashes, values: Floats) -> "Sample":
+    def with_more(self, hashes: Hashes, values: Floats) -> "BottomKSample":
         if len(self.hashes) == MOST_ROWS:
             among = hashes < self.hashes[-1]
             hashes, values = hashes[among], values[among]
-        return Sample.of(np.concatenate([self.hashes, hashes]), np.concatenate([self.values, values]))
+        return BottomKSample.of(np.concatenate([self.hashes, hashes]), np.concatenate([self.values, values]))
 
     def to_text(self) -> list[str]:
         """A line for each row. The lines sort as the hashes do."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sparkseq.columns.sample import Sample
+from sparkseq.columns.sample import BottomKSample
 
 _COUNTS = pa.schema([("key", pa.large_string()), ("count", pa.int64())])
 
@@ -32,7 +32,8 @@ class Moments:
         return cls(len(values), count, mean, np.nansum((values - mean) ** 2, axis=0))
 
     def __add__(self, other: "Moments") -> "Moments":
-        count, shift = self.count + other.count, other.mean - self.mean
+        count = self.count + other.count
+        shift = other.mean - self.mean
         share = other.count / np.maximum(count, 1)
         squares = self.squares + other.squares + shift**2 * self.count * share
         return Moments(self.rows + other.rows, count, self.mean + shift * share, squares)
@@ -43,7 +44,7 @@ class Statistics:
     """Counts by key, and moments and samples by the shape of the value."""
 
     moments: dict[tuple[int, ...], Moments] = field(default_factory=dict)
-    samples: dict[tuple[int, ...], Sample] = field(default_factory=dict)
+    samples: dict[tuple[int, ...], BottomKSample] = field(default_factory=dict)
     _counts: list[pa.Table] = field(default_factory=list)
 
     def count(self, keys: pa.Array) -> None:
@@ -64,7 +65,7 @@ class Statistics:
 
     def add_sample(self, shape: tuple[int, ...], hashes: NDArray[np.uint64], values: NDArray[np.float64]) -> None:
         found = self.samples.get(shape)
-        self.samples[shape] = found.with_more(hashes, values) if found else Sample.of(hashes, values)
+        self.samples[shape] = found.with_more(hashes, values) if found else BottomKSample.of(hashes, values)
 
     def count_table(self) -> pa.Table:
         """Each key once, with its total."""

@@ -44,7 +44,8 @@ class Text(Category):
 
     def tokens(self, cells: pa.Array) -> pa.Array:
         text = arrays.composed(cells.cast(pa.large_string()))
-        text = pc.utf8_lower(text) if self.lowercase else text
+        if self.lowercase:
+            text = pc.utf8_lower(text)
         if self.split == "chars":
             return _characters(pc.if_else(pc.utf8_is_space(text), "", text))
         if self.split == "words":

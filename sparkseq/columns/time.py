@@ -64,8 +64,10 @@ class Time(Column):
 
     def fit(self, statistics: Statistics) -> Scale:
         """Only the gap is standardised: a week of data would blow the year's phase up without bound."""
-        fitted, cycles = Scale.fit(statistics), 2 * len(_CYCLES)
-        mean, deviation = fitted.mean[:1] + [0.0] * cycles, fitted.deviation[:1] + [1.0] * cycles
+        fitted = Scale.fit(statistics)
+        cycles = 2 * len(_CYCLES)
+        mean = fitted.mean[:1] + [0.0] * cycles
+        deviation = fitted.deviation[:1] + [1.0] * cycles
         return Scale(shape=(1 + cycles,), mean=mean, deviation=deviation, has_missing=True)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from sparkseq.columns.sample import Sample
+from sparkseq.columns.sample import BottomKSample
 from sparkseq.columns.statistics import Moments, Statistics
 
 ROWS = pa.schema([("topic", pa.string()), ("key", pa.string()), ("count", pa.int64())])
@@ -54,9 +54,9 @@ def _add_moments(statistics: Statistics, keys: list[str], counts: list[int]) -> 
             statistics.add_moments(tuple(shape), Moments(size, *map(np.array, vectors)))
 
 
-def _samples(keys: list[str]) -> dict[tuple[int, ...], Sample]:
+def _samples(keys: list[str]) -> dict[tuple[int, ...], BottomKSample]:
     by_shape = defaultdict(list)
     for key in keys:
         line, _, shape = key.partition(" ")
         by_shape[shape].append(line)
-    return {tuple(json.loads(shape)): Sample.from_text(lines) for shape, lines in by_shape.items()}
+    return {tuple(json.loads(shape)): BottomKSample.from_text(lines) for shape, lines in by_shape.items()}

@@ -24,7 +24,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Reader:
+class ArrowReader:
     kind: str
     pieces: list[Piece]
     columns: dict[int, pa.DataType]

@@ -16,7 +16,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 class File:
     path: str
     """As Spark spells it, with nothing escaped."""
-    place: Folder
+    location: Folder
     """The same, as the driver reaches it."""
     uri: str
     """The same, as Arrow does in a task."""
@@ -24,12 +24,12 @@ class File:
     """Those between the source and the file."""
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.location)
 
     @cached_property
     def real(self) -> str:
         """With its links resolved, which asks the disk, and so is done once."""
-        return self.place.real
+        return self.location.real
 
     @cached_property
     def partition(self) -> dict[str, str | None]:

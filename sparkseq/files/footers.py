@@ -11,7 +11,7 @@ from sparkseq.storage import Folder
 
 _NOT_IN_SPARK = re.compile(r"timeUnit=nanoseconds|^(Time\(|Float16|UUID|Interval)")
 """Of Parquet's logical types. pandas writes its times in nanoseconds."""
-_MOST_DIGITS = 38
+_MAX_DIGITS = 38
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,13 @@ def read_footer(file: Folder, kind: str) -> Footer:
             return Footer(batches.schema, not count, count, content.size(), needs_arrow=True)
         parquet = pq.ParquetFile(content)
         leaves = list(parquet.schema)
-        has_twins = any(len(set(map(str.lower, own))) < len(own) for own in _name_lists(parquet.schema_arrow))
-        is_odd = any(_NOT_IN_SPARK.search(str(own.logical_type)) or own.precision > _MOST_DIGITS for own in leaves)
+        has_case_duplicates = any(len(set(map(str.lower, own))) < len(own) for own in _name_lists(parquet.schema_arrow))
+        is_odd = any(_NOT_IN_SPARK.search(str(own.logical_type)) or own.precision > _MAX_DIGITS for own in leaves)
         is_odd |= file.is_local and ":" in file.name  # Hadoop takes it for a URI.
         is_empty = not parquet.metadata.num_rows
-        return Footer(parquet.schema_arrow, is_empty, parquet.num_row_groups, content.size(), has_twins or is_odd)
+        return Footer(
+            parquet.schema_arrow, is_empty, parquet.num_row_groups, content.size(), has_case_duplicates or is_odd
+        )
 
 
 def _name_lists(fields: pa.Schema | pa.DataType) -> list[list[str]]:

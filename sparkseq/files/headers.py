@@ -12,7 +12,8 @@ import pyarrow as pa
 from sparkseq.examples.names import Names
 from sparkseq.storage import Folder
 
-HEAD_LINES, LONGEST_LINE = 50, 100_000
+HEAD_LINES = 50
+LONGEST_LINE = 100_000
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
@@ -36,20 +37,29 @@ def lines_of(text: str) -> list[str]:
 
 def find_header(lines: list[str], names: Sequence[str], separator: str, may_sniff: bool) -> Header:
     """The first line that has all the `names`, or else the one with most. A title may be one of them alone."""
-    best, most = Header((), separator, 0), (-1, False)
+    best = Header((), separator, 0)
+    best_score = (-1, False)
     for number, line in enumerate(lines):
         separators = [separator]
-        with suppress(csv.Error):
-            separators += [csv.Sniffer().sniff(line, ",;\t|").delimiter] if may_sniff else []
+        if may_sniff:
+            with suppress(csv.Error):
+                separators.append(csv.Sniffer().sniff(line, ",;\t|").delimiter)
         for tried in separators:
             fields = _fields(lines[number:], tried)
-            found = sum(map(bool, map(Names(fields).matching, names)))
-            merit = found, sum(map(bool, fields)) > 1 and (number == 0 or found > 0)
-            if merit > most:
-                best, most = Header(tuple(fields), tried, number), merit
-        if most == (len(names), True):
+            found = count_matches(fields, names)
+            score = found, sum(map(bool, fields)) > 1 and (number == 0 or found > 0)
+            if score > best_score:
+                best = Header(tuple(fields), tried, number)
+                best_score = score
+        if best_score == (len(names), True):
             break
     return best
+
+
+def count_matches(columns: Sequence[str], names: Sequence[str]) -> int:
+    """How many of the `names` are among the `columns`."""
+    known = Names(columns)
+    return sum(1 for name in names if known.matching(name))
 
 
 def is_one_array(lines: list[str]) -> bool:

@@ -15,8 +15,8 @@ from sparkseq.examples.names import Names
 from sparkseq.files import headers
 from sparkseq.files.extensions import ARCHIVES, FORMATS, TEXT, format_of
 from sparkseq.files.file import File, listed
+from sparkseq.files.folder_scan import THREADS
 from sparkseq.files.footers import Footer, read_footer
-from sparkseq.files.surroundings import THREADS
 from sparkseq.storage import StorageError
 
 
@@ -31,7 +31,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class _Look:
+class _FileProbe:
     """What a file's start or footer shows."""
 
     shape: Hashable = None
@@ -46,24 +46,25 @@ def sort_into_parts(files: list[File], source: Source, names: list[str], key: st
     """With a warning for the files that are in none. `names` are the columns that the job reads."""
     kind = _format(files, source, key)
     with ThreadPoolExecutor(THREADS) as threads:
-        looks = dict(zip(files, threads.map(partial(_look, kind, source, names), files), strict=True))
-    blank = [file for file, look in looks.items() if look.is_blank]
-    looks = {file: look for file, look in looks.items() if not look.is_blank}
-    if not looks:
+        probes = dict(zip(files, threads.map(partial(_probe, kind, source, names), files), strict=True))
+    blank = [file for file, probe in probes.items() if probe.is_blank]
+    probes = {file: probe for file, probe in probes.items() if not probe.is_blank}
+    if not probes:
         raise InputError(f"{key}: {source} is empty.")
-    with_rows = {file: look for file, look in looks.items() if not (look.footer and look.footer.is_empty)}
-    looks = with_rows if any(not look.damage for look in with_rows.values()) else looks
+    with_rows = {file: probe for file, probe in probes.items() if not (probe.footer and probe.footer.is_empty)}
+    if any(not probe.damage for probe in with_rows.values()):
+        probes = with_rows
 
-    strangers = _strangers(looks, kind, source, names, key)
+    foreign = _foreign_files(probes, kind, source, names, key)
     alike = defaultdict(list)
-    for file in sorted(looks.keys() - set(strangers), key=lambda own: own.path):
+    for file in sorted(probes.keys() - set(foreign), key=lambda own: own.path):
         unfound = tuple(item for item in file.partition.items() if item[0] not in file.layout[1])
-        alike[looks[file].shape, file.layout, unfound].append(file)
-    parts = [Part(kind, own, [footer for file in own if (footer := looks[file].footer)]) for own in alike.values()]
+        alike[probes[file].shape, file.layout, unfound].append(file)
+    parts = [Part(kind, own, [footer for file in own if (footer := probes[file].footer)]) for own in alike.values()]
 
     warnings = []
-    if strangers:
-        warnings.append(f"{key}: these are not {kind} files of this table, and were not read: {listed(strangers)}.")
+    if foreign:
+        warnings.append(f"{key}: these are not {kind} files of this table, and were not read: {listed(foreign)}.")
     if blank and kind not in TEXT:
         warnings.append(f"{key}: these have no bytes, perhaps since their writer failed: {listed(blank)}.")
     return parts, warnings
@@ -91,38 +92,36 @@ def _format(files: list[File], source: Source, key: str) -> str:
     return "parquet"
 
 
-def _look(kind: str, source: Source, names: list[str], file: File) -> _Look:
+def _probe(kind: str, source: Source, names: list[str], file: File) -> _FileProbe:
     try:
-        if file.place.info().size == 0:
-            return _Look(is_blank=True)
+        if file.location.info().size == 0:
+            return _FileProbe(is_blank=True)
         if kind in TEXT:
-            return _look_at_text(kind, source, names, file)
+            return _probe_text(kind, source, names, file)
         if kind == "excel":
-            return _Look(shape=file, damage=None if source.format or format_of(file.path) else "it is no workbook")
-        footer = read_footer(file.place, kind)
+            return _FileProbe(shape=file, damage=None if source.format or format_of(file.path) else "it is no workbook")
+        footer = read_footer(file.location, kind)
     except (InputError, StorageError, FileNotFoundError, LookupError):  # Spark may reach or decode what Python cannot.
-        return _Look()
+        return _FileProbe()
     except (OSError, pa.ArrowException) as error:
-        return _Look(damage=str(error).splitlines()[0])
+        return _FileProbe(damage=str(error).splitlines()[0])
     shape = footer.needs_arrow, *((field.name, str(field.type)) for field in footer.schema)
-    return _Look(shape, footer.schema.names, footer)
+    return _FileProbe(shape, footer.schema.names, footer)
 
 
-def _look_at_text(kind: str, source: Source, names: list[str], file: File) -> _Look:
+def _probe_text(kind: str, source: Source, names: list[str], file: File) -> _FileProbe:
     options = source.options
-    if (
-        PurePosixPath(file.path).suffix in (".snappy", ".lz4", ".deflate")
-        or str(options.get("header")).lower() == "false"
-    ):
-        return _Look()
-    lines = headers.head(file.place, str(options.get("encoding", "utf-8")))
+    has_hadoop_codec = PurePosixPath(file.path).suffix in (".snappy", ".lz4", ".deflate")
+    if has_hadoop_codec or str(options.get("header")).lower() == "false":
+        return _FileProbe()
+    lines = headers.head(file.location, str(options.get("encoding", "utf-8")))
     if not any(map(str.strip, lines)):
-        return _Look(is_blank=True)
+        return _FileProbe(is_blank=True)
     if kind == "jsonl":
         is_json = lines[0].lstrip().startswith(("{", "[")) or source.format or format_of(file.path)
-        return _Look(headers.is_one_array(lines), damage=None if is_json else "it is no JSON")
+        return _FileProbe(headers.is_one_array(lines), damage=None if is_json else "it is no JSON")
     header = headers.find_header(lines, names, *separator_of(kind, source))
-    return _Look((header.fields, header.separator, header.line > 0, lines[0].endswith("\r\n")), header.fields)
+    return _FileProbe((header.fields, header.separator, header.line > 0, lines[0].endswith("\r\n")), header.fields)
 
 
 def separator_of(kind: str, source: Source) -> tuple[str, bool]:
@@ -131,16 +130,16 @@ def separator_of(kind: str, source: Source) -> tuple[str, bool]:
     return str(given or ("\t" if kind == "tsv" else ",")), given is None
 
 
-def _strangers(looks: dict[File, _Look], kind: str, source: Source, names: list[str], key: str) -> list[File]:
+def _foreign_files(probes: dict[File, _FileProbe], kind: str, source: Source, names: list[str], key: str) -> list[File]:
     """Files that are damaged, or share no column with the table. One that claims to be of its format is refused."""
-    shapes = {look.shape: look.columns for look in looks.values() if not look.damage}
-    main = max(shapes.values(), key=lambda columns: sum(map(bool, map(Names(columns).matching, names))), default=())
+    shapes = {probe.shape: probe.columns for probe in probes.values() if not probe.damage}
+    main = max(shapes.values(), key=lambda columns: headers.count_matches(columns, names), default=())
     known = Names(list(filter(None, main)))
     unrelated = {shape for shape, own in shapes.items() if own and own != main and not any(map(known.matching, own))}
-    strangers = [file for file, look in looks.items() if look.damage or look.shape in unrelated]
-    for file in strangers:
-        if format_of(file.path) or len(strangers) == len(looks) or file.place.name.startswith("part-"):
-            if damage := looks[file].damage:
+    foreign = [file for file, probe in probes.items() if probe.damage or probe.shape in unrelated]
+    for file in foreign:
+        if format_of(file.path) or len(foreign) == len(probes) or file.location.name.startswith("part-"):
+            if damage := probes[file].damage:
                 raise InputError(
                     f"{key}: {file} cannot be read as {kind}: {damage}\n"
                     "Check that the file is whole, and of the format that its extension or `format` says."
@@ -149,4 +148,4 @@ def _strangers(looks: dict[File, _Look], kind: str, source: Source, names: list[
                 f"{key}: {file} has none of the columns of the other files in {source}.\n"
                 "Give it their header, or leave it out with a glob."
             )
-    return strangers
+    return foreign

@@ -23,7 +23,8 @@ from sparkseq.files.footers import read_footer
 from sparkseq.formats import Format
 from sparkseq.storage import DRAFT, Folder
 
-RECORD, SUFFIX = "_sparkseq.json", ".sparkseq"
+RECORD = "_sparkseq.json"
+SUFFIX = ".sparkseq"
 FORMAT = Format("record of predictions", RECORD, version=1)
 
 DONE = "_SUCCESS"
@@ -63,28 +64,31 @@ class Columns:
 
 @dataclass(frozen=True)
 class Output:
-    place: Folder
+    location: Folder
     is_one_file: bool
 
     def check_is_not_read(self, sources: Iterable[Folder], files: Iterable[Folder] = ()) -> None:
         """`sources` may not hold it either, or the next run would read it."""
-        overlaps = [own for own in sources if own.holds(self.place) or self.place.holds(own)]
-        if self.place.has():
-            overlaps += [file for file in files if self.place.holds(file)]
+        overlaps = [own for own in sources if own.holds(self.location) or self.location.holds(own)]
+        if self.location.has():
+            overlaps += [file for file in files if self.location.holds(file)]
         if overlaps:
-            raise InputError(f"the output {self.place} overlaps {overlaps[0]}, which is being read.\nChoose another.")
+            raise InputError(
+                f"the output {self.location} overlaps {overlaps[0]}, which is being read.\nChoose another."
+            )
 
     def check_is_vacant(self) -> None:
-        if self.place.info().is_file or not all(name.startswith(".") for name in self._entries()):
-            raise InputError(f"the output {self.place} already exists.\nChoose another, or pass --overwrite.")
+        if self.location.info().is_file or not all(name.startswith(".") for name in self._entries()):
+            raise InputError(f"the output {self.location} already exists.\nChoose another, or pass --overwrite.")
 
     def replaceable(self, columns: Columns) -> list[str]:
-        """The files that may go, where "" is the place itself. Raises if anything else would have to."""
-        if self.place.info().is_file:
+        """The files that may go, where "" is the output itself. Raises if anything else would have to."""
+        if self.location.info().is_file:
             if not self._is_own_file(columns):
                 raise self._refusal("is a file that sparkseq did not write, or that has changed since")
             return [""]
-        own, entries = self._own_parts(columns), self._entries()
+        own = self._own_parts(columns)
+        entries = self._entries()
         # Readers pass over hidden names, so these can stay beside new parts.
         others = [name for name in entries if name not in own and (self.is_one_file or name[0] not in "._")]
         others += [name for name in (RECORD, DONE) if name in entries and name not in {*own, *others}]
@@ -97,58 +101,64 @@ class Output:
         if self.is_one_file:
             (name,) = staged.sizes()
             new = _sha256(staged / name)
-            self._write_sidecar([new, *([_sha256(self.place)] if old == [""] else [])])
+            checksums = [new]
+            if old == [""]:
+                checksums.append(_sha256(self.location))
+            self._write_sidecar(checksums)
             for own in filter(None, old):
-                self.place.remove(own)
-            if not self.place.info().is_file:
-                self.place.remove("")
-            staged.move(name, self.place.parent)
+                self.location.remove(own)
+            if not self.location.info().is_file:
+                self.location.remove("")
+            staged.move(name, self.location.parent)
             self._write_sidecar([new])
             return
         if old == [""]:
-            self.place.remove("")
-            self.place.parent.remove(self._sidecar)
+            self.location.remove("")
+            self.location.parent.remove(self._sidecar)
         sizes = staged.sizes()
-        meanwhile = {name: self.place.info(name).size for name in old if name not in ("", RECORD)}
-        FORMAT.write(self.place, {"files": meanwhile | sizes})
-        ownership.swap(self.place, meanwhile, staged, last=DONE)
-        FORMAT.write(self.place, {"files": sizes})
+        meanwhile = {name: self.location.info(name).size for name in old if name not in ("", RECORD)}
+        FORMAT.write(self.location, {"files": meanwhile | sizes})
+        ownership.swap(self.location, meanwhile, staged, last=DONE)
+        FORMAT.write(self.location, {"files": sizes})
 
     @property
     def staging(self) -> Folder:
         """Where a scratch folder is on the same disk, and may be written."""
-        return self.place.parent if self.is_one_file or self.place.info().is_file else self.place
+        return self.location.parent if self.is_one_file or self.location.info().is_file else self.location
 
     @property
     def _sidecar(self) -> str:
-        return sidecar_of(self.place.name)
+        return sidecar_of(self.location.name)
 
     def _write_sidecar(self, sums: list[str]) -> None:
-        self.place.parent.write_json(self._sidecar, FORMAT.stamp({"checksums": sums}))
+        self.location.parent.write_json(self._sidecar, FORMAT.stamp({"checksums": sums}))
 
     def _entries(self) -> list[str]:
-        names = self.place.names()
+        names = self.location.names()
         return [name for name in names if not (ownership.SCRATCH.fullmatch(name) or DRAFT.fullmatch(name))]
 
     def _is_own_file(self, columns: Columns) -> bool:
-        if record := _record(self.place.parent, self._sidecar):
-            return _sha256(self.place) in record["checksums"]
-        return format_of(self.place.name) in TEXT and _shows_itself(self.place, columns)
+        if record := _record(self.location.parent, self._sidecar):
+            return _sha256(self.location) in record["checksums"]
+        return format_of(self.location.name) in TEXT and _looks_like_predictions(self.location, columns)
 
     def _own_parts(self, columns: Columns) -> set[str]:
         entries = self._entries()
-        if record := _record(self.place, RECORD):
+        if record := _record(self.location, RECORD):
             sizes = record["files"]
-            own = {RECORD, *(name for name in entries if name in sizes and self.place.info(name).size == sizes[name])}
+            own = {
+                RECORD,
+                *(name for name in entries if name in sizes and self.location.info(name).size == sizes[name]),
+            }
         else:
             parts = filter(SPARK_PART.fullmatch, entries)
-            own = {name for name in parts if _shows_itself(self.place / name, columns)}
-            if DONE in entries and not self.place.info(DONE).size:
+            own = {name for name in parts if _looks_like_predictions(self.location / name, columns)}
+            if DONE in entries and not self.location.info(DONE).size:
                 own.add(DONE)
         return own | {name for name in entries if (found := _CHECKSUM.fullmatch(name)) and found[1] in own}
 
     def _refusal(self, problem: str) -> InputError:
-        return InputError(f"the output {self.place} {problem}.\nChoose another, or delete it yourself.")
+        return InputError(f"the output {self.location} {problem}.\nChoose another, or delete it yourself.")
 
 
 def sidecar_of(name: str) -> str:
@@ -159,7 +169,7 @@ def _record(folder: Folder, name: str) -> dict[str, Any] | None:
     return FORMAT.check(folder.read_json(name), f"{folder}/{name}") if folder.has(name) else None
 
 
-def _shows_itself(file: Folder, columns: Columns) -> bool:
+def _looks_like_predictions(file: Folder, columns: Columns) -> bool:
     """Whether a file has the columns of predictions, or nothing that could be lost."""
     kind = format_of(file.name)
     try:

@@ -12,9 +12,10 @@ NAMES = (*_MARKERS, "metadata")
 
 def table_format(folder: Folder, names: Collection[str]) -> str | None:
     """Spark's name for the format of a folder that has these entries."""
-    metadata = (folder / "metadata").names() if "metadata" in names and not folder.info("metadata").is_file else []
-    if any(name.endswith((".metadata.json", ".metadata.json.gz")) for name in metadata):
-        return "iceberg"
+    if "metadata" in names and not folder.info("metadata").is_file:
+        metadata = (folder / "metadata").names()
+        if any(name.endswith((".metadata.json", ".metadata.json.gz")) for name in metadata):
+            return "iceberg"
     return next((kind for marker, kind in _MARKERS.items() if marker in names), None)
 
 

@@ -9,11 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from sparkseq.errors import InputError, suggest
-from sparkseq.examples.names import Names
 from sparkseq.files.file import File
-from sparkseq.files.headers import HEAD_LINES, Header, find_header
+from sparkseq.files.headers import HEAD_LINES, Header, count_matches, find_header
 
-ColumnValues = list[list[str]]
+Rows = list[list[str]]
 
 
 def read_sheet(file: File, sheet: str | None, names: Sequence[str], key: str) -> tuple[pa.Table, list[str]]:
@@ -25,8 +24,8 @@ def read_sheet(file: File, sheet: str | None, names: Sequence[str], key: str) ->
         sheets = {sheet: sheets[sheet]}
     if not sheets:
         raise InputError(f"{key}: {file} is empty.")
-    headers = {name: _header(cells, names) for name, cells in sheets.items()}
-    found = {name: sum(map(bool, map(Names(header.fields).matching, names))) for name, header in headers.items()}
+    headers = {name: _header(sheet_rows, names) for name, sheet_rows in sheets.items()}
+    found = {name: count_matches(header.fields, names) for name, header in headers.items()}
     chosen, *equals = [name for name in sheets if found[name] == max(found.values())]
     if equals and (found[chosen] or not names):
         raise InputError(
@@ -38,29 +37,30 @@ def read_sheet(file: File, sheet: str | None, names: Sequence[str], key: str) ->
     return _below(sheets[chosen], headers[chosen]), warnings
 
 
-def _sheets(file: File, key: str) -> dict[str, ColumnValues]:
+def _sheets(file: File, key: str) -> dict[str, Rows]:
     """Without the empty rows, and the empty sheets."""
     if find_spec("python_calamine") is None:
         raise InputError(f"{key}: reading Excel needs the extra `excel`.\nRun `pip install python-calamine`.")
-    content = io.BytesIO(file.place.read(""))
+    content = io.BytesIO(file.location.read(""))
     try:
         frames = pd.read_excel(content, None, header=None, dtype=object, na_filter=False, engine="calamine")
     except Exception as error:  # The reader's errors have no class in common.
         raise InputError(f"{key}: {file} cannot be read as a workbook: {error}\nSave it again from Excel.") from None
     texts = {name: frame.map(lambda cell: "" if pd.isna(cell) else str(cell).strip()) for name, frame in frames.items()}
     sheets = {str(name): list(filter(any, frame.to_numpy().tolist())) for name, frame in texts.items()}
-    return {name: cells for name, cells in sheets.items() if cells}
+    return {name: sheet_rows for name, sheet_rows in sheets.items() if sheet_rows}
 
 
-def _header(cells: ColumnValues, names: Sequence[str]) -> Header:
+def _header(sheet_rows: Rows, names: Sequence[str]) -> Header:
     lines = []
-    for row in cells[:HEAD_LINES]:
-        csv.writer(line := io.StringIO()).writerow(row)
+    for row in sheet_rows[:HEAD_LINES]:
+        line = io.StringIO()
+        csv.writer(line).writerow(row)
         lines.append(line.getvalue())
     return find_header(lines, names, ",", may_sniff=False)
 
 
-def _below(cells: ColumnValues, header: Header) -> pa.Table:
-    rows = [row for row in cells[header.line + 1 :] if row != cells[header.line]]
+def _below(sheet_rows: Rows, header: Header) -> pa.Table:
+    rows = [row for row in sheet_rows[header.line + 1 :] if row != sheet_rows[header.line]]
     columns = [pa.array([row[index] or None for row in rows], pa.string()) for index in range(len(header.fields))]
     return pa.table(columns, names=[name or f"_c{index}" for index, name in enumerate(header.fields)])

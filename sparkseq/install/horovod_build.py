@@ -38,7 +38,8 @@ def import_failure(needs_nccl: bool = False) -> str | None:
     Asked of a new process, because an extension built for another torch can crash its importer.
     """
     probe = "from sparkseq.distributed.horovod_backend import HAS_NCCL\n"
-    probe += "if not HAS_NCCL: raise SystemExit('it was built without NCCL')" if needs_nccl else ""
+    if needs_nccl:
+        probe += "if not HAS_NCCL: raise SystemExit('it was built without NCCL')"
     result = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=False)
     if result.returncode == 0:
         return None
@@ -95,8 +96,10 @@ def _build(cache: Path, with_nccl: bool) -> None:
     # Inside the cache, so that the finished wheel appears there by one rename.
     with tempfile.TemporaryDirectory(dir=cache) as name:
         scratch = Path(name)
-        tools, launcher = scratch / "tools", scratch / "cxx20"
-        _pip("install", "--target", str(tools), *_BUILD_TOOLS, *(horovod_nccl.toolkit_wheels() if with_nccl else ()))
+        tools = scratch / "tools"
+        launcher = scratch / "cxx20"
+        toolkit = horovod_nccl.toolkit_wheels() if with_nccl else []
+        _pip("install", "--target", str(tools), *_BUILD_TOOLS, *toolkit)
         launcher.write_text(_LAUNCHER)
         launcher.chmod(0o755)
         settings = {f"HOROVOD_{feature}": "1" for feature in _FEATURES} | {
@@ -105,7 +108,8 @@ def _build(cache: Path, with_nccl: bool) -> None:
             "PYTHONPATH": str(tools),
             "MAKEFLAGS": f"-j{min(os.cpu_count() or 1, 8)}",
         }
-        settings |= horovod_nccl.settings(tools) if with_nccl else {}
+        if with_nccl:
+            settings |= horovod_nccl.settings(tools)
         # pip's own cache is off: it would offer a wheel that was built for another torch.
         flags = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "--no-binary", "horovod"]
         _pip("wheel", *flags, "--wheel-dir", name, REQUIREMENT, **settings)

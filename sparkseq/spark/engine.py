@@ -24,7 +24,7 @@ from sparkseq.spark.frames import arrow_schema, map_batches, numbered_columns, s
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.io import sources
 from sparkseq.spark.io.listing import check_exists
-from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.launch.launcher import check_slots
 from sparkseq.spark.probe import Probe
 from sparkseq.storage import Folder
@@ -57,10 +57,10 @@ class SparkEngine:
     def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[DataFrame]:
         source = self.config.data.tables()[key]
         if key in self.dataframes:
-            table = sources.Table(self.dataframes[key])
+            table = sources.SourceTable(self.dataframes[key])
         else:
-            needs = Needs(f"data.{key}", names, only_named=True)
-            table = sources.read(self.spark(), source, spec, needs, output=Folder(self.config.output))
+            request = ReadRequest(f"data.{key}", names, only_named=True)
+            table = sources.read(self.spark(), source, spec, request, output=Folder(self.config.output))
         frame = with_fields(table.frame, names)
         columns = frame.columns
         is_plain = [dtype in ("int", "bigint", "string") for _, dtype in frame.dtypes]

@@ -30,9 +30,9 @@ from sparkseq.spark.frames import column, described, map_batches, spark_schema, 
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
 from sparkseq.spark.io import hadoop, paths, sources
 from sparkseq.spark.io.listing import check_exists
-from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.io.sinks import Sink
-from sparkseq.spark.io.sources import Table
+from sparkseq.spark.io.sources import SourceTable
 from sparkseq.spark.launch.barrier_task import assigned_gpu
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.user_code import pack_layers, ship
@@ -69,12 +69,14 @@ class Inputs:
 
     def read(
         self, spark: SparkSession, preprocessor: Preprocessor, with_targets: bool, types_others: bool
-    ) -> list[Table]:
+    ) -> list[SourceTable]:
         """The input, then any label table."""
         spec = preprocessor.spec
-        wanted = [(self.source, Needs("INPUT", spec.names(with_targets), only_named=with_targets))]
+        wanted = [(self.source, ReadRequest("INPUT", spec.names(with_targets), only_named=with_targets))]
         if self.labels:
-            wanted.append((self.labels, Needs("--labels", spec.label_names(with_targets), only_named=with_targets)))
+            wanted.append(
+                (self.labels, ReadRequest("--labels", spec.label_names(with_targets), only_named=with_targets))
+            )
         tables = [sources.read(spark, source, spec, needs, types_others) for source, needs in wanted]
         return [_with_known_spellings(table, preprocessor) for table in tables]
 
@@ -84,7 +86,7 @@ class Inputs:
         return [hadoop.local(path) or Folder(path) for path in meant]
 
 
-def _with_known_spellings(table: Table, preprocessor: Preprocessor) -> Table:
+def _with_known_spellings(table: SourceTable, preprocessor: Preprocessor) -> SourceTable:
     """A model that learned the partition `shop=001` as 1, as those of the first release did, still finds it."""
     frame = table.frame
     for name, values in table.partitions.items():
@@ -120,8 +122,8 @@ def predict(
     sink.output.check_is_not_read([folder, *inputs.places(spark)])
     if not overwrite:
         sink.output.check_is_vacant()
-    if sink.output.place.is_local:
-        Probe(spark(), sink.output.place.parent, "OUTPUT").slots()
+    if sink.output.location.is_local:
+        Probe(spark(), sink.output.location.parent, "OUTPUT").slots()
 
     tables = inputs.read(
         spark(), scorer.local.preprocessor, with_targets=False, types_others=sink.kind not in ("csv", "tsv")

@@ -10,8 +10,8 @@ import pytest
 from sparkseq import InputError
 from sparkseq.config.files import make_source
 from sparkseq.files.file import File
+from sparkseq.files.folder_scan import scan_folders
 from sparkseq.files.parts import sort_into_parts
-from sparkseq.files.surroundings import look_around
 from sparkseq.files.workbooks import read_sheet
 from sparkseq.storage import Folder
 
@@ -30,7 +30,7 @@ def files(root, contents):
 
 def parts_of(root, contents):
     parts, warnings = sort_into_parts(files(root, contents), make_source(str(root), "t"), ["user"], "t")
-    return [[file.place.name for file in part.files] for part in parts], " ".join(warnings)
+    return [[file.location.name for file in part.files] for part in parts], " ".join(warnings)
 
 
 def test_files_are_grouped_by_schema_and_every_other_is_named(tmp_path):
@@ -79,14 +79,14 @@ def test_partitions_keep_their_spelling(tmp_path):
 def test_a_table_format_is_found_from_above_and_from_within(tmp_path, marker, kind):
     files(tmp_path, {f"table/{marker}": b"{}"})
     for root, name in [(".", "table/data/day=1/a.parquet"), ("table/data/day=1", "a.parquet")]:
-        found = look_around(Folder.at(tmp_path / root), files(tmp_path / root, {name: ROWS}))
+        found = scan_folders(Folder.at(tmp_path / root), files(tmp_path / root, {name: ROWS}))
         assert found.tables == {Folder.at(tmp_path / "table"): kind}
 
 
 def test_hidden_data_is_named_and_bookkeeping_is_not(tmp_path):
     names = ["_2023.parquet", "_old/a.parquet", "_SUCCESS", ".a.parquet.crc", "_temporary/a.parquet", "_sparkseq.json"]
     files(tmp_path, dict.fromkeys(names, b"x"))
-    assert [own.name for own in look_around(Folder.at(tmp_path), []).hidden] == ["_2023.parquet", "_old"]
+    assert [own.name for own in scan_folders(Folder.at(tmp_path), []).hidden] == ["_2023.parquet", "_old"]
 
 
 def test_a_workbook_is_read_from_below_its_title_on_the_sheet_that_has_the_columns(tmp_path):

@@ -15,7 +15,7 @@ from sparkseq.config.files import make_source
 from sparkseq.model.store import save_network
 from sparkseq.spark.failures import translated
 from sparkseq.spark.io import sources
-from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.versions import to_arrow
 from sparkseq.storage import Folder
 from tests import support
@@ -77,7 +77,7 @@ def read(spark, tmp_path):
             (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
         source, names = make_source({"path": str(tmp_path), "options": options}, "data"), spec.names(True)
         with translated("data"):
-            table = to_arrow(sources.read(spark, source, spec, Needs("data", names), types_others=True).frame)
+            table = to_arrow(sources.read(spark, source, spec, ReadRequest("data", names), types_others=True).frame)
         return table.select(list(spec.locate(names, table.column_names).values())).rename_columns(names)
 
     spark.conf.set("spark.sql.session.timeZone", "America/New_York")
@@ -160,7 +160,7 @@ def test_other_columns_get_types_unless_only_the_named_are_wanted_and_a_header_i
     (tmp_path / "a.csv").write_text(f"{header}u,,a,n/A,1\n{header.lower()}u,,a,2,3\n")
     source, names = make_source(str(tmp_path / "a.csv"), "data"), EVENTS.names(True)
     for types_others, others in [(True, [1, 3]), (False, ["1", "3"])]:
-        table = to_arrow(sources.read(spark, source, EVENTS, Needs("data", names), types_others).frame)
+        table = to_arrow(sources.read(spark, source, EVENTS, ReadRequest("data", names), types_others).frame)
         assert (table["spend"].to_pylist(), table[4].to_pylist()) == ([None, 2], others)
 
 

@@ -18,7 +18,7 @@ from sparkseq.spark.data_warnings import data_warnings
 from sparkseq.spark.failures import translated
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.io import sources
-from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.versions import IS_SPARK_3, from_arrow, to_arrow
 from sparkseq.storage import Folder
 from tests import support
@@ -97,7 +97,7 @@ def read(spark, tmp_path):
             path.write_text(content) if isinstance(content, str) else pq.write_table(pa.table(content), path)
         source = make_source(source or str(tmp_path / "log"), "t")
         with translated("t"):
-            table = sources.read(spark, source, SPEC, Needs("t", list(names)))
+            table = sources.read(spark, source, SPEC, ReadRequest("t", list(names)))
             return in_order(to_arrow(table.frame), ["user"]), " ".join(table.warnings)
 
     return call
@@ -169,7 +169,7 @@ def test_a_table_format_is_read_by_its_connector_or_refused(read, spark, tmp_pat
 
     spark.dataSource.register(Connector)
     (tmp_path / "log/_delta_log").rename(tmp_path / "log/.hoodie")
-    table = sources.read(spark, make_source(str(tmp_path / "log"), "t"), SPEC, Needs("t", ["user"]))
+    table = sources.read(spark, make_source(str(tmp_path / "log"), "t"), SPEC, ReadRequest("t", ["user"]))
     assert table.frame.columns == ["user", "from_the_connector"]
 
 

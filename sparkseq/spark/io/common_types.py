@@ -64,7 +64,8 @@ def converted(values: Column, own: T.DataType, dtype: T.DataType, where: str | N
     if isinstance(own, T.ArrayType) and isinstance(dtype, T.ArrayType):
         return F.transform(values, lambda element: converted(element, own.elementType, dtype.elementType, where))
     if isinstance(own, T.StructType) and isinstance(dtype, T.StructType):
-        present, fields = {folded(field.name): field for field in own}, []
+        present = {folded(field.name): field for field in own}
+        fields = []
         for field in dtype:
             found = present.get(folded(field.name))
             inner = values[found.name] if found else F.lit(None)

@@ -104,22 +104,32 @@ def _below_title(reader: DataFrameReader, header: Header, load: Load) -> DataFra
     lenient: Options = {"header": False, "mode": "PERMISSIVE", "columnNameOfCorruptRecord": "malformed"}
     lines = load(reader.options(**lenient), schema)
     partitions = lines.columns[len(schema) :]
-    place = F.struct(F.col("_metadata.file_block_start").alias("block"), F.monotonically_increasing_id().alias("row"))
-    lines = lines.select("*", F.col("_metadata.file_path").alias("_file"), place.alias("_place"))
-    headers_place = F.min(F.when(_is_header(cells, header), F.col("_place"))).over(Window.partitionBy("_file"))
+    block = F.col("_metadata.file_block_start")
+    position = F.struct(block.alias("block"), F.monotonically_increasing_id().alias("row"))
+    lines = lines.select("*", F.col("_metadata.file_path").alias("_file"), position.alias("_position"))
+    header_position = F.min(F.when(_is_header(cells, header), F.col("_position"))).over(Window.partitionBy("_file"))
     is_row = (
         F.when(F.col("_header").isNull(), refusal("the header of ", F.col("_file"), " differs from another file's."))
-        .when(F.col("_place") <= F.col("_header"), False)
+        .when(F.col("_position") <= F.col("_header"), False)
         .when(F.col("malformed").isNull(), True)
         .otherwise(refusal("a row has more or fewer fields than the header: ", F.substring("malformed", 1, 200)))
     )
-    rows = lines.withColumn("_header", headers_place).where(is_row).select(*cells, *map(column, partitions))
+    rows = lines.withColumn("_header", header_position).where(is_row).select(*cells, *map(column, partitions))
+    return rows.toDF(*_column_names(header), *partitions)
+
+
+def _column_names(header: Header) -> list[str]:
+    """As Spark names them: an empty or a repeated name gets its position."""
     folded = [field.casefold() for field in header.fields]
-    names = [
-        f"_c{i}" if not field else f"{field}{i}" if folded.count(folded[i]) > 1 else field
-        for i, field in enumerate(header.fields)
-    ]
-    return rows.toDF(*names, *partitions)
+    names = []
+    for index, field in enumerate(header.fields):
+        if not field:
+            names.append(f"_c{index}")
+        elif folded.count(folded[index]) > 1:
+            names.append(f"{field}{index}")
+        else:
+            names.append(field)
+    return names
 
 
 def _is_header(cells: list[str], header: Header) -> Column:
@@ -135,7 +145,8 @@ def _without_filler(rows: DataFrame, source: Source, header: Header) -> DataFram
     is_row = F.coalesce(*(column(cell).cast("string") for cell in cells)).isNotNull() & ~_is_header(cells, header)
     if "quote" not in source.options:
         # Anywhere else, a quote that is never closed leaves its row short. In the last cell it takes in the file.
-        last, like_a_row = column(cells[-1]), rf"\n([^\n]*?\Q{header.separator}\E){{{len(cells) - 1}}}+[^\n]*\n\z"
+        last = column(cells[-1])
+        like_a_row = rf"\n([^\n]*?\Q{header.separator}\E){{{len(cells) - 1}}}+[^\n]*\n\z"
         unclosed = refusal(
             "a quote is never closed, in ", F.substring(last, 1, 60), '\nMend it, or set options: {quote: ""}.'
         )

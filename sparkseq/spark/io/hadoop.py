@@ -39,7 +39,8 @@ def for_arrow(path: str) -> str:
 
 def qualified(spark: SparkSession, path: str | Path) -> str:
     """As a URI. A plain path lies on the default file system, but `~` is the driver's own home."""
-    spelled, given = absolute(path), as_given(path)
+    spelled = absolute(path)
+    given = as_given(path)
     if "://" in spelled:
         return spelled
     if given.startswith("~") or not (start := home(spark)):
@@ -88,7 +89,8 @@ def reach(spark: SparkSession, path: str, options: Mapping[str, Any]) -> Folder:
     for key, value in options.items():
         settings.set(key, str(value))
     apache = spark._jvm.org.apache  # type: ignore[union-attr]
-    to_path, read_bytes = apache.hadoop.fs.Path, apache.commons.io.IOUtils.toByteArray
+    to_path = apache.hadoop.fs.Path
+    read_bytes = apache.commons.io.IOUtils.toByteArray
     return HadoopFolder(path, to_path(path).getFileSystem(settings), to_path, read_bytes)
 
 
@@ -174,7 +176,10 @@ class HadoopFolder(Folder):
 
 class _Stream(io.RawIOBase):
     def __init__(self, stream: Any, size: int, read_bytes: Any) -> None:
-        self._stream, self._size, self._position, self._read_bytes = stream, size, 0, read_bytes
+        self._stream = stream
+        self._size = size
+        self._position = 0
+        self._read_bytes = read_bytes
 
     def readable(self) -> bool:
         return True

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from sparkseq.config.data import Options, Source
 from sparkseq.errors import InputError
 from sparkseq.files.file import File, listed
-from sparkseq.files.surroundings import look_around
+from sparkseq.files.folder_scan import scan_folders
 from sparkseq.spark.io import hadoop
 from sparkseq.spark.io.logins import without_login
 from sparkseq.spark.io.paths import elsewhere
@@ -48,16 +48,17 @@ def check_exists(spark: Callable[[], SparkSession], source: Source, key: str) ->
 def list_files(spark: SparkSession, given: Source, key: str, output: Folder | None = None) -> Listing:
     """`output` is the run's own folder, which may lie among them."""
     assert given.path
-    path, login = without_login(_meant(spark, given.path), key)
+    path, login = without_login(_qualified(spark, given.path), key)
     source = given.model_copy(update={"path": path, "options": login | given.options})
-    fixed, pattern = _parted(spark, path, source.options)
+    fixed, pattern = _split_glob(spark, path, source.options)
     if not (uris := _uris(spark, escaped(fixed) + pattern, source.options)):
-        raise InputError(f"{key}: there are no files at {path}.{_why_none(given.path, path)}")
+        raise InputError(f"{key}: there are no files at {path}.{_no_files_hint(given.path, path)}")
     login_store = hadoop.split(given.path)[0] if login else None
-    root, files, is_folder = _below(spark, source.options, fixed, uris, login_store)
+    root, files, is_folder = _files_below(spark, source.options, fixed, uris, login_store)
     is_folder = is_folder and not pattern
-    around = look_around(root, files)
-    for folder, kind in around.tables.items():
+    scan = scan_folders(root, files)
+    if scan.tables:
+        folder, kind = next(iter(scan.tables.items()))
         if folder == root and is_folder:
             return Listing(source, files, [], kind)
         raise InputError(
@@ -66,10 +67,10 @@ def list_files(spark: SparkSession, given: Source, key: str, output: Folder | No
         )
 
     own = [output] if output and root.holds(output) and not output.holds(root) else []
-    files = _outside(files, around.runs + own)
-    unread = [run for run in around.runs if not (own and own[0].holds(run))]
-    if others := _outside(files, around.predictions):  # With no others, these are the table.
-        unread += [place for place in around.predictions if len(_outside(files, [place])) < len(files)]
+    files = _outside(files, scan.runs + own)
+    unread = [run for run in scan.runs if not (own and own[0].holds(run))]
+    if others := _outside(files, scan.predictions):  # With no others, these are the table.
+        unread += [location for location in scan.predictions if len(_outside(files, [location])) < len(files)]
         files = others
     if not files:
         raise InputError(f"{key}: there are no files at {path}, but for those of runs.")
@@ -78,25 +79,27 @@ def list_files(spark: SparkSession, given: Source, key: str, output: Folder | No
     passed_over: dict[str, Sequence[object]] = {
         "hold runs or predictions": unread,
         "are links to files that are read anyway": twice,
-        "have names that Spark passes over": around.hidden if is_folder else [],
+        "have names that Spark passes over": scan.hidden if is_folder else [],
     }
     warnings = [f"{key}: these {why}, and were not read: {listed(own)}." for why, own in passed_over.items() if own]
     return Listing(source, list(reversed(once.values())), warnings)
 
 
-def _meant(spark: SparkSession, path: str) -> str:
+def _qualified(spark: SparkSession, path: str) -> str:
     return hadoop.qualified(spark, path) if "://" not in path and hadoop.home(spark) else str(path)
 
 
-def _why_none(given: str, meant: str) -> str:
-    if "://" not in given and not hadoop.local(meant):
-        found = f" For what is on the driver's disk, write file://{given}, if all hosts have it." * Folder(given).has()
-        return f"\nA path with no scheme is on Spark's default file system.{found}"
-    is_hidden = Folder(meant).name.startswith((".", "_"))
+def _no_files_hint(given: str, qualified: str) -> str:
+    if "://" not in given and not hadoop.local(qualified):
+        hint = "\nA path with no scheme is on Spark's default file system."
+        if Folder(given).has():
+            hint += f" For what is on the driver's disk, write file://{given}, if all hosts have it."
+        return hint
+    is_hidden = Folder(qualified).name.startswith((".", "_"))
     return "\nSpark passes over a name that begins with . or _, so rename it." if is_hidden else ""
 
 
-def _below(
+def _files_below(
     spark: SparkSession, options: Options, fixed: str, uris: list[str], login_store: str | None
 ) -> tuple[Folder, list[File], bool]:
     """The folder from which partitions count, the files, and whether `fixed` is a folder and no file."""
@@ -110,12 +113,12 @@ def _below(
     return root, files, first != start
 
 
-def _outside(files: list[File], places: list[Folder]) -> list[File]:
-    starts = tuple(f"{place.real}/" for place in places)
+def _outside(files: list[File], folders: list[Folder]) -> list[File]:
+    starts = tuple(f"{folder.real}/" for folder in folders)
     return [file for file in files if not (starts and f"{file.real}/".startswith(starts))]
 
 
-def _parted(spark: SparkSession, path: str, options: Options) -> tuple[str, str]:
+def _split_glob(spark: SparkSession, path: str, options: Options) -> tuple[str, str]:
     """The start that is meant as it is spelled, and the glob after it. A name that exists is no glob."""
     steps = path.split("/")
     for index, step in enumerate(steps):
@@ -145,7 +148,7 @@ def _file(spark: SparkSession, uri: str, root: Folder, top: str, login_store: st
     if not path.startswith(f"{top}/"):  # A stream's log can list a file elsewhere.
         return File(path, hadoop.reach(spark, path, options), uri, ())
     *folders, name = path.removeprefix(f"{top}/").split("/")
-    place = root / "/".join([*folders, name])
+    location = root / "/".join([*folders, name])
     if not (root.is_local or isinstance(root, hadoop.HadoopFolder)):
-        place = Folder(uri)
-    return File(path, place, login_store + hadoop.split(uri)[1] if login_store else uri, tuple(folders))
+        location = Folder(uri)
+    return File(path, location, login_store + hadoop.split(uri)[1] if login_store else uri, tuple(folders))

@@ -17,7 +17,7 @@ from sparkseq.examples.names import Names, folded
 from sparkseq.files.file import listed
 from sparkseq.spark.frames import numbered_columns
 from sparkseq.spark.io.common_types import common_type, converted
-from sparkseq.spark.io.reading import Needs, Read
+from sparkseq.spark.io.reading import PartFrame, ReadRequest
 
 
 @dataclass(frozen=True)
@@ -31,37 +31,40 @@ class Merged:
 
 
 @dataclass(frozen=True)
-class _Holding:
+class _PartColumn:
     """A column in one part."""
 
-    read: Read
+    read: PartFrame
     name: str
     values: Column
     dtype: DataType
 
 
-def merge(reads: list[Read], needs: Needs, types_partitions: bool) -> Merged:
-    spellings: defaultdict[str, set[str]] = defaultdict(set)
+def merge(reads: list[PartFrame], request: ReadRequest, types_partitions: bool) -> Merged:
+    spellings: dict[str, set[str]] = {}
     for file in (file for read in reads for file in read.part.files):
         for name, value in file.partition.items():
-            spellings[name].update([] if value is None else [value])
+            values = spellings.setdefault(name, set())
+            if value is not None:
+                values.add(value)
     typed = {name: _partition_type(values) for name, values in spellings.items()} if types_partitions else {}
 
-    holdings: defaultdict[tuple[str, int], dict[int, _Holding]] = defaultdict(dict)
+    part_columns: defaultdict[tuple[str, int], dict[int, _PartColumn]] = defaultdict(dict)
     for index, read in enumerate(reads):
         seen: Counter[str] = Counter()
-        for holding in _holdings(read, typed, needs):
-            seen[folded(holding.name)] += 1
-            holdings[folded(holding.name), seen[folded(holding.name)]][index] = holding
-    names = [next(iter(own.values())).name for own in holdings.values()]
+        for part_column in _columns_of(read, typed, request):
+            seen[folded(part_column.name)] += 1
+            part_columns[folded(part_column.name), seen[folded(part_column.name)]][index] = part_column
+    names = [next(iter(own.values())).name for own in part_columns.values()]
     known = Names(names)
-    wanted = {own for name in needs.names for own in known.matching(known.holder(name))}
+    wanted = {own for name in request.names for own in known.matching(known.holder(name))}
 
     selected: list[list[Column]] = [[] for _ in reads]
-    mixed, warnings = set(), []
-    for name, own in zip(names, holdings.values(), strict=True):
-        dtype, own = _settled(own, needs.key, name in wanted)
-        if dtype == StringType() and any(holding.dtype != dtype for holding in own.values()):
+    mixed = set()
+    warnings = []
+    for name, own in zip(names, part_columns.values(), strict=True):
+        dtype, own = _resolve_type(own, request.key, name in wanted)
+        if dtype == StringType() and any(part_column.dtype != dtype for part_column in own.values()):
             mixed.add(name)
         for index, columns in enumerate(selected):
             if index in own:
@@ -69,8 +72,9 @@ def merge(reads: list[Read], needs: Needs, types_partitions: bool) -> Merged:
                 columns.append(converted(own[index].values, own[index].dtype, dtype, where))
             else:
                 columns.append(F.lit(None).cast(dtype))
-        if name in wanted and (files := [f for i, read in enumerate(reads) if i not in own for f in read.part.files]):
-            warnings.append(lacking(needs.key, name, files))
+        if name in wanted and len(own) < len(reads):
+            files = [file for index, read in enumerate(reads) if index not in own for file in read.part.files]
+            warnings.append(lacking(request.key, name, files))
 
     frames = [numbered_columns(read.frame).select(*columns) for read, columns in zip(reads, selected, strict=True)]
     as_text = {name: values for name, values in spellings.items() if typed.get(name) == StringType()}
@@ -83,26 +87,32 @@ def lacking(key: str, name: str, files: Sequence[object]) -> str:
 
 def _union(frames: list[DataFrame]) -> DataFrame:
     """By halves, since Spark analyses a plan anew at each step."""
+    if len(frames) == 1:
+        return numbered_columns(frames[0])
     half = len(frames) // 2
-    return _union(frames[:half]).union(_union(frames[half:])) if half else numbered_columns(frames[0])
+    return _union(frames[:half]).union(_union(frames[half:]))
 
 
-def _holdings(read: Read, partitions: dict[str, DataType], needs: Needs) -> Iterable[_Holding]:
+def _columns_of(read: PartFrame, partitions: dict[str, DataType], request: ReadRequest) -> Iterable[_PartColumn]:
     own_partitions = read.part.files[0].partition
-    for index, (name, field) in enumerate(zip(_distinct(read.frame.columns, needs), read.frame.schema, strict=True)):
-        values, dtype = F.col(f"c{index}"), field.dataType
+    for index, (name, field) in enumerate(zip(_distinct(read.frame.columns, request), read.frame.schema, strict=True)):
+        values = F.col(f"c{index}")
+        dtype = field.dataType
         if name in own_partitions and name in partitions and dtype == StringType():
-            values, dtype = values.cast(partitions[name]), partitions[name]
-        yield _Holding(read, name, values, dtype)
+            values = values.cast(partitions[name])
+            dtype = partitions[name]
+        yield _PartColumn(read, name, values, dtype)
 
 
-def _distinct(names: list[str], needs: Needs) -> list[str]:
-    """Spark cannot tell `a` from `A`. Of such twins, one that the job does not read gets a number."""
-    result, taken = list(names), set(map(folded, names))
-    twins, wanted = defaultdict(list), set(needs.names)
+def _distinct(names: list[str], request: ReadRequest) -> list[str]:
+    """Spark cannot tell `a` from `A`. Of such names, one that the job does not read gets a number."""
+    result = list(names)
+    taken = set(map(folded, names))
+    by_folded_name = defaultdict(list)
+    wanted = set(request.names)
     for index, name in enumerate(names):
-        twins[folded(name)].append(index)
-    for indices in twins.values():
+        by_folded_name[folded(name)].append(index)
+    for indices in by_folded_name.values():
         _, *others = sorted(indices, key=lambda index: (names[index] not in wanted, names[index]))
         for number, index in enumerate(others, 2):
             if names[index] not in wanted:
@@ -127,14 +137,16 @@ def _partition_type(values: set[str]) -> DataType:
     return StringType()
 
 
-def _settled(holdings: dict[int, _Holding], key: str, is_wanted: bool) -> tuple[DataType, dict[int, _Holding]]:
+def _resolve_type(
+    part_columns: dict[int, _PartColumn], key: str, is_wanted: bool
+) -> tuple[DataType, dict[int, _PartColumn]]:
     """The column's type, and the parts that have it."""
     if is_wanted:
-        _check_units(list(holdings.values()), key)
-    if dtype := common_type([own.dtype for own in holdings.values()]):
-        return dtype, holdings
+        _check_units(list(part_columns.values()), key)
+    if dtype := common_type([own.dtype for own in part_columns.values()]):
+        return dtype, part_columns
     # A writer gives a column of nothing any type.
-    filled = {index: own for index, own in holdings.items() if _has_values(own)}
+    filled = {index: own for index, own in part_columns.items() if _has_values(own)}
     if dtype := common_type([NullType(), *(own.dtype for own in filled.values())]):
         return dtype, filled
     if not is_wanted:
@@ -144,24 +156,28 @@ def _settled(holdings: dict[int, _Holding], key: str, is_wanted: bool) -> tuple[
     raise _clash(key, first, other, first.dtype.simpleString(), other.dtype.simpleString())
 
 
-def _has_values(holding: _Holding) -> bool:
-    return not numbered_columns(holding.read.frame).where(holding.values.isNotNull()).isEmpty()
+def _has_values(part_column: _PartColumn) -> bool:
+    return not numbered_columns(part_column.read.frame).where(part_column.values.isNotNull()).isEmpty()
 
 
-def _check_units(holdings: list[_Holding], key: str) -> None:
+def _check_units(part_columns: list[_PartColumn], key: str) -> None:
     """To Spark, a duration is a bare count."""
+    if len(part_columns) < 2:
+        return
     units = {}
-    for own in holdings if len(holdings) > 1 else ():
-        for footer in own.read.part.footers[:1]:
-            position = footer.schema.get_field_index(own.name)
-            if position >= 0 and pa.types.is_duration(dtype := footer.schema.field(position).type):
-                units[str(dtype)] = own
+    for own in part_columns:
+        if not own.read.part.footers:
+            continue
+        schema = own.read.part.footers[0].schema
+        position = schema.get_field_index(own.name)
+        if position >= 0 and pa.types.is_duration(dtype := schema.field(position).type):
+            units[str(dtype)] = own
     if len(units) > 1:
         (first_unit, first), (other_unit, other), *_ = units.items()
         raise _clash(key, first, other, first_unit, other_unit)
 
 
-def _clash(key: str, first: _Holding, other: _Holding, first_type: str, other_type: str) -> InputError:
+def _clash(key: str, first: _PartColumn, other: _PartColumn, first_type: str, other_type: str) -> InputError:
     return InputError(
         f'{key}: "{first.name}" is {first_type} in {first.read.part.files[0]}, but {other_type} in '
         f"{other.read.part.files[0]}.\nWrite them alike, or convert each in a union with {{sql: ...}}."

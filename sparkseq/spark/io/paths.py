@@ -47,8 +47,9 @@ def predictions(spark: Callable[[], SparkSession], path: str) -> str:
 
 @translated("the default file system")
 def run_folder(spark: SparkSession, path: str, key: str = "output") -> str:
-    here, there = absolute(path), elsewhere(lambda: spark, path)
-    if not there or (Path(here, RUN.file).exists()):
+    here = absolute(path)
+    there = elsewhere(lambda: spark, path)
+    if not there or Path(here, RUN.file).exists():
         return here
     is_begun = hadoop.reach(spark, there, {}).has(RUN.file)
     if not (is_begun or _goes_with_the_driver(spark, path)) and _is_mounted(spark, Path(here)):
@@ -77,7 +78,8 @@ def located(spark: Callable[[], SparkSession], config: Config) -> Config:
             return given.model_copy(update={"path": hadoop.qualified(spark(), given.path)})
         return given
 
-    data, start = config.data, config.train.warm_start
+    data = config.data
+    start = config.train.warm_start
     return config.model_copy(
         update={
             "data": data.model_copy(update={key: table(getattr(data, key)) for key in data.tables()}),

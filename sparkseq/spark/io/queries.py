@@ -27,7 +27,8 @@ def run_query(spark: SparkSession, query: str, names: list[str], read: Callable[
     is_by_position = bool(_BY_POSITION.search(" ".join([query, *names])))
 
     def replaced(token: re.Match[str]) -> str:
-        kind, path = (token["kind"] or "").lower(), (token["path"] or "").replace("``", "`")
+        kind = (token["kind"] or "").lower()
+        path = (token["path"] or "").replace("``", "`")
         is_path = bool(path) and ("/" in path or hadoop.reach(spark, hadoop.qualified(spark, path), {}).has())
         if not is_path or (kind == "csv" and is_by_position) or re.search(r"\b_metadata\b", query):
             return token[0].replace("{", "{{").replace("}", "}}")

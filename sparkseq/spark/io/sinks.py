@@ -46,7 +46,9 @@ class Sink:
         kind = format_of(path) or "parquet"
         if kind in ("feather", "excel"):
             raise InputError(f"OUTPUT: predictions are not written as {kind}.\nName a folder, or a .csv file.")
-        options: Options = {**login, "compression": "gzip"} if path.endswith(".gz") else {**login}
+        options: Options = {**login}
+        if path.endswith(".gz"):
+            options["compression"] = "gzip"
         if local := hadoop.local(path):
             return cls(Output(Folder(local.real), kind in TEXT and "://" not in path), kind, options, "file://")
         return cls(Output(hadoop.reach(spark(), path, login), is_one_file=False), kind, options, "")
@@ -56,8 +58,8 @@ class Sink:
         output = self.output
         output.replaceable(columns)
         is_new = not output.staging.has()
-        if output.staging == output.place:
-            ownership.sweep_scratch(output.place)
+        if output.staging == output.location:
+            ownership.sweep_scratch(output.location)
         try:
             with ownership.scratch(output.staging) as scratch:
                 staged = scratch / "new"
@@ -80,19 +82,21 @@ class Sink:
             return
         save(frame.limit(0).coalesce(1), scratch / "0-header")
         save(frame, scratch / "1-rows", header=False)
-        _join(sorted(Path(scratch.uri).glob("*/part-*")), Path(staged.uri, self.output.place.name))
+        _join(sorted(Path(scratch.uri).glob("*/part-*")), Path(staged.uri, self.output.location.name))
 
     def _writable(self, frame: DataFrame) -> tuple[DataFrame, Options]:
         """With the format's options."""
-        numbered, names = numbered_columns(frame), _distinct(frame.columns)
+        numbered = numbered_columns(frame)
+        names = _distinct(frame.columns)
         is_csv = self.kind in ("csv", "tsv")
-        cells = [(_cell if is_csv else _stored)(F.col(field.name), field.dataType) for field in numbered.schema]
+        convert = _for_csv if is_csv else _stored
+        converted = [convert(F.col(field.name), field.dataType) for field in numbered.schema]
         if not is_csv:
             as_json: Options = _TIMES | {"ignoreNullFields": False} if self.kind == "jsonl" else {}
-            return numbered.select(*cells).toDF(*names), as_json
+            return numbered.select(*converted).toDF(*names), as_json
         exact: Options = {"ignoreLeadingWhiteSpace": False, "ignoreTrailingWhiteSpace": False}
         options = csv_rows.OPTIONS | _TIMES | exact | {"sep": "\t" if self.kind == "tsv" else ","}
-        return numbered.select(*cells).toDF(*(re.sub(_FORMULA, r"'\g<0>", name) for name in names)), options
+        return numbered.select(*converted).toDF(*(re.sub(_FORMULA, r"'\g<0>", name) for name in names)), options
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -123,7 +127,7 @@ def _storable(dtype: DataType) -> DataType:
     return with_leaves(dtype, lambda leaf: StringType() if leaf.typeName() in ("void", "interval") else leaf)
 
 
-def _cell(values: Column, dtype: DataType) -> Column:
+def _for_csv(values: Column, dtype: DataType) -> Column:
     """Nested values as JSON, and what looks like a formula behind an apostrophe."""
     if isinstance(dtype, ArrayType | MapType | StructType):
         return F.to_json(values, {key: str(value) for key, value in _TIMES.items()})

@@ -21,8 +21,8 @@ from sparkseq.spark.frames import column
 from sparkseq.spark.io.listing import Listing, list_files
 from sparkseq.spark.io.merging import lacking, merge
 from sparkseq.spark.io.queries import run_query
-from sparkseq.spark.io.reading import Needs, Read, read_part
-from sparkseq.spark.io.type_inference import UNKNOWN, UNUSED, Role, role_of, with_types
+from sparkseq.spark.io.reading import PartFrame, ReadRequest, read_part
+from sparkseq.spark.io.type_inference import UNKNOWN, UNUSED, TypeRules, rules_for, with_types
 from sparkseq.storage import Folder
 
 _UNTYPED = ("csv", "tsv", "excel")
@@ -33,7 +33,9 @@ _READING = 2
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
+    """A source's rows, and what was found while reading them."""
+
     frame: DataFrame
     files: list[Folder] = field(default_factory=list)
     """Those that were listed for it."""
@@ -43,99 +45,104 @@ class Table:
 
 
 @dataclass(frozen=True)
-class _Opened:
-    table: Table
+class _OpenedSource:
+    table: SourceTable
     kind: str | None = None
     separator: str | None = None
     mixed: set[str] = field(default_factory=set)
 
-    def typed(self, roles: dict[str, Role], source: Source) -> Table:
+    def typed(self, rules_by_name: dict[str, TypeRules], source: Source) -> SourceTable:
         if self.kind not in _UNTYPED:
-            roles = {name: own for name, role in roles.items() if (own := self._further(name, role))}
-        return replace(self.table, frame=with_types(self.table.frame, roles, source, self.separator))
+            narrowed = {name: self._rules_in_typed_format(name, rules) for name, rules in rules_by_name.items()}
+            rules_by_name = {name: rules for name, rules in narrowed.items() if rules}
+        return replace(self.table, frame=with_types(self.table.frame, rules_by_name, source, self.separator))
 
-    def _further(self, name: str, role: Role) -> Role | None:
+    def _rules_in_typed_format(self, name: str, rules: TypeRules) -> TypeRules | None:
         """How a string is read in a format that has types of its own. Mostly, it stays as it is."""
-        if name in self.mixed and role != UNUSED:
-            return role
+        if name in self.mixed and rules != UNUSED:
+            return rules
         if self.kind == "jsonl":
+            if rules.numbers or rules.times:
+                return rules
             # Spark makes text of a key that is quoted in some rows, and keeps the 7.0 of others.
-            as_key = Role(missing="empty", names=True, key=role.key) if role.missing == "keys" else None
-            return role if role.numbers or role.times else as_key
-        must_be_typed = role.must_be or (role.times and not role.numbers)  # `month=01` can order events as it is.
-        return role if name in self.table.partitions and must_be_typed else None
+            return TypeRules(missing="empty", names=True, key=rules.key) if rules.missing == "keys" else None
+        must_be_typed = rules.must_be or (rules.times and not rules.numbers)  # `month=01` can order events as it is.
+        return rules if name in self.table.partitions and must_be_typed else None
 
 
 def read(
     spark: SparkSession,
     source: Source,
     spec: DataSpec,
-    needs: Needs,
+    request: ReadRequest,
     types_others: bool = False,
     output: Folder | None = None,
-) -> Table:
+) -> SourceTable:
     """The source's rows, once it is known to have the columns that are needed.
 
     Unless `types_others`, a text file's other columns stay text, which spares checking all their cells.
     """
-    with translated(needs.key):
-        opened = _open(spark, source, needs, output)
+    with translated(request.key):
+        opened = _open(spark, source, request, output)
         columns = opened.table.frame.columns
         known = Names(columns)
-        own_names = [name for name in needs.names if known.holder(name) == name]
+        own_names = [name for name in request.names if known.holder(name) == name]
         located = spec.locate(own_names, columns, str(source))
         others = dict.fromkeys(columns, UNUSED) if types_others else {}
-        return opened.typed(others | {own: role_of(name, spec) for name, own in located.items()}, source)
+        return opened.typed(others | {own: rules_for(name, spec) for name, own in located.items()}, source)
 
 
-def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> Table:
+def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> SourceTable:
     """The source's rows with no config to go by. `names` has some of its columns, each with what asked for it."""
     with translated(key):
-        opened = _open(spark, source, Needs(key, list(names)), None)
+        opened = _open(spark, source, ReadRequest(key, list(names)), None)
         known = Names(opened.table.frame.columns)
         for name, option in names.items():  # Before the typing, which reads every row.
             known.locate(known.holder(name), "the table", option)
         return _with_any_types(opened, source, key)
 
 
-def _with_any_types(opened: _Opened, source: Source, key: str) -> Table:
+def _with_any_types(opened: _OpenedSource, source: Source, key: str) -> SourceTable:
     return opened.typed(dict.fromkeys(opened.table.frame.columns, replace(UNKNOWN, key=key)), source)
 
 
-def _open(spark: SparkSession, source: Source, needs: Needs, output: Folder | None) -> _Opened:
+def _open(spark: SparkSession, source: Source, request: ReadRequest, output: Folder | None) -> _OpenedSource:
     if source.sql:
-        return _Opened(_query(spark, source.sql, needs, output))
+        return _OpenedSource(_query(spark, source.sql, request, output))
     if source.table:
-        return _Opened(Table(spark.table(source.table)))
-    listing = list_files(spark, source, needs.key, output)
-    places = [file.place for file in listing.files]
+        return _OpenedSource(SourceTable(spark.table(source.table)))
+    listing = list_files(spark, source, request.key, output)
+    locations = [file.location for file in listing.files]
     if listing.table_format:
-        return _Opened(Table(_by_connector(spark, listing, needs.key), places))
-    parts, unread = sort_into_parts(listing.files, listing.source, needs.names, needs.key)
-    reads = [read_part(spark, part, listing.source, needs) for part in parts]
+        return _OpenedSource(SourceTable(_by_connector(spark, listing, request.key), locations))
+    parts, unread = sort_into_parts(listing.files, listing.source, request.names, request.key)
+    reads = [read_part(spark, part, listing.source, request) for part in parts]
     kind = parts[0].kind
-    merged = merge(reads, needs, types_partitions=kind not in _UNTYPED)
+    merged = merge(reads, request, types_partitions=kind not in _UNTYPED)
     warnings = [*listing.warnings, *unread, *(line for own in reads for line in own.warnings), *merged.warnings]
     if kind == "jsonl" and len(listing.files) > 1:
-        warnings += _lacking_in_json(reads, needs)
-    table = Table(merged.frame, places, list(dict.fromkeys(warnings)), merged.partitions)
-    return _Opened(table, kind, _separator(reads, needs.key), merged.mixed)
+        warnings += _lacking_in_json(reads, request)
+    table = SourceTable(merged.frame, locations, list(dict.fromkeys(warnings)), merged.partitions)
+    return _OpenedSource(table, kind, _separator(reads, request.key), merged.mixed)
 
 
-def _query(spark: SparkSession, query: str, needs: Needs, output: Folder | None) -> Table:
-    tables: list[Table] = []
+def _query(spark: SparkSession, query: str, request: ReadRequest, output: Folder | None) -> SourceTable:
+    tables: list[SourceTable] = []
 
     def read_files(source: Source) -> DataFrame:
-        opened = _open(spark, source, replace(needs, only_named=False), output)
-        tables.append(opened.table if opened.kind == "jsonl" else _with_any_types(opened, source, needs.key))
+        opened = _open(spark, source, replace(request, only_named=False), output)
+        tables.append(opened.table if opened.kind == "jsonl" else _with_any_types(opened, source, request.key))
         return tables[-1].frame
 
-    frame = run_query(spark, query, needs.names, read_files)
-    return Table(frame, [file for own in tables for file in own.files], [w for own in tables for w in own.warnings])
+    frame = run_query(spark, query, request.names, read_files)
+    files = [file for table in tables for file in table.files]
+    warnings = [warning for table in tables for warning in table.warnings]
+    return SourceTable(frame, files, warnings)
 
 
 def _by_connector(spark: SparkSession, listing: Listing, key: str) -> DataFrame:
-    kind, source = str(listing.table_format), listing.source
+    kind = str(listing.table_format)
+    source = listing.source
     try:
         frame = spark.read.format(kind).options(**source.options).load(source.path)
         frame.schema  # noqa: B018 - Spark Connect looks for the connector only now.
@@ -149,7 +156,7 @@ def _by_connector(spark: SparkSession, listing: Listing, key: str) -> DataFrame:
     return frame
 
 
-def _separator(reads: list[Read], key: str) -> str | None:
+def _separator(reads: list[PartFrame], key: str) -> str | None:
     """Whether `1,234` is one or a thousand depends on it."""
     for other in reads:
         if other.separator != reads[0].separator:
@@ -160,17 +167,18 @@ def _separator(reads: list[Read], key: str) -> str | None:
     return reads[0].separator
 
 
-def _lacking_in_json(reads: list[Read], needs: Needs) -> list[str]:
+def _lacking_in_json(reads: list[PartFrame], request: ReadRequest) -> list[str]:
     """JSON has no header, so this takes a pass over the rows."""
     files: dict[str, list[str]] = {}
     for own in reads:
         known = Names(own.frame.columns)
-        names = list({name for wanted in needs.names for name in known.matching(known.holder(wanted))})
+        names = list({name for wanted in request.names for name in known.matching(known.holder(wanted))})
         counts = own.frame.groupBy(F.input_file_name()).agg(F.count("*"), *(F.count(column(name)) for name in names))
         for file, _, *found in sorted(counts.collect()):
-            for name in [name for name, count in zip(names, found, strict=True) if not count]:
-                files.setdefault(name, []).append(unquote(file).removeprefix("file://"))
-    return [lacking(needs.key, name, own) for name, own in sorted(files.items())]
+            for name, count in zip(names, found, strict=True):
+                if not count:
+                    files.setdefault(name, []).append(unquote(file).removeprefix("file://"))
+    return [lacking(request.key, name, own) for name, own in sorted(files.items())]
 
 
 def digest(spark: SparkSession, sources: Iterable[Source], output: Folder | None = None) -> str | None:
@@ -183,7 +191,7 @@ def digest(spark: SparkSession, sources: Iterable[Source], output: Folder | None
             with translated("data"):
                 listing = list_files(spark, source, "data", output)
                 with ThreadPoolExecutor(_REQUESTS) as pool:
-                    infos = pool.map(lambda file: file.place.info(), listing.files)
+                    infos = pool.map(lambda file: file.location.info(), listing.files)
                     found = {file.path: info for file, info in zip(listing.files, infos, strict=True)}
         except (InputError, OSError):
             return None

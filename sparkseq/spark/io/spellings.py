@@ -39,7 +39,8 @@ def of_numbers(value: Column, cell: str, options: Options, zero_padded: bool) ->
     """Without `zero_padded`, `007` and what a float would round are left to be ids."""
     if not re.fullmatch(rf"(?i)[+\-\u2212]?([\d.,{_SPACES}]+{EXPONENT}|inf|infinity)", cell):
         return []
-    whole, spellings = r"\d+" if zero_padded else r"0|[1-9]\d{0,14}", []
+    whole = r"\d+" if zero_padded else r"0|[1-9]\d{0,14}"
+    spellings = []
     for point, other in (".,", ",."):
         if options.get("decimal", point) == point:
             grouped = rf"[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+"

@@ -37,7 +37,7 @@ _WHOLE = r"^(0|-?[1-9]\d{0,17})(\.0+)?$"
 _ANY_NUMBER = rf"(?i)^[+-]?((\d+\.?\d*|\.\d+){EXPONENT}|inf|infinity)$"
 _NUMPY_ARRAY = re.compile(r"\[\s*('[^']*'\s+'.*|.*[\d.\]]\s+\.\.\.\s+[-\d\[].*)\]", re.DOTALL)
 """Of words, or cut short by the dots that NumPy prints."""
-_MENDS = {
+_HINTS = {
     "numbers": "Write numbers as 1234.5 or 1234,5, arrays as [1, 2], and a missing one as NA or nothing.\n"
     'For another mark of a missing one, set it in the source\'s options, as in {nullValue: "?"}.',
     "times": f"{ISO_HELP}\nA column must put the day and the month in one order, in all of its files.",
@@ -46,7 +46,7 @@ _MENDS = {
 
 
 @dataclass(frozen=True)
-class Role:
+class TypeRules:
     """What a column is read for, and so what it may become."""
 
     plain: tuple[str, ...] = ()
@@ -64,53 +64,56 @@ class Role:
     """The config key that names it."""
 
 
-UNUSED = Role(("long", "boolean", "double"))
-UNKNOWN = Role((*UNUSED.plain, "string"), numbers=True, times=True, elements=("long", "double", "string"))
-_KEY = Role(("long", "boolean"), "keys", names=True)
-_LABEL = Role(("long", "boolean"), "empty", elements=("long", "string"), names=True)
-_NUMBER = Role(UNUSED.plain, numbers=True, elements=("double",), must_be="numbers")
-_TIME = Role(("bigint", "double", "string"), times=True, elements=("string",))
-_ORDER = replace(UNKNOWN, elements=())
+UNUSED = TypeRules(("long", "boolean", "double"))
+UNKNOWN = TypeRules((*UNUSED.plain, "string"), numbers=True, times=True, elements=("long", "double", "string"))
+_KEY = TypeRules(("long", "boolean"), "keys", names=True)
+_LABEL = TypeRules(("long", "boolean"), "empty", elements=("long", "string"), names=True)
+_NUMBER = TypeRules(UNUSED.plain, numbers=True, elements=("double",), must_be="numbers")
+_TIME = TypeRules(("bigint", "double", "string"), times=True, elements=("string",))
+_ORDER_BY = replace(UNKNOWN, elements=())
 
 
-def role_of(name: str, spec: DataSpec) -> Role:
+def rules_for(name: str, spec: DataSpec) -> TypeRules:
     declared = spec.column(name)
     if name in spec.group_by:
-        role = _KEY
+        rules = _KEY
     elif declared is None:
-        role = UNKNOWN if name in spec.targets else _ORDER
+        rules = UNKNOWN if name in spec.targets else _ORDER_BY
     elif declared.verbatim:
-        role = _LABEL if declared.takes(pa.int64()) else Role(missing="empty")
+        rules = _LABEL if declared.takes(pa.int64()) else TypeRules(missing="empty")
     else:
-        role = _TIME if declared.takes(pa.timestamp("us")) else _NUMBER
-    return replace(role, key=spec.key_of(name))
+        rules = _TIME if declared.takes(pa.timestamp("us")) else _NUMBER
+    return replace(rules, key=spec.key_of(name))
 
 
 @dataclass(frozen=True, eq=False)
-class _Cells:
+class _TextColumn:
     """A column of text that is to get a type."""
 
     name: str
-    role: Role
+    rules: TypeRules
     source: Source
-    doubts_points: bool
+    point_is_ambiguous: bool
     """Whether `1.234` may be a thousand and more."""
 
     @property
     def value(self) -> Column:
         text = column(self.name)
-        if self.role.missing == "any":
+        if self.rules.missing == "any":
             return F.when(~is_any_of(F.trim(text), _MISSING), F.trim(text))
-        # Taken as a key, R's `NA` would make one false sequence of strangers. Rows skipped for it are reported.
-        has_nulls = self.role.missing == "keys" and "nullValue" not in self.source.options
+        # Taken as a key, R's `NA` would make one false sequence of unrelated rows. Rows skipped for it are reported.
+        has_nulls = self.rules.missing == "keys" and "nullValue" not in self.source.options
         return F.when(~text.isin(_MISSING_KEYS), text) if has_nulls else text
 
     def first_checks(self) -> Column:
         """Of a table that has `value` under the column's name, so that it is worked out once for them all."""
-        value, patterns = column(self.name), _PLAIN | ({"double": _ANY_NUMBER} if self.role.must_be else {})
-        misfits = [F.min(F.when(~value.rlike(patterns[dtype]), value)).alias(dtype) for dtype in self.role.plain]
+        value = column(self.name)
+        patterns = dict(_PLAIN)
+        if self.rules.must_be:
+            patterns["double"] = _ANY_NUMBER
+        misfits = [F.min(F.when(~value.rlike(patterns[dtype]), value)).alias(dtype) for dtype in self.rules.plain]
         garbled = F.min(F.when(value.contains(GARBLED), value)).alias("garbled")
-        if self.role.names:
+        if self.rules.names:
             misfits.append(F.min(F.when(~value.rlike(_WHOLE), value)).alias("whole"))
             misfits.append(F.bool_or(value.rlike(key_spellings.PATTERNS["fraction"])).alias("has_fractions"))
             misfits.append(F.bool_or(value.rlike(_PLAIN["long"])).alias("has_integers"))
@@ -120,103 +123,110 @@ class _Cells:
         if found["garbled"] and "encoding" not in self.source.options:
             raise not_utf8(self.source, found["garbled"])
         if not found["values"]:
-            return self.value.cast("double") if self.role.must_be else self.value
-        doubted = "double" if self.doubts_points and self.role.numbers else None
-        fitting = next((dtype for dtype in self.role.plain if found[dtype] is None and dtype != doubted), None)
-        if fitting is None and self.role.names and "long" in self.role.plain and found["whole"] is None:
+            return self.value.cast("double") if self.rules.must_be else self.value
+        ambiguous = "double" if self.point_is_ambiguous and self.rules.numbers else None
+        fitting = next((dtype for dtype in self.rules.plain if found[dtype] is None and dtype != ambiguous), None)
+        if fitting is None and self.rules.names and "long" in self.rules.plain and found["whole"] is None:
             return self._without_point.cast("long")
         return self.value.cast(fitting) if fitting else None
 
     def as_text(self, found: Row) -> Column:
         """Where it gets no type."""
-        if self.role.names and found["has_integers"] and not found["has_fractions"]:
+        if self.rules.names and found["has_integers"] and not found["has_fractions"]:
             return self._without_point
-        return column(self.name) if self.role == UNUSED else self.value
+        return column(self.name) if self.rules == UNUSED else self.value
 
     @property
     def _without_point(self) -> Column:
         return F.regexp_replace(self.value, _WHOLE, "$1")
 
     def odd_cell(self, found: Row) -> str:
-        misfits = [found[dtype] for dtype in reversed(self.role.plain) if dtype != "boolean"]
+        misfits = [found[dtype] for dtype in reversed(self.rules.plain) if dtype != "boolean"]
         return next(filter(None, misfits), "")
 
     def spellings(self, cell: str, frame: DataFrame) -> list[Spelling]:
-        role, value, options = self.role, self.value, self.source.options
-        return [
-            *spellings.of_arrays(value, cell, list(role.elements)),
-            *(spellings.of_times(value, cell, options, frame.sparkSession) if role.times else []),
-            *(spellings.of_numbers(value, cell, options, bool(role.must_be)) if role.numbers else []),
-        ]
+        value = self.value
+        found = spellings.of_arrays(value, cell, list(self.rules.elements))
+        if self.rules.times:
+            found += spellings.of_times(value, cell, self.source.options, frame.sparkSession)
+        if self.rules.numbers:
+            found += spellings.of_numbers(value, cell, self.source.options, zero_padded=bool(self.rules.must_be))
+        return found
 
-    def second_checks(self, ways: list[Spelling]) -> Column:
-        odd = [F.when(~way.fits, self.value) for way in ways]
+    def second_checks(self, candidates: list[Spelling]) -> Column:
+        odd = [F.when(~candidate.fits, self.value) for candidate in candidates]
         misfits = F.array(*(F.struct(F.count(cell).alias("cells"), F.min(cell).alias("cell")) for cell in odd))
-        readings = F.array(F.lit(None).cast("string"), *(way.parsed.cast("string") for way in ways if way.option))
+        parsed = [candidate.parsed.cast("string") for candidate in candidates if candidate.option]
+        readings = F.array(F.lit(None).cast("string"), *parsed)
         two_ways = F.min(F.when(F.size(F.array_distinct(F.array_compact(readings))) > 1, self.value))
         return F.struct(misfits.alias("misfits"), two_ways.alias("two_ways"))
 
     def error(self, problem: str, hint: str) -> InputError:
-        return InputError(f'{self.role.key}: "{self.name}" {problem}.\n{hint}')
+        return InputError(f'{self.rules.key}: "{self.name}" {problem}.\n{hint}')
 
     def misfit(self, kind: str, cell: str) -> InputError:
-        return self.error(f'must hold {kind}, but {self.source} has "{cell[:60]}" in it', _MENDS[kind])
+        return self.error(f'must hold {kind}, but {self.source} has "{cell[:60]}" in it', _HINTS[kind])
 
 
-def with_types(frame: DataFrame, roles: dict[str, Role], source: Source, separator: str | None = None) -> DataFrame:
-    """`frame`, with a type for each of the columns in `roles` that is text."""
-    doubts_points = source.options.get("decimal", "," if separator == ";" else ".") == ","
+def with_types(
+    frame: DataFrame, rules_by_name: dict[str, TypeRules], source: Source, separator: str | None = None
+) -> DataFrame:
+    """`frame`, with a type for each of the columns in `rules_by_name` that is text."""
+    point_is_ambiguous = source.options.get("decimal", "," if separator == ";" else ".") == ","
     texts = [
-        _Cells(name, roles[name], source, doubts_points)
+        _TextColumn(name, rules_by_name[name], source, point_is_ambiguous)
         for name, dtype in frame.dtypes
-        if dtype == "string" and name in roles
+        if dtype == "string" and name in rules_by_name
     ]
     if not texts:
         return frame
-    values = frame.select(*(cells.value.alias(cells.name) for cells in texts))
-    firsts = dict(zip(texts, values.agg(*(cells.first_checks() for cells in texts)).collect()[0], strict=True))
-    typed = {cells.name: cells.plain(found) for cells, found in firsts.items()}
-    typed |= _respelled(frame, {cells: found for cells, found in firsts.items() if typed[cells.name] is None})
-    stray = [cells.name for cells, found in firsts.items() if not found["values"] and NAMELESS.fullmatch(cells.name)]
+    values = frame.select(*(text.value.alias(text.name) for text in texts))
+    firsts = dict(zip(texts, values.agg(*(text.first_checks() for text in texts)).collect()[0], strict=True))
+    typed = {text.name: text.plain(found) for text, found in firsts.items()}
+    typed |= _respelled(frame, {text: found for text, found in firsts.items() if typed[text.name] is None})
+    stray = [text.name for text, found in firsts.items() if not found["values"] and NAMELESS.fullmatch(text.name)]
     kept = {name: typed.get(name) for name in frame.columns if name not in stray}
     return frame.select(*((column(name) if own is None else own).alias(name) for name, own in kept.items()))
 
 
-def _respelled(frame: DataFrame, firsts: dict[_Cells, Row]) -> dict[str, Column]:
+def _respelled(frame: DataFrame, firsts: dict[_TextColumn, Row]) -> dict[str, Column]:
     """The columns that are not plain. One whose cells fit two spellings follows the file's other columns."""
-    ways = {cells: cells.spellings(cells.odd_cell(found), frame) for cells, found in firsts.items()}
-    checks = {cells: cells.second_checks(own) for cells, own in ways.items() if own}
+    candidates = {text: text.spellings(text.odd_cell(found), frame) for text, found in firsts.items()}
+    checks = {text: text.second_checks(own) for text, own in candidates.items() if own}
     seconds = dict(zip(checks, frame.agg(*checks.values()).collect()[0], strict=True)) if checks else {}
-    misfits: dict[_Cells, list[Row]] = {cells: seconds[cells].misfits if own else [] for cells, own in ways.items()}
+    misfits: dict[_TextColumn, list[Row]] = {
+        text: seconds[text].misfits if own else [] for text, own in candidates.items()
+    }
     fitting = {
-        cells: [way for way, misfit in zip(own, misfits[cells], strict=True) if not misfit.cells]
-        for cells, own in ways.items()
+        text: [candidate for candidate, misfit in zip(own, misfits[text], strict=True) if not misfit.cells]
+        for text, own in candidates.items()
     }
     settled = {own[0].option for own in fitting.values() if len(own) == 1}
 
     typed = {}
-    for cells, own in fitting.items():
-        if len(own) > 1 and own[0].option and (cell := seconds[cells].two_ways):
-            options = " or ".join(f"{{{way.option}}}" for way in own)
-            own = [way for way in own if way.option in settled]
+    for text, own in fitting.items():
+        if len(own) > 1 and own[0].option and (cell := seconds[text].two_ways):
+            options = " or ".join(f"{{{candidate.option}}}" for candidate in own)
+            own = [candidate for candidate in own if candidate.option in settled]
             if len(own) != 1:
-                problem = f'has "{cell}" in {cells.source}, which can be read in two ways'
-                raise cells.error(problem, f"Say which, as {{path: ..., options: ...}} with the options {options}.")
+                problem = f'has "{cell}" in {text.source}, which can be read in two ways'
+                raise text.error(problem, f"Say which, as {{path: ..., options: ...}} with the options {options}.")
         if own:
-            typed[cells.name] = own[0].parsed
+            typed[text.name] = own[0].parsed
         else:
-            _check_may_stay_text(cells, firsts[cells], misfits[cells])
-            typed[cells.name] = cells.as_text(firsts[cells])
+            _check_may_stay_text(text, firsts[text], misfits[text])
+            typed[text.name] = text.as_text(firsts[text])
     return typed
 
 
-def _check_may_stay_text(cells: _Cells, found: Row, misfits: list[Row]) -> None:
+def _check_may_stay_text(text: _TextColumn, found: Row, misfits: list[Row]) -> None:
     """A column that mostly has a type is refused for the cell that has not."""
-    role, odd = cells.role, cells.odd_cell(found)
+    rules = text.rules
+    odd = text.odd_cell(found)
     fewest, cell = min(misfits, default=(found["values"], odd))
-    if role.must_be and not _NUMPY_ARRAY.fullmatch(cell):
-        raise cells.misfit(role.must_be, cell)
-    if role.elements and (_NUMPY_ARRAY.fullmatch(odd) or (odd.startswith("[") and fewest < found["values"] / 2)):
-        raise cells.misfit("arrays", cell)
-    if role.times and not role.numbers and misfits:
-        raise cells.misfit("times", cell)
+    if rules.must_be and not _NUMPY_ARRAY.fullmatch(cell):
+        raise text.misfit(rules.must_be, cell)
+    if rules.elements and (_NUMPY_ARRAY.fullmatch(odd) or (odd.startswith("[") and fewest < found["values"] / 2)):
+        raise text.misfit("arrays", cell)
+    if rules.times and not rules.numbers and misfits:
+        raise text.misfit("times", cell)

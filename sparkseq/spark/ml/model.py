@@ -22,7 +22,7 @@ from sparkseq.model import store
 from sparkseq.run.run_folder import METRICS
 from sparkseq.spark.frames import column, with_fields
 from sparkseq.spark.io import hadoop, sources
-from sparkseq.spark.io.reading import Needs
+from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check_savable, restore_params, save_params
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.spark.scoring import SparkScorer
@@ -72,7 +72,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         scorer = SparkScorer(self._files, [], request, self._value("device"))
         if not (labels is None or isinstance(labels, DataFrame)):
             own, source = scorer.local.spec, make_source(labels, "label_table")
-            needs = Needs("label_table", own.label_names(with_targets=False))
+            needs = ReadRequest("label_table", own.label_names(with_targets=False))
             table = sources.read(dataset.sparkSession, source, own, needs, types_others=True)
             labels = table.frame
             for warning in table.warnings:

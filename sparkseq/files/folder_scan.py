@@ -17,7 +17,7 @@ _BOOKKEEPING = ("_temporary", "_spark_metadata", predictions.RECORD)
 
 
 @dataclass
-class Surroundings:
+class FolderScan:
     tables: dict[Folder, str] = field(default_factory=dict)
     """Folders in a table format, each with Spark's name for it."""
     runs: list[Folder] = field(default_factory=list)
@@ -28,9 +28,9 @@ class Surroundings:
     """What may hold rows, and has a name that makes Spark pass over it."""
 
 
-def look_around(root: Folder, files: Iterable[File]) -> Surroundings:
+def scan_folders(root: Folder, files: Iterable[File]) -> FolderScan:
     """`root` is the source's own folder, or the one that holds its file. What cannot be reached is passed over."""
-    found = Surroundings()
+    found = FolderScan()
     below = {file.folders[:depth] for file in files for depth in range(1, len(file.folders) + 1)}
     folders = [root, *(root / "/".join(steps) for steps in sorted(below))]
     with ThreadPoolExecutor(THREADS) as threads:
