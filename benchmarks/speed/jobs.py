@@ -17,7 +17,7 @@ class Silent:
     def say(self, message: object) -> None:
         pass
 
-    prepared = progress = say
+    warn = prepared = progress = say
 
 
 def session() -> SparkSession:

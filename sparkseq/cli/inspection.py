@@ -2,7 +2,7 @@
 
 import json
 
-from sparkseq.cli.terminal import describe_splits, show_results
+from sparkseq.cli.terminal import describe_splits, empty_splits, show_results
 from sparkseq.dataset import manifest
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
@@ -42,7 +42,8 @@ def _run(folder: Folder) -> None:
 def _data(folder: Folder, with_columns: bool = True) -> None:
     print(f"Prepared data set {folder}")
     found = manifest.Manifest.load(folder)
-    print("\n".join([*describe_splits(found), *(f"  warning: {warning}" for warning in found.warnings)]))
+    warnings = [f"  warning: {warning}" for warning in [*empty_splits(found), *found.warnings]]
+    print("\n".join(describe_splits(found) + warnings))
     if with_columns:
         _columns(manifest.load_preprocessor(folder))
 

@@ -6,10 +6,11 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as ProgressBar
 
 from sparkseq.report.figures import figure, score_table
-from sparkseq.training.progress import ProgressReader
+from sparkseq.training.progress import EpochResult, Progress, ProgressReader
 
 if TYPE_CHECKING:
     from sparkseq.dataset.manifest import Manifest
@@ -23,7 +24,7 @@ class Terminal:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = TextColumn("{task.fields[epoch]}"), BarColumn(), TextColumn("{task.description}")
-        self._bar = Progress(*columns, console=self._console, transient=True) if sys.stdout.isatty() else None
+        self._bar = ProgressBar(*columns, console=self._console, transient=True) if sys.stdout.isatty() else None
         self._progress = ProgressReader()
         self._last_said = time.monotonic()
         self._began: tuple[float, int] | None = None
@@ -35,35 +36,41 @@ class Terminal:
         self._stop_bar()
 
     def say(self, message: str) -> None:
-        if message.lstrip().startswith("warning"):
-            print(message, file=sys.stderr)
-        else:
-            self._console.print(message)
+        self._console.print(message)
+        self._last_said = time.monotonic()
+
+    def warn(self, warning: str) -> None:
+        print(f"warning: {warning}", file=sys.stderr)
         self._last_said = time.monotonic()
 
     def prepared(self, manifest: "Manifest") -> None:
         for line in describe_splits(manifest):
             self.say(line)
+        for warning in empty_splits(manifest):
+            self.warn(warning)
 
-    def progress(self, progress: dict[str, Any]) -> None:
-        notes, epochs = self._progress.of(progress)
-        for message in notes + [_epoch_line(line, progress["epochs"]) for line in epochs]:
-            self.say(message)
+    def progress(self, progress: Progress) -> None:
+        for note in self._progress.new_notes(progress):
+            tell = self.warn if note.is_warning else self.say
+            tell(note.text)
+        for result in self._progress.new_epochs(progress):
+            self.say(_epoch_line(result, progress.epochs))
 
-        began, first_step = self._began = self._began or (time.monotonic(), progress["step"])
-        if progress["step"] <= first_step or progress["loss"] is None:
+        self._began = self._began or (time.monotonic(), progress.step)
+        began, first_step = self._began
+        if progress.step <= first_step or progress.loss is None:
             return
-        left = (time.monotonic() - began) / (progress["step"] - first_step) * (progress["steps"] - progress["step"])
-        epoch = f"epoch {progress['epoch']}/{progress['epochs']}"
-        speed = progress["tokens"] / progress["seconds"]
-        status = f"loss {progress['loss']:.4f}  {speed:,.0f} tokens/s  {timedelta(seconds=round(left))} left"
+        left = (time.monotonic() - began) / (progress.step - first_step) * (progress.steps - progress.step)
+        epoch = f"epoch {progress.epoch}/{progress.epochs}"
+        speed = progress.tokens / progress.seconds
+        status = f"loss {progress.loss:.4f}  {speed:,.0f} tokens/s  {timedelta(seconds=round(left))} left"
         if self._bar:
             if not self._bar.tasks:
-                self._bar.add_task(status, total=progress["steps"], epoch=epoch)
+                self._bar.add_task(status, total=progress.steps, epoch=epoch)
                 self._bar.start()
-            self._bar.update(self._bar.task_ids[0], completed=progress["step"], description=status, epoch=epoch)
+            self._bar.update(self._bar.task_ids[0], completed=progress.step, description=status, epoch=epoch)
         elif time.monotonic() - self._last_said > _PLAIN_SECONDS:
-            self.say(f"{epoch}  step {progress['step']:,}/{progress['steps']:,}  {status}")
+            self.say(f"{epoch}  step {progress.step:,}/{progress.steps:,}  {status}")
 
     def finished(self, metrics: dict[str, Any], run: "RunFolder") -> None:
         self._stop_bar()
@@ -76,7 +83,7 @@ class Terminal:
     def warn_again(self, warnings: list[str]) -> None:
         """Those of the data, which the progress has long pushed off the screen."""
         for warning in warnings:
-            self.say(f"warning: {warning}")
+            self.warn(warning)
 
     def _stop_bar(self) -> None:
         if self._bar and self._bar.tasks:
@@ -90,15 +97,22 @@ def describe_splits(manifest: "Manifest") -> list[str]:
         line = f"  {name}: {row_counts.used:,} of {row_counts.read:,} {rows}, as {split.sequences:,} sequences"
         lines.append(f"{line} of {split.tokens:,} tokens; {len(split.buckets)} buckets, {split.padding:.1%} padding")
         lines += _remarks(row_counts)
-        if not split.sequences:
-            lines.append(f"    warning: the {name} split is empty, so it gets no scores")
     if events := manifest.events:
         lines += [f"  events: {events.used:,} of {events.read:,} rows are in an example", *_remarks(events)]
     return lines
 
 
+def empty_splits(manifest: "Manifest") -> list[str]:
+    """A warning for each."""
+    return [
+        f"the {name} split is empty, so it gets no scores" for name, own in manifest.splits.items() if not own.sequences
+    ]
+
+
 def _remarks(row_counts: "RowCounts") -> list[str]:
-    lines = [f"    {rows:,} row{'s' * (rows > 1)} skipped: {reason}" for reason, rows in row_counts.skipped.items()]
+    lines = [
+        f"    {rows:,} {'rows' if rows > 1 else 'row'} skipped: {reason}" for reason, rows in row_counts.skipped.items()
+    ]
     if row_counts.tokens_cut:
         lines.append(f"    {row_counts.tokens_cut:,} tokens cut by data.max_length")
     if row_counts.ties:
@@ -129,9 +143,9 @@ def show_scores(scores: dict[str, dict[str, Any]], first: str | None = None) -> 
         print(f"  {name.ljust(widths[0])}{''.join(figures)}".rstrip(), flush=True)
 
 
-def _epoch_line(line: dict[str, Any], epochs: int) -> str:
-    text = f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  {line['tokens_per_second']:,.0f} tokens/s"
-    if validation := line["validation"]:
+def _epoch_line(result: EpochResult, epochs: int) -> str:
+    text = f"epoch {result.epoch}/{epochs}  loss {result.loss:.4f}  {result.tokens_per_second:,.0f} tokens/s"
+    if validation := result.validation:
         shown = dict.fromkeys(["loss", *list(validation)[:2]])
         text += "  | validation " + "  ".join(f"{name} {figure(validation[name])}" for name in shown)
     return text

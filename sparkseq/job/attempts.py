@@ -14,6 +14,7 @@ from sparkseq.errors import InputError, SparkseqError
 from sparkseq.job.retry import retrying
 from sparkseq.run.lease import Lease
 from sparkseq.run.run_folder import ATTEMPTS, PROGRESS, RunFolder
+from sparkseq.training.progress import Progress
 from sparkseq.worker.launch_spec import LaunchSpec
 from sparkseq.worker.rank_log import with_stored_ending
 
@@ -46,12 +47,12 @@ class Attempts:
     settings: TrainConfig
     data_digest: str
     lease: Lease
-    say: Callable[[str], None]
-    watch: Callable[[dict[str, Any]], None]
+    warn: Callable[[str], None]
+    watch: Callable[[Progress], None]
 
     def finish(self) -> None:
         run = RunFolder(self.launch_spec.output)
-        retrying(lambda is_retry: self._attempt(run, is_retry), self.settings.retries, self.say, run.newest_checkpoint)
+        retrying(lambda is_retry: self._attempt(run, is_retry), self.settings.retries, self.warn, run.newest_checkpoint)
 
     def _attempt(self, run: RunFolder, is_retry: bool) -> None:
         if is_retry and run.finished:  # It was only the way out that failed.
@@ -80,7 +81,7 @@ class Attempts:
                     is_last_look = bool(wait([ranks], _POLL_SECONDS).done)
                     self.lease.check()
                     with suppress(OSError, InputError):  # Not written yet.
-                        self.watch(run.root.read_json(PROGRESS))
+                        self.watch(Progress.from_json(run.root.read_json(PROGRESS)))
                 ranks.result()
         finally:
             with suppress(OSError):

@@ -65,7 +65,7 @@ def _job(config: Config, tables: dict[str, Any], observer: LoggingObserver, is_k
     from sparkseq.job.reporter import Reporter
 
     flags = Flags(overwrite=overwrite, tables_digest=engine.digest(config.spec()))
-    return Job(config, engine, launcher, observer, flags, Reporter(RunFolder(config.output), observer.say))
+    return Job(config, engine, launcher, observer, flags, Reporter(RunFolder(config.output), observer.warn))
 
 
 def _is_table(value: object) -> bool:

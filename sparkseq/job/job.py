@@ -16,6 +16,7 @@ from sparkseq.job.state import JobState
 from sparkseq.run.lease import Lease
 from sparkseq.run.life_cycle import Finished, Flags, Resume
 from sparkseq.run.run_folder import METRICS, RunFolder
+from sparkseq.training.progress import Progress
 from sparkseq.worker.launch_spec import LaunchSpec
 
 if TYPE_CHECKING:
@@ -95,13 +96,13 @@ class Job:
         lease.check()
         self.run.save_config(resolved)
         digest = manifest.digest(preprocessor)
-        Attempts(self._launcher, launch_spec, resolved.train, digest, lease, self._observer.say, self._watch).finish()
+        Attempts(self._launcher, launch_spec, resolved.train, digest, lease, self._observer.warn, self._watch).finish()
 
     def _has_gpus(self) -> bool:
         device = self._given.train.device
         return self._launcher.has_gpus() if device == "auto" else device == "cuda"
 
-    def _watch(self, progress: dict[str, Any]) -> None:
+    def _watch(self, progress: Progress) -> None:
         self._observer.progress(progress)
         if self._reporter:
             self._reporter.look()

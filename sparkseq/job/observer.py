@@ -4,7 +4,7 @@ import logging
 from typing import Any, Protocol
 
 from sparkseq.dataset.manifest import Manifest
-from sparkseq.training.progress import ProgressReader
+from sparkseq.training.progress import Progress, ProgressReader
 
 _log = logging.getLogger("sparkseq")
 
@@ -12,9 +12,11 @@ _log = logging.getLogger("sparkseq")
 class Observer(Protocol):
     def say(self, message: str) -> None: ...
 
+    def warn(self, warning: str) -> None: ...
+
     def prepared(self, manifest: Manifest) -> None: ...
 
-    def progress(self, progress: dict[str, Any]) -> None: ...
+    def progress(self, progress: Progress) -> None: ...
 
 
 class LoggingObserver:
@@ -22,31 +24,34 @@ class LoggingObserver:
 
     def __init__(self) -> None:
         self._progress = ProgressReader()
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def say(self, message: str) -> None:
-        self._said.add(message)
-        _log.log(logging.WARNING if message.startswith("warning") else logging.INFO, in_python(message))
+        _log.info(in_python(message))
+
+    def warn(self, warning: str) -> None:
+        self._warned.add(warning)
+        _log.warning("warning: %s", in_python(warning))
 
     def prepared(self, manifest: Manifest) -> None:
         for name, split in manifest.splits.items():
             for reason, rows in split.row_counts.skipped.items():
-                self.say(f"warning: {rows:,} of {split.row_counts.read:,} {name} rows were skipped as {reason}.")
+                self.warn(f"{rows:,} of {split.row_counts.read:,} {name} rows were skipped as {reason}.")
             if not split.sequences:
-                self.say(f"warning: the {name} split is empty, so it gets no scores.")
+                self.warn(f"the {name} split is empty, so it gets no scores.")
 
-    def progress(self, progress: dict[str, Any]) -> None:
-        notes, epochs = self._progress.of(progress)
-        for note in notes:
-            self.say(note)
-        for line in epochs:
-            self.say(f"epoch {line['epoch']}/{progress['epochs']}: loss {line['loss']:.4f}; {line['validation'] or ''}")
+    def progress(self, progress: Progress) -> None:
+        for note in self._progress.new_notes(progress):
+            tell = self.warn if note.is_warning else self.say
+            tell(note.text)
+        for result in self._progress.new_epochs(progress):
+            self.say(f"epoch {result.epoch}/{progress.epochs}: loss {result.loss:.4f}; {result.validation or ''}")
 
     def finished(self, metrics: dict[str, Any]) -> None:
         """The data's warnings, where an earlier call prepared it, or where the progress has buried them."""
         for warning in metrics.get("warnings", []):
-            if (message := f"warning: {warning}") not in self._said or _log.isEnabledFor(logging.INFO):
-                self.say(message)
+            if warning not in self._warned or _log.isEnabledFor(logging.INFO):
+                self.warn(warning)
 
 
 def in_python(message: str) -> str:

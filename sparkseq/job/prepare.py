@@ -58,7 +58,7 @@ class Preparation(Generic[Table]):
         self.engine.check_sources()
         if state.flags.prepare_only:  # Otherwise the launcher has checked that, and more.
             self.engine.check_output()
-        manifest = retrying(lambda _: self._prepare(), state.config.train.retries, self.observer.say)
+        manifest = retrying(lambda _: self._prepare(), state.config.train.retries, self.observer.warn)
         if isinstance(state.decision, Resume):
             self._check_is_as_before(manifest)
         return manifest
@@ -134,7 +134,7 @@ class Preparation(Generic[Table]):
         Network(preprocessor, config.model, config.task).check_truncate(config.train.truncate)
         self.run.begin(self.state.given, self.state.flags.tables_digest)
         for warning in [*warnings, *unused_keys(config, preprocessor), *_leak_warnings(config)]:
-            self.observer.say(f"warning: {warning}")
+            self.observer.warn(warning)
 
     def _can_reuse(self) -> bool:
         state = self.state

@@ -9,9 +9,9 @@ from sparkseq.run.run_folder import RunFolder
 
 
 class Reporter:
-    def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
+    def __init__(self, run: RunFolder, warn: Callable[[str], None]) -> None:
         self._run = run
-        self._say = say
+        self._warn = warn
         self._exporter = TensorBoardExporter(run)
 
     def look(self) -> None:
@@ -27,4 +27,4 @@ class Reporter:
                 write(self._run)
             except Exception as error:  # Whatever it was, the model is whole, and must not be lost over a view of it.
                 cause = scrubbed(f"{type(error).__name__}: {error}")
-                self._say(f"warning: {what} could not be written, but the model is kept. {cause}")
+                self._warn(f"{what} could not be written, but the model is kept. {cause}")

@@ -13,7 +13,7 @@ _PAUSES = (1, 8, 30, 60)
 
 
 def retrying(
-    attempt: Callable[[bool], T], retries: int, say: Callable[[str], None], mark: Callable[[], object] = lambda: None
+    attempt: Callable[[bool], T], retries: int, warn: Callable[[str], None], mark: Callable[[], object] = lambda: None
 ) -> T:
     """`attempt` is told whether it is a retry. Failures count in a row: anew whenever `mark` has changed."""
     failures, last_mark, is_retry = 0, mark(), False
@@ -30,6 +30,6 @@ def retrying(
                     f"{error}\nGave up after {failures + 1} attempt(s) in a row (train.retries). "
                     "Run the command again to resume."
                 ) from error
-            say(f"warning: {str(error).splitlines()[0]} Trying again, {failures + 1} of {retries}.")
+            warn(f"{str(error).splitlines()[0]} Trying again, {failures + 1} of {retries}.")
             time.sleep(_PAUSES[min(failures, len(_PAUSES) - 1)])
             failures, is_retry = failures + 1, True

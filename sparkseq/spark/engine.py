@@ -16,6 +16,7 @@ from sparkseq.dataset.manifest import Shard
 from sparkseq.dataset.statistics_rows import ROWS
 from sparkseq.examples.spec import DataSpec
 from sparkseq.job.engine import OpenTable, kept_columns
+from sparkseq.job.observer import Observer
 from sparkseq.job.passes import AssignShards, GatherStatistics
 from sparkseq.spark import executor, versions
 from sparkseq.spark.cluster import is_connect
@@ -38,7 +39,7 @@ class SparkEngine:
     config: Config
     dataframes: Mapping[str, DataFrame]
     """The tables that the caller holds as DataFrames, by their key in `data`."""
-    say: Callable[[str], None]
+    observer: Observer
 
     @translated("the run")
     def check_sources(self) -> None:
@@ -47,7 +48,9 @@ class SparkEngine:
 
     @translated("the run")
     def check_output(self) -> None:
-        check_slots(Probe(self.spark(), Folder(self.config.output), say=self.say), 1, self.config.train)
+        check_slots(
+            Probe(self.spark(), Folder(self.config.output), say=self.observer.say), 1, self.config.train, self.observer
+        )
 
     @translated("the run")
     def source_files(self) -> str | None:

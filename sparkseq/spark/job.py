@@ -29,7 +29,7 @@ def spark_job(
     """
     spark = cache(spark)
     config = paths.located(spark, config)
-    engine = SparkEngine(spark, config, dataframes or {}, observer.say)
-    launcher = SparkLauncher(spark, config, observer.say)
-    reporter = Reporter(RunFolder(config.output), observer.say)
+    engine = SparkEngine(spark, config, dataframes or {}, observer)
+    launcher = SparkLauncher(spark, config, observer)
+    reporter = Reporter(RunFolder(config.output), observer.warn)
     return Job(config, engine, launcher, observer, Flags(overwrite=overwrite), reporter)

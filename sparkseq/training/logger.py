@@ -11,6 +11,7 @@ from typing import Any
 from sparkseq.run.run_folder import HISTORY, PROGRESS
 from sparkseq.storage import Folder, StorageError
 from sparkseq.tasks.metrics.sums import Metrics
+from sparkseq.training.progress import EpochResult, Note, Progress
 from sparkseq.training.state import TrainingState
 
 _LOGGED_STEPS = 500
@@ -23,7 +24,7 @@ _PROGRESS_SHARE = 0.01
 class TrainingLogger:
     """With no folder, as on every rank but 0, it writes nothing."""
 
-    def __init__(self, folder: Folder | None, epochs: int, steps_per_epoch: int, notes: list[str]) -> None:
+    def __init__(self, folder: Folder | None, epochs: int, steps_per_epoch: int, notes: list[Note]) -> None:
         self._folder = folder
         self._epochs = epochs
         self._steps_per_epoch = steps_per_epoch
@@ -54,22 +55,26 @@ class TrainingLogger:
         if not self._folder:
             return
         into_epoch = state.steps - state.epochs * self._steps_per_epoch
-        finished = [line for line in state.history if line["kind"] == "epoch"]
-        last_loss = finished[-1]["loss"] if finished else None
-        progress = {
-            "notes": self.notes,
-            "epoch": min(state.epochs + 1, self._epochs),
-            "epochs": self._epochs,
-            "step": state.steps,
-            "steps": self._epochs * self._steps_per_epoch,
-            "loss": state.epoch_loss / into_epoch if into_epoch else last_loss,
-            "tokens": state.tokens,
-            "seconds": state.seconds,
-            "finished_epochs": finished,
-        }
+        finished = [
+            EpochResult(line["epoch"], line["loss"], line["tokens_per_second"], line["validation"])
+            for line in state.history
+            if line["kind"] == "epoch"
+        ]
+        last_loss = finished[-1].loss if finished else None
+        progress = Progress(
+            notes=self.notes,
+            finished_epochs=finished,
+            epoch=min(state.epochs + 1, self._epochs),
+            epochs=self._epochs,
+            step=state.steps,
+            steps=self._epochs * self._steps_per_epoch,
+            loss=state.epoch_loss / into_epoch if into_epoch else last_loss,
+            tokens=state.tokens,
+            seconds=state.seconds,
+        )
         began = time.monotonic()
         with suppress(StorageError):  # Nothing is lost with it.
-            self._folder.write_json(PROGRESS, progress, durable=False)
+            self._folder.write_json(PROGRESS, progress.to_json(), durable=False)
         took = time.monotonic() - began
         self._next_progress = time.monotonic() + max(_PROGRESS_SECONDS, took / _PROGRESS_SHARE)
 

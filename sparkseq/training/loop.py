@@ -21,6 +21,7 @@ from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.gradients import Gradients, clip_
 from sparkseq.training.logger import TrainingLogger
 from sparkseq.training.optimizer import Optimizer
+from sparkseq.training.progress import Note
 from sparkseq.training.schedule import Schedule
 from sparkseq.training.seeds import rank_seed, shared_seed
 from sparkseq.training.state import TrainingState
@@ -115,7 +116,7 @@ class Trainer:
     def _begin(self) -> None:
         """Check that all ranks stand at the same step, and give them rank 0's weights."""
         if self.network.device.type != "cpu":
-            self.logger.notes += [f"warning: {loop}" for loop in loops_on_a_gpu(self.network)]
+            self.logger.notes += [Note(loop, is_warning=True) for loop in loops_on_a_gpu(self.network)]
         position = torch.tensor([self.state.steps, self.state.epochs])
         if not self.collective.broadcast(position.clone()).equal(position):
             raise TransientError(f"rank {self.collective.rank} and rank 0 do not see the same checkpoints.")
@@ -172,7 +173,9 @@ class Trainer:
     def restore(self) -> bool:
         """Go to the latest checkpoint that is whole, and return whether there was one."""
         latest = self.checkpoints.latest()
-        self.logger.notes += [f"warning: the checkpoint {name} is damaged." for name in self.checkpoints.damaged]
+        self.logger.notes += [
+            Note(f"the checkpoint {name} is damaged.", is_warning=True) for name in self.checkpoints.damaged
+        ]
         if latest is None:
             return False
         self.state, tensors = latest
@@ -180,7 +183,7 @@ class Trainer:
         self.network.take(tensors["weights"])
         self.best_weights = tensors.get("best", {})
         self.optimizer.load_state_dict(tensors.get("optimizer", {}))
-        self.logger.notes.append(f"Resuming after step {self.state.steps:,}.")
+        self.logger.notes.append(Note(f"Resuming after step {self.state.steps:,}."))
         self.logger.write_history(self.state)
         return True
 

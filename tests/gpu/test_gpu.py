@@ -107,7 +107,7 @@ def test_a_resumed_run_ends_with_identical_weights(tmp_path, name, precision):
 def test_a_run_warns_of_each_option_that_loops_over_time(tmp_path, name, loops):
     run = prepared(name, tmp_path, epochs=1)
     support.train_here(run)
-    assert sum("loop over time" in note for note in run.root.read_json(PROGRESS)["notes"]) == loops * ON_GPU
+    assert sum("loop over time" in note["text"] for note in run.root.read_json(PROGRESS)["notes"]) == loops * ON_GPU
 
 
 def test_a_loaded_model_takes_no_tf32_whatever_its_caller_has_set(tmp_path):

@@ -25,7 +25,7 @@ def _no_horovod(tmp_path, monkeypatch):
 def test_auto_takes_torch_when_horovod_does_not_import_and_says_why(tmp_path):
     run, _, _ = support.prepare(support.sentences(), support.config(output=tmp_path / "run"))
     assert support.run_ranks(run, 2)["training"]["backend"] == "torch"
-    assert "undefined symbol" in " ".join(run.root.read_json("progress.json")["notes"])
+    assert "undefined symbol" in " ".join(note["text"] for note in run.root.read_json("progress.json")["notes"])
 
 
 @pytest.mark.usefixtures("_no_horovod")

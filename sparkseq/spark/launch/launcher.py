@@ -12,6 +12,7 @@ from torch import nn
 
 from sparkseq.config.schema import Config, TrainConfig
 from sparkseq.errors import TransientError
+from sparkseq.job.observer import Observer
 from sparkseq.job.retry import retrying
 from sparkseq.spark import cluster, user_code
 from sparkseq.spark.failures import translated
@@ -31,13 +32,13 @@ _WAIT_TIMEOUTS = 5
 class SparkLauncher:
     spark: Callable[[], SparkSession]
     config: Config
-    say: Callable[[str], None]
+    observer: Observer
 
     @translated("the run")
     def check(self) -> None:
         settings = self.config.train
         cluster.check_settings(self.spark(), settings.workers)
-        check_slots(self._probe(), settings.workers, settings)
+        check_slots(self._probe(), settings.workers, settings, self.observer)
 
     @translated("the run")
     def has_gpus(self) -> bool:
@@ -58,7 +59,7 @@ class SparkLauncher:
         if not slots:
             raise TransientError(f"no executor has answered for {patience:g} s.")
         if slots < wanted:
-            self.say(f"warning: only {slots} of {wanted} task slots are left, so training goes on with {slots}.")
+            self.observer.warn(f"only {slots} of {wanted} task slots are left, so training goes on with {slots}.")
         return slots
 
     @contextmanager
@@ -72,7 +73,12 @@ class SparkLauncher:
         settings = self.config.train
         output = Folder(self.config.output)
         return Probe(
-            self.spark(), output, backend=settings.backend, device=settings.device, say=self.say, for_workers=True
+            self.spark(),
+            output,
+            backend=settings.backend,
+            device=settings.device,
+            say=self.observer.say,
+            for_workers=True,
         )
 
 
@@ -81,9 +87,9 @@ def rank_stage(spark: SparkSession, launch_spec: LaunchSpec, workers: int, timeo
     return worker_stage(spark, workers, work, spark_schema(barrier_task.OUTCOME))
 
 
-def check_slots(probe: Probe, wanted: int, settings: TrainConfig) -> None:
+def check_slots(probe: Probe, wanted: int, settings: TrainConfig, observer: Observer) -> None:
     """Wait for this many tasks to run at once, or raise."""
     patience = _WAIT_TIMEOUTS * settings.timeout_seconds
-    slots = retrying(lambda _: probe.slots(wanted, patience), settings.retries, probe.say)
+    slots = retrying(lambda _: probe.slots(wanted, patience), settings.retries, observer.warn)
     if slots < wanted:
         raise cluster.too_few_slots(probe.spark, wanted, slots)
