@@ -21,6 +21,7 @@ from sparkseq.config.files import make_config
 from sparkseq.config.schema import Config
 from sparkseq.spark.job import spark_job
 from sparkseq.spark.session import get_session
+from sparkseq.tasks.metrics.names import baseline_of
 
 SENSORS = [f"setting{i}" for i in range(1, 4)] + [f"sensor{i}" for i in range(1, 22)]
 
@@ -67,7 +68,7 @@ def words_right(model: sparkseq.Model, test: pd.DataFrame) -> float:
 class Benchmark:
     folder: str
     inputs: dict[str, Any]
-    task: dict[str, Any]
+    task: dict[str, Any] | list[dict[str, Any]]
     epochs: int
     measure: str | Callable[[sparkseq.Model, pd.DataFrame], float] = "accuracy"
     data: Callable[[Path, Path], dict[str, Any]] = published_splits
@@ -84,6 +85,16 @@ BENCHMARKS = {
     "flights": Benchmark("", {"dest": "category"}, {"type": "next", "target": "dest"}, 8, data=aircraft),
     "snips-intent": Benchmark("snips", WORDS, labelling("intent"), 5),
     "snips-slots": Benchmark("snips", WORDS, labelling("slots", "token"), 12, "span_f1"),
+    "snips-both": Benchmark(
+        "snips",
+        WORDS,
+        [labelling("slots", "token") | {"name": "slots"}, labelling("intent") | {"name": "intent"}],
+        12,
+        "slots.span_f1",
+    ),
+    "goemotions": Benchmark(
+        "goemotions", {"text": "text"}, {"type": "multilabel", "target": "emotions"}, 5, "micro_f1"
+    ),
     "imdb": Benchmark("imdb", {"review": "text"}, labelling("sentiment"), 2),
     "ewt": Benchmark("ewt", WORDS, labelling("upos", "token"), 8),
     "vowels": Benchmark("vowels", {"frames": "number"}, labelling("speaker"), 30),
@@ -159,7 +170,7 @@ def main() -> None:
                 scores.append(measure(sparkseq.load(config.output), pd.read_parquet(str(config.data.test))))
             else:
                 scores.append(metrics["test"][measure])
-        title, baseline = getattr(measure, "__name__", measure), metrics["test"].get(f"baseline_{measure}")
+        title, baseline = getattr(measure, "__name__", measure), metrics["test"].get(baseline_of(str(measure)))
         shown = "" if baseline is None else f"{baseline:.3f}"
         table.append(f"| {name} | {title} | {shown} | {summary(scores)} | {metrics['training']['padding']:.1%} |")
     print("\n".join(table))

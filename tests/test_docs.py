@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+import sparkseq
 from docs import config_tables
 from sparkseq import nn
 from sparkseq.columns import COLUMN_TYPES
@@ -27,6 +28,24 @@ def test_the_examples_of_the_layers_run_in_order(tmp_path, monkeypatch):
         support.sentences(), support.config(model={"hidden": 128} | yaml.safe_load(job)["model"])
     )
     assert any(isinstance(part, names["MinimalCell"]) for part in network.modules())
+
+
+def test_the_task_that_the_architecture_page_adds_learns_and_gets_a_report(tmp_path, monkeypatch):
+    _, example = blocks("docs/architecture.md", "python")
+    exec(example, names := {"__name__": "examples"})
+    monkeypatch.setitem(TASKS, "count", names["Count"])
+    task, train = {"type": "count", "target": "total"}, {"epochs": 10}
+    model = sparkseq.fit(support.sentences(300), inputs={"words": "category"}, task=task, train=train, output=tmp_path)
+    assert model.metrics["validation"]["mae"] < 0.5 * model.metrics["validation"]["baseline_mae"]
+    assert "Residuals" in (tmp_path / "report.html").read_text()
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    named = re.findall(r"`([\w/]+\.(?:py|h|cpp))`", (ROOT / "docs/architecture.md").read_text())
+    files = [str(path) for folder in ("sparkseq", "tests") for path in (ROOT / folder).rglob("*.*")]
+    assert {name for name in named if not any(file.endswith(f"/{name}") for file in files)} == {
+        "sparkseq/tasks/count.py"
+    }
 
 
 def test_the_layers_page_has_every_public_and_registered_name():
