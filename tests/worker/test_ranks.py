@@ -84,6 +84,12 @@ def test_a_run_begun_on_two_workers_ends_alike_on_another_number(tmp_path, worke
 
 def test_ranks_wait_for_one_that_starts_40_s_late_and_for_a_slow_checkpoint(tmp_path, monkeypatch):
     """Both waits are longer than Gloo's own 30 s, and than the time-out. They run side by side."""
+    (tmp_path / "slow_disk.py").write_text(
+        "import os, sys, time\n\n"
+        "def fsync(file):\n    os.fsync = real\n    time.sleep(35)\n\n"
+        "if 'sparkseq.worker.main' in sys.orig_argv:\n    real, os.fsync = os.fsync, fsync\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
     late, slow = (
         support.prepare(support.sentences(), support.config(output=tmp_path / name, **sections))[0]
         for name, sections in {
@@ -91,12 +97,6 @@ def test_ranks_wait_for_one_that_starts_40_s_late_and_for_a_slow_checkpoint(tmp_
             "slow": {"train": {"backend": "horovod", "epochs": 1}, "model": {"modules": ["slow_disk"]}},
         }.items()
     )
-    (tmp_path / "slow_disk.py").write_text(
-        "import os, time\n\n"
-        "def fsync(file):\n    os.fsync = real\n    time.sleep(35)\n\n"
-        "real, os.fsync = os.fsync, fsync\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
     with support.started_ranks(late, 2, timeout=10, delay=40) as one, support.started_ranks(slow, 2, timeout=10) as two:
         assert [task.result() for task in one + two] == [None] * 4
     support.assert_same_weights(late.root, slow.root)
