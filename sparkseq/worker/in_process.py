@@ -49,10 +49,10 @@ def started_rank(launch_spec: LaunchSpec, threads: int) -> Iterator[Future[None]
 
 @contextmanager
 def own_torch_state(may_use_gpu: bool) -> Iterator[None]:
-    """Afterwards, put back what training changes for the whole process."""
+    """Start from torch's defaults, and afterwards put back what training changes for the whole process."""
     deterministic: Any = torch.utils.deterministic
     gpus = [0] if may_use_gpu and torch.cuda.is_available() else []
-    with _TORCH_STATE, torch.random.fork_rng(gpus), ExitStack() as stack:
+    with _TORCH_STATE, torch.random.fork_rng(gpus), torch.device("cpu"), ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
         stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)

@@ -204,11 +204,12 @@ def test_a_missing_gpu_is_named_before_any_data_is_read():
 def test_it_is_lean_needs_no_java_and_shows_its_warnings_each_time():
     done = python(
         """
-import sys, pandas, sparkseq
+import gc, sys, pandas, sparkseq
 rows = pandas.DataFrame({"text": ["a b", "b c", None] * 5, "label": list("xyx") * 5})
 for _ in range(2):
     sparkseq.fit(rows, inputs={"text": "text"}, task={"type": "classify", "target": "label"},
                  data={"validation": 0}, train={"epochs": 1})
+assert gc.isenabled() and not gc.get_freeze_count()
 print(list(sys.modules.keys() & {"pyspark", "py4j", "horovod", "tensorboard", "jinja2", "torch._dynamo"}))
 """,
         env=os.environ | {"PATH": "", "JAVA_HOME": ""},
@@ -244,6 +245,9 @@ def test_the_callers_settings_neither_change_nor_change_the_model(request):
         model = fit(model={"dropout": 0.3})
         assert state_of_the_process() == before
     torch.set_default_dtype(torch.float32)
+    assert answers(model) == expected
+    with torch.device("meta"):
+        model = fit(model={"dropout": 0.3})
     assert answers(model) == expected
 
 
