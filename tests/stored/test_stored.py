@@ -18,22 +18,21 @@ from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
 from tests import support
 
-pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+V1, V2 = (Path(__file__).parent / version for version in ("v1", "v2"))
+RUNS = {"v1": V1, "v1 with all that is optional": V1 / "checksummed", "v2": V2}
+"""The second has checksums, counts of lengths and sparse updates. The third has a list of tasks."""
+every_run = pytest.mark.parametrize("stored", RUNS.values(), ids=RUNS)
 
 
-both_runs = pytest.mark.parametrize("part", [".", "checksummed"])
-"""The second has all that a version leaves optional: checksums, counts of lengths, and sparse updates."""
+@every_run
+def test_a_stored_model_predicts_as_it_did(stored):
+    predicted = load(stored / "run" / "model").predict(pq.read_table((V2 if stored == V2 else V1) / "input.parquet"))
+    support.assert_close(predicted.to_pylist(), json.loads((stored / "predictions.json").read_text()))
 
 
-@both_runs
-def test_a_stored_model_predicts_as_it_did(stored, part):
-    predicted = load(stored / part / "run" / "model").predict(pq.read_table(stored / "input.parquet"))
-    support.assert_close(predicted.to_pylist(), json.loads((stored / part / "predictions.json").read_text()))
-
-
-@both_runs
-def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, part, tmp_path):
-    stored, unfinished = stored / part, shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
+@every_run
+def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, tmp_path):
+    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
     run = RunFolder(shutil.copytree(stored / "run", tmp_path / "run", ignore=unfinished))
     assert support.decided(run, run.config()) == Resume(run.config())
     metrics, then = support.run_ranks(run, 1), support.metrics_of(stored / "run")
@@ -45,27 +44,34 @@ def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, 
     assert_close({name: now[name] for name in weights}, {name: before[name] for name in weights}, atol=1e-4, rtol=0)
 
 
-def test_stored_layers_compute_what_they_did(stored):
-    example = load_file(stored / "layers-example.safetensors")
-    assert_close(nn.load(stored / "layers")(example["source"], example["target"])[0], example["output"])
+def test_stored_layers_compute_what_they_did():
+    example = load_file(V1 / "layers-example.safetensors")
+    assert_close(nn.load(V1 / "layers")(example["source"], example["target"])[0], example["output"])
 
 
-def test_a_stored_state_carries_its_histories_on(stored):
-    events, model = pq.read_table(stored / "new-events.parquet"), load(stored / "pipeline" / "stages" / "0_model")
-    predicted, _ = model.advance(events, pq.read_table(stored / "state.parquet"), per="token")
+def test_a_stored_state_carries_its_histories_on():
+    events, model = pq.read_table(V1 / "new-events.parquet"), load(V1 / "pipeline" / "stages" / "0_model")
+    predicted, _ = model.advance(events, pq.read_table(V1 / "state.parquet"), per="token")
     support.assert_close(predicted["surprise"].to_pylist(), events["expected"].to_pylist())
 
 
-def test_a_stored_decoder_decodes_as_it_did(stored):
-    rows = json.loads((stored / "decoded.json").read_text())
-    predicted = load(stored / "decoder").predict(pa.Table.from_pylist(rows).drop_columns("prediction"))
+def test_a_stored_decoder_decodes_as_it_did():
+    rows = json.loads((V1 / "decoded.json").read_text())
+    predicted = load(V1 / "decoder").predict(pa.Table.from_pylist(rows).drop_columns("prediction"))
     assert predicted.to_pylist() == rows
 
 
-@both_runs
-def test_a_stored_encoding_is_written_again_as_it_was_since_a_run_knows_its_data_by_that(stored, part):
-    folder = stored / part / "run" / "data"
+def test_a_stored_state_carries_several_tasks_on():
+    events, model = pq.read_table(V2 / "input.parquet"), load(V2 / "run")
+    predicted, _ = model.advance(events[30:], pq.read_table(V2 / "state.parquet"), per="token")
+    expected = model.predict(events, per="token")[30:]
+    support.assert_close(predicted["page_surprise"].to_pylist(), expected["page_surprise"].to_pylist())
+
+
+@every_run
+def test_a_stored_encoding_is_written_again_as_it_was_since_a_run_knows_its_data_by_that(stored):
+    folder = stored / "run" / "data"
     then, now = json.loads((folder / "encoding.json").read_text()), load_preprocessor(Folder.at(folder))
-    if part == "checksummed":
+    if stored != V1:
         assert now.document.model_dump_json() == (folder / "encoding.json").read_text()
     assert now.document.model_dump(mode="json")["codecs"] == then["codecs"]
