@@ -217,7 +217,7 @@ def _replace(path: Path, content: bytes | pa.Buffer, durable: bool) -> None:
 
 
 @dataclass(frozen=True, repr=False)
-class Held(Folder):
+class InMemoryFolder(Folder):
     """A folder's files in memory, to be read after the folder has gone, or where it cannot be reached."""
 
     files: dict[str, bytes]

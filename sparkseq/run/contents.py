@@ -7,7 +7,7 @@ from sparkseq.config.schema import Config
 
 
 @dataclass(frozen=True)
-class File:
+class PlainFile:
     """The output is a file, and no folder."""
 
 
@@ -53,6 +53,6 @@ class Run:
 class Contents:
     path: str
     """As messages show it."""
-    found: File | PlainFolder | Run
+    found: PlainFile | PlainFolder | Run
     sources_inside: tuple[str, ...] = ()
     """The keys in `data` of the sources that lie where a run keeps its own files."""

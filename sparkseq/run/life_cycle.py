@@ -5,7 +5,7 @@ from typing import Any
 
 from sparkseq.config.schema import Config
 from sparkseq.run.config_changes import config_changes, with_placement
-from sparkseq.run.contents import Contents, File, PlainFolder, PreparedData, Run
+from sparkseq.run.contents import Contents, PlainFile, PlainFolder, PreparedData, Run
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ Decision = Finished | Resume | Reuse | Prepare | Refuse
 def decide(config: Config, contents: Contents, flags: Flags, sources: Sources | None = None) -> Decision:
     """Looking at the `sources` can be slow, and only ever turns `Prepare` into `Reuse`, so they may be left out."""
     path, found = contents.path, contents.found
-    if isinstance(found, File):
+    if isinstance(found, PlainFile):
         return Refuse(f"output: {path} is a file.\nChoose a folder that does not exist yet.")
     if contents.sources_inside:
         key = contents.sources_inside[0]

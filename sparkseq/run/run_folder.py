@@ -15,7 +15,7 @@ from sparkseq.errors import InputError
 from sparkseq.formats import Format
 from sparkseq.model import store
 from sparkseq.run import lease
-from sparkseq.run.contents import Contents, File, PlainFolder, PreparedData, Run
+from sparkseq.run.contents import Contents, PlainFile, PlainFolder, PreparedData, Run
 from sparkseq.storage import DRAFT, Folder
 
 FORMAT = Format("run", "run.json", version=1)
@@ -84,7 +84,7 @@ class RunFolder:
     def contents(self, config: Config) -> Contents:
         """All that the life cycle needs to know, for a job of this config."""
         if self.root.info().is_file:
-            return Contents(str(self.root), File())
+            return Contents(str(self.root), PlainFile())
         sources_inside = tuple(
             key
             for key, source in config.data.tables().items()

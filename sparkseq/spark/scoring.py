@@ -36,7 +36,7 @@ from sparkseq.spark.io.sources import SourceTable
 from sparkseq.spark.launch.barrier_task import assigned_gpu
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.user_code import pack_layers, ship
-from sparkseq.storage import Folder, Held, absolute
+from sparkseq.storage import Folder, InMemoryFolder, absolute
 from sparkseq.tasks.metrics import sums
 
 _DEVICES = ("auto", "cpu", "cuda")
@@ -65,7 +65,7 @@ class Inputs:
             return model_folder(path)
         folder = model_folder(hadoop.reach(spark(), path, {}))
         FORMAT.read(folder)  # Or a table that was named by mistake would be fetched whole.
-        return Held.copy_of(folder)
+        return InMemoryFolder.copy_of(folder)
 
     def read(
         self, spark: SparkSession, preprocessor: Preprocessor, with_targets: bool, types_others: bool
@@ -154,8 +154,8 @@ class SparkScorer:
     def _loader(self, spark: SparkSession) -> Callable[[], Scorer]:
         """A model on the driver's disk travels with the tasks, which may not have that disk."""
         folder = self._folder
-        if folder.is_local and not (isinstance(folder, Held) or is_this_machine(spark)):
-            folder = Held.copy_of(folder)
+        if folder.is_local and not (isinstance(folder, InMemoryFolder) or is_this_machine(spark)):
+            folder = InMemoryFolder.copy_of(folder)
         return partial(_load, uuid.uuid4().hex, folder, self._modules, self._request, self._device, self._own_layers)
 
     def predict(self, frame: DataFrame, labels: DataFrame | None = None) -> DataFrame:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sparkseq.run.config_changes import config_changes, leaves
-from sparkseq.run.contents import Contents, File, PlainFolder, PreparedData, Run
+from sparkseq.run.contents import Contents, PlainFile, PlainFolder, PreparedData, Run
 from sparkseq.run.life_cycle import Finished, Flags, Prepare, Refuse, Resume, Reuse, Sources, decide
 from tests import support
 
@@ -36,7 +36,7 @@ PLAIN, OVERWRITE, PREPARE, TRUST = Flags(), Flags(overwrite=True), Flags(prepare
 # What the output holds, the config, the flags, the sources; and the decision, or words of the refusal.
 CASES = {
     "nothing": (PlainFolder(), SAME, PLAIN, None, Prepare()),
-    "a file": (File(), SAME, OVERWRITE, None, "is a file"),
+    "a file": (PlainFile(), SAME, OVERWRITE, None, "is a file"),
     "the user's files": (PlainFolder(is_empty=False), SAME, PLAIN, None, "is not empty, and is not a run's folder"),
     "the user's files, with leave": (PlainFolder(is_empty=False), SAME, OVERWRITE, None, Prepare()),
     "the user's model": (PlainFolder(False, ("model",)), SAME, OVERWRITE, None, "would replace its model"),

@@ -26,7 +26,7 @@ from sparkseq.spark.ml.params import (
     save_params,
 )
 from sparkseq.spark.ml.saving import StageWriter
-from sparkseq.storage import Folder, Held
+from sparkseq.storage import Folder, InMemoryFolder
 
 _SECTIONS = ("data", "inputs", "task", "model", "train")
 _TUNED = {"lr": "train", "epochs": "train", "hidden": "model", "layers": "model", "dropout": "model"}
@@ -73,7 +73,7 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
             observer = LoggingObserver()
             job = spark_job(config, lambda: spark, observer, dataframes=dataframes)
             metrics = job.train()
-            fitted = SequenceModel(Held.copy_of(job.run.model), metrics)
+            fitted = SequenceModel(InMemoryFolder.copy_of(job.run.model), metrics)
         observer.finished(metrics)
         return self._copyValues(fitted)
 

@@ -27,7 +27,7 @@ from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.spark.scoring import SparkScorer
 from sparkseq.spark.versions import try_cast
-from sparkseq.storage import Folder, Held
+from sparkseq.storage import Folder, InMemoryFolder
 from sparkseq.tasks.target import Target
 
 
@@ -36,7 +36,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 
     __module__ = "sparkseq"  # A saved pipeline names its stages' classes, so the name must be the public one.
 
-    def __init__(self, files: Held, metrics: dict[str, Any]) -> None:
+    def __init__(self, files: InMemoryFolder, metrics: dict[str, Any]) -> None:
         super().__init__()
         self._files = files
         self._tasks = store.Description.load(files).task
@@ -138,7 +138,7 @@ class _Reader(MLReader[SequenceModel]):
         if not files.has(store.FORMAT.file) and folder.has(FORMAT.file):
             raise InputError(f"{folder} holds another kind of Spark ML stage.\nLoad it with the class that saved it.")
         store.FORMAT.read(files)
-        model = SequenceModel(Held.copy_of(files), folder.read_json(METRICS) if folder.has(METRICS) else {})
+        model = SequenceModel(InMemoryFolder.copy_of(files), folder.read_json(METRICS) if folder.has(METRICS) else {})
         if folder.has(FORMAT.file):
             restore_params(model, str(path), self.sparkSession)
         return model
