@@ -108,14 +108,14 @@ def nest(values: pa.Array, lengths: Ints, null: Flags | None = None) -> pa.Array
 
 
 def as_sets(lists: pa.Array) -> pa.Array:
-    """Lists of strings, each without its nulls and its repeats. A column of nothing but nulls may have no lists."""
+    """Lists of strings, each sorted, with no repeat, null or empty string. A column of nulls may have no lists."""
     if not is_list(lists.type):
         return pa.nulls(len(lists), pa.large_list(pa.large_string()))
-    strings = lists.flatten()
-    codes = to_numpy(strings.dictionary_encode().indices.fill_null(-1)).astype(np.int64)
+    strings = lists.flatten().fill_null("")
+    ranks = to_numpy(pc.rank(strings, tiebreaker="dense")).astype(np.int64)
     owners = owners_of(lengths_of(lists))
-    _, firsts = np.unique(owners << 32 | codes + 1, return_index=True)
-    kept = np.sort(firsts[codes[firsts] >= 0])
+    _, kept = np.unique(owners << 32 | ranks, return_index=True)
+    kept = kept[to_numpy(pc.not_equal(strings, ""))[kept]]
     return nest(strings.take(kept), np.bincount(owners[kept], minlength=len(lists)))
 
 

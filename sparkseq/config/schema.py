@@ -60,8 +60,8 @@ class ModelConfig(Settings):
     modules: Annotated[list[Module], BeforeValidator(listed)] = []  # noqa: RUF012
     """Python files or modules that register layers of your own."""
     pooling: Literal["last", "mean", "max"] = "max"
-    """How a sequence's outputs become one vector, for `classify` and `regress` per sequence. For any other task it
-    shapes only the `embedding` of a prediction."""
+    """How a sequence's outputs become one vector, for a task with one target for each sequence. For `next`, `seq2seq`
+    and per-token tasks it shapes only the `embedding` of a prediction."""
     embedding: PositiveInt = 128
     """The largest embedding size. A vocabulary of V values gets about 4√V dimensions, up to this."""
     memory: PositiveInt | None = None
@@ -176,7 +176,7 @@ class Config(Settings):
             if self.data.labels and task.learns_per_token:
                 raise ValueError(
                     f"data.labels: a label row has one target for a whole history, and {task.name or 'this task'} has "
-                    "one at each event.\nRemove it, or classify or regress per sequence."
+                    "one at each event.\nRemove it, or use a task with one target for each sequence."
                 )
 
     def _check_truncate(self) -> None:

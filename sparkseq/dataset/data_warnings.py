@@ -25,6 +25,9 @@ def data_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> 
         codec = preprocessor.codecs[target.name]
         if isinstance(codec, Scale) and codec.bounds:
             warnings.append(_outlier_warning(target, codec, statistics))
+    for split in ("validation", "test"):
+        for name in statistics.absent_targets(split):
+            warnings.append(_absent_target_warning(statistics.spec.targets[name], split, statistics.spec))
     return warnings
 
 
@@ -51,6 +54,16 @@ def skipped_row_warnings(statistics: DatasetStatistics) -> list[str]:
             rows = f"{skipped:,} of {read:,} {' and '.join(hit)} rows ({skipped / read:.1%})"
             found.append((skipped / read, f"{rows} were skipped, because {cause}"))
     return [sentence for _, sentence in sorted(found, reverse=True)]
+
+
+def _absent_target_warning(target: Field, split: str, spec: DataSpec) -> str:
+    warning = f'no {split} sequence has a value of "{target.name}", so {target.section} gets no {split} scores'
+    warning += " and cannot pick the best epoch." if split == "validation" else "."
+    if spec.events and not (spec.label_table or target.reduce):
+        warning += (
+            " Under a split by time, a key's one label counts only where it first occurs. Hold out a share instead."
+        )
+    return warning
 
 
 def _outlier_warning(target: Field, scale: Scale, statistics: DatasetStatistics) -> str:

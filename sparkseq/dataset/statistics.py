@@ -62,6 +62,8 @@ class DatasetStatistics:
             **examples.other_counts(chosen),
         )
         self._add_row_counts(split, row_counts)
+        for name, is_absent in examples.absent.items():
+            self._topics[f"absent/{split}"].add(name, int((chosen & is_absent)[examples.owners].sum()))
         both_lengths = examples.target_lengths << 32 | examples.lengths
         self._topics[f"lengths/{split}"].count(pa.array(both_lengths[chosen[examples.owners]]))
 
@@ -140,6 +142,12 @@ class DatasetStatistics:
         """For each target, how many of its values in the training split are not missing."""
         counts = self._topics["targets"].counts()
         return {name: counts.get(name, 0) for name in self.spec.targets}
+
+    def absent_targets(self, split: str) -> list[str]:
+        """Those that none of the split's sequences has, though it has sequences."""
+        sequences = sum(self.histogram(split).values())
+        absent = self._topics[f"absent/{split}"].counts()
+        return [name for name in self.spec.targets if sequences and absent.get(name) == sequences]
 
     def commonest_pairs(self, target: str) -> Iterator[tuple[str, str]]:
         """A value of the input in `pairs` and a value of the target, the commonest pair first."""

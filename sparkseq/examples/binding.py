@@ -124,6 +124,7 @@ def _bind(spec: DataSpec, field: Field, dtype: pa.DataType, table: str) -> Field
         )
     if name in spec.targets and isinstance(column, Category) and is_bag and not field.is_set:
         hint = f"With a label for each token, set {spec.targets[name].section}.per to token."
+        hint += " For a set of labels, the task is multilabel."
         if spec.events or field.has_own_length or column.per == "token":
             hint = "Use a column with one value for each token. To take a whole string as one, make it a category."
         raise InputError(f"{found}: several values, where one label is needed.\n{hint}")

@@ -6,7 +6,6 @@ import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
-from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.groups import Groups
@@ -99,7 +98,7 @@ class EventRows(Examples):
     def _check_constant(self, target: Field, holders: Ints) -> None:
         rows, groups = self._labelled(target.name, np.zeros_like(holders), self.whole_lengths)
         labels = self.rows[target.name]
-        hashes = fingerprint([labels], len(labels))
+        hashes = self.rows.target_hashes(target.name)
         last = holders[groups]
         if (varies := (last >= 0) & (hashes[rows] != hashes[last])).any():
             first = varies.argmax()

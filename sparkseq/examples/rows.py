@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns import arrays, clock, keys
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.columns.hashing import Hashes
 from sparkseq.columns.time import Time
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names
@@ -67,6 +69,14 @@ class Rows:
             arrays.refuse(unread, lambda i: f'"{clocks[i]}" is not a time of day', "Write it as 13:45 or 1:45 PM.")
         with self.row_context(name):
             return pc.add(self.spec.inputs[name].comparable(self[name]), read.fill_null(0)).cast(pa.timestamp("us"))
+
+    def target_hashes(self, name: str) -> Hashes:
+        """Equal in the rows that have the same value of a target. The order within a set does not count."""
+        field, values = self.spec.targets[name], self[name]
+        if field.is_set and field.column:
+            with self.row_context(name):
+                values = arrays.as_sets(field.column.comparable(values))
+        return fingerprint([values], len(self))
 
     def order(self, name: str) -> pa.Array:
         """An `order_by` column. Numbers that an input reads as times are times here too."""

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from sparkseq.columns import arrays
-from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.examples.groups import Groups, in_order, starts_group
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.spec import DataSpec
@@ -55,11 +54,12 @@ def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
     for target in spec.targets.values():
         if spec.label_table or target.axis == "token" or target.name not in rows:
             continue
+        has_label = ~arrays.missing(rows[target.name])
+        all_hashes = rows.target_hashes(target.name)
         for end in ends:
             # An example's label is its last one, and one that differs must survive to be refused.
-            labels = rows[target.name][:end]
-            known = np.flatnonzero(~arrays.missing(labels))
-            hashes = fingerprint([labels], end)[known]
+            known = np.flatnonzero(has_label[:end])
+            hashes = all_hashes[known]
             keep[known[-1:]] = keep[known[hashes != hashes[-1:]][-1:]] = True
     keep[0] |= not keep.any()  # Something must stay to tell where the group ends.
     dropped = np.flatnonzero(~keep)

@@ -95,9 +95,18 @@ def _widened(table: pa.Table) -> pa.Table:
     return pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
 
 
+def _plain_cell(cell: Any) -> Any:
+    """A set's order differs from process to process, and NumPy calls an empty array floats, whatever it stands for."""
+    if isinstance(cell, set | frozenset):
+        return sorted(cell, key=str)
+    return [] if isinstance(cell, np.ndarray) and cell.shape == (0,) else cell
+
+
 def _from_series(series: pd.Series) -> pa.Array:
     if series.isna().all():  # pandas calls a column of nothing floats, whatever it stands for.
         return pa.nulls(len(series))
+    if isinstance(series.iloc[int(series.notna().to_numpy().argmax())], np.ndarray | set | frozenset):
+        series = series.map(_plain_cell)
     with contextlib.suppress(pa.ArrowInvalid):
         return pa.array(series, from_pandas=True)
     # Arrow takes only one-dimensional numpy arrays, and a sequence of frames is usually held with more.

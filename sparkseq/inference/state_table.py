@@ -38,7 +38,7 @@ class Records:
             why = "decodes from" if network.tasks.has_decoder else "reads in both directions, so it needs"
             raise InputError(
                 f"advance: this model {why} a whole history at once.\n"
-                "Use predict, or train a classify, regress or next model with model.bidirectional: false."
+                "Use predict, or train with model.bidirectional: false and a task that has no decoder."
             )
         self.network, self.spec = network, network.preprocessor.spec
         self.looking_back = [name for name, column in self.spec.inputs.items() if column.looks_back]

@@ -70,7 +70,7 @@ class Network(nn.Module):
         self.heads = {task.name: task.head(target, features) for task, target in tasks.with_targets(preprocessor)}
         """By the task's name, or None for a lone task. `head` registers them, and gives their weights their names."""
         self.head = nn.ModuleList(self.heads.values()) if tasks.are_named else self.heads[None]
-        self._loss_scales = _loss_scales(tasks, preprocessor)
+        self._loss_scales = tasks.loss_scales(preprocessor)
         self.floats_per_token = max(sum(head.outputs for head in self.heads.values()), width * math.prod(grid))
         if not is_stored:
             self._check_hides_the_answer()
@@ -233,10 +233,3 @@ class Network(nn.Module):
             by_task.append({name: found[name] for name in task.metric_names(target)} | found)
         unseen = {f"{UNSEEN_RATE}.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
         return self.tasks.joined_metrics(by_task) | {"sequences": int(sums["sequences"])} | unseen
-
-
-def _loss_scales(tasks: TaskList, preprocessor: Preprocessor) -> list[float]:
-    """Training divides the loss by the first task's targets in a step. These make each task's term its own mean."""
-    if len(tasks) == 1:
-        return [1.0]
-    return [task.loss_weight / preprocessor.target_ratios.get(task.target, 1) for task in tasks]

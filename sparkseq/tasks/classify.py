@@ -37,6 +37,7 @@ from sparkseq.tasks.target import Target
 
 class Classify(Supervised):
     has_class_probabilities = True
+    higher_is_better = ("accuracy", "macro_f1", "span_f1", "auc", "average_precision")
     plain_metrics = ("accuracy",)
 
     positive: str | bool | int | None = None

@@ -35,6 +35,7 @@ from sparkseq.tasks.target import Target
 
 class Multilabel(Supervised):
     prediction_keys = ("threshold",)
+    higher_is_better = ("micro_f1", "macro_f1")
     plain_metrics = ("micro_f1",)
 
     per: Literal["sequence"] = "sequence"
@@ -48,10 +49,16 @@ class Multilabel(Supervised):
         return [self.target_field(Category(per="sequence", max_vocab=self.max_classes + 1), is_set=True)]
 
     def check_data(self, target: Target) -> None:
-        if not target.vocabulary.values:
+        if not any(target.vocabulary.counts):
             raise InputError(
                 f'{self.section}.target: every list in "{self.target}" is empty in the training split.\n'
                 "There is nothing to learn from. Check the column."
+            )
+        if target.vocabulary.values in (["0", "1"], ["false", "true"]):
+            raise InputError(
+                f'{self.section}.target: "{self.target}" has only {" and ".join(target.vocabulary.values)} in its '
+                "lists, so it seems to hold a flag for each label.\n"
+                'List the labels that apply instead, by name or by number, as in ["joy", "surprise"] or [3, 17].'
             )
         if len(target.vocabulary.values) > self.max_classes:
             raise InputError(

@@ -26,4 +26,4 @@ AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(lambda given: by_type(
 
 def lower_is_better(metric: str) -> bool:
     _, name = split_name(metric)
-    return name == "loss" or any(name in task.error_metrics for task in TASKS.values())
+    return name == "loss" or any(name in task.lower_is_better for task in TASKS.values())

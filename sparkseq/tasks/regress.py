@@ -19,7 +19,7 @@ from sparkseq.tasks.target import Target
 
 class Regress(Supervised):
     prediction_keys = ("scale",)
-    error_metrics = ("rmse", "mae")
+    lower_is_better = ("rmse", "mae")
     plain_metrics = ("rmse",)
 
     scale: Scaling = added_key("robust")

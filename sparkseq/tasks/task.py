@@ -28,7 +28,7 @@ from sparkseq.tasks.target import Target
 
 
 class Task(Settings, ABC):
-    """Its fields are its keys in a config."""
+    """Its attributes, other than the class variables, are its keys in a config."""
 
     is_causal: ClassVar[bool] = False
     """Whether later tokens hold the answer, so that the encoder must never see them."""
@@ -38,8 +38,9 @@ class Task(Settings, ABC):
     """Whether it predicts one label with `probabilities`, as Spark ML's classification evaluators need."""
     prediction_keys: ClassVar[tuple[str, ...]] = ()
     """The keys on which a prediction depends, besides the weights."""
-    error_metrics: ClassVar[tuple[str, ...]] = ()
-    """Its metrics for which lower is better, besides `loss`."""
+    higher_is_better: ClassVar[tuple[str, ...]] = ()
+    lower_is_better: ClassVar[tuple[str, ...]] = ()
+    """Each of its `metric_names` must be in one of these two. A name means the same in every task."""
     plain_metrics: ClassVar[tuple[str, ...]] = ()
     """Its metrics that score the predictions as they are given. The report says where one loses to the baseline."""
     title: ClassVar[str] = "Predicting {}"
@@ -161,6 +162,7 @@ class Task(Settings, ABC):
         return Answers(batch, predictions, arrays.nest(true, lengths), arrays.nest(predicted, lengths))
 
     def true_values(self, batch: Batch) -> Padded:
+        """What `answers` sets each prediction beside."""
         return batch.columns[self.target]
 
     def scored_positions(self, batch: Batch) -> Tensor:

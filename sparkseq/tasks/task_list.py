@@ -1,4 +1,4 @@
-"""A config's `task`: one task, or a list of named tasks on one encoder. The layers above see only this list."""
+"""A config's `task`: one task, or a list of named tasks on one encoder. A lone task is a list of one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -84,6 +84,19 @@ class TaskList(RootModel[list[AnyTask]]):
     def learns_per_token(self) -> bool:
         return all(task.learns_per_token for task in self)
 
+    @property
+    def loss_weights(self) -> list[float]:
+        return [task.loss_weight for task in self] if len(self) > 1 else [1.0]
+
+    def loss_scales(self, preprocessor: Preprocessor) -> list[float]:
+        """The factor of each task's summed loss.
+
+        Training divides the total by the first task's targets in a step. A task with ten times as many targets gets a
+        tenth of the factor, so that each task's term is its own mean loss, times its weight.
+        """
+        ratios = [preprocessor.target_ratios.get(task.target, 1) for task in self]
+        return [weight / ratio for weight, ratio in zip(self.loss_weights, ratios, strict=True)]
+
     def looks_ahead(self, events: bool) -> bool:
         return all(task.looks_ahead(events) for task in self)
 
@@ -146,7 +159,10 @@ class TaskList(RootModel[list[AnyTask]]):
         """The metrics that can pick the best epoch. The first does by default."""
         names = []
         for task, target in self.with_targets(preprocessor):
-            names += [task.metric_prefix + name for name in [*task.metric_names(target), "loss"]]
+            own = task.metric_names(target)
+            if undeclared := set(own) - {*task.higher_is_better, *task.lower_is_better}:
+                raise TypeError(f"{type(task).__name__} must list {undeclared} in higher_is_better or lower_is_better.")
+            names += [task.metric_prefix + name for name in [*own, "loss"]]
         return [*names, "loss"] if self.are_named else names
 
     def joined_metrics(self, by_task: list[Metrics]) -> Metrics:
@@ -156,7 +172,7 @@ class TaskList(RootModel[list[AnyTask]]):
             joined |= {task.metric_prefix + name: value for name, value in metrics.items()}
         if self.are_named:
             for name in ("loss", f"{BASELINE}loss"):
-                losses = [(task.loss_weight, joined[task.metric_prefix + name]) for task in self]
+                losses = zip(self.loss_weights, (joined[task.metric_prefix + name] for task in self), strict=True)
                 known = [weight * loss for weight, loss in losses if loss is not None]
                 joined[name] = sum(known) if known else None
         return joined

@@ -79,6 +79,14 @@ def test_an_empty_list_is_a_target_and_a_null_is_none():
     assert model.evaluate(frame.assign(low=None))["low.loss"] is None
 
 
+@pytest.mark.parametrize("held_as", [set, frozenset, np.array, lambda labels: labels[::-1] + labels])
+def test_neither_the_order_nor_the_container_of_the_labels_matters(held_as):
+    frame = sentences(60)
+    plain, other = fit(frame), fit(frame.assign(low=frame.low.map(held_as)))
+    assert list(map(repr, other.labels)) == ["0", "1", "2", "3"]
+    assert other.evaluate(frame) == plain.evaluate(frame)
+
+
 def test_a_label_that_training_never_saw_counts_as_missed():
     model = fit(sentences(), train={"epochs": 10, "lr": 0.03})
     found = model.evaluate(pa.table({"words": [["w1", "w2"]], "low": [[1, 2, 8, 9, 9]]}))
@@ -87,7 +95,10 @@ def test_a_label_that_training_never_saw_counts_as_missed():
 
 def test_event_rows_and_label_tables_may_hold_the_lists():
     events = support.clicks().to_pandas()
-    events["low"] = [["even"] if churned else [] for churned in events.churned]
+    events["low"] = [
+        ["even", "a"][:: 1 if page % 2 else -1] if churned else []
+        for churned, page in zip(events.churned, events.page, strict=True)
+    ]
     sections = {"inputs": {"page": "category"}}
     assert len(fit(events, data=support.EVENTS, **sections).predict(events)) == 30
     labels = events.groupby("user", as_index=False).low.first()
@@ -99,6 +110,8 @@ def test_event_rows_and_label_tables_may_hold_the_lists():
     ("low", "task", "message"),
     [
         (["a,b"] * 4, {}, r"one value, where a list of labels is needed.\n.*split\(low, ','\)"),
+        ([[1, 0, 0], [0, 1, 1]] * 2, {}, "seems to hold a flag for each label"),
+        ([[""]] * 4, {}, 'every list in "low" is empty'),
         ([[]] * 4, {}, 'every list in "low" is empty'),
         ([[1], [2], [3], []], {"max_classes": 2}, "more than 2 labels"),
         ([[1]] * 4, {"per": "token"}, r"task\.per: unknown value"),

@@ -151,6 +151,23 @@ def test_a_label_that_training_saw_is_not_scored_beside_a_later_event():
         assert both.metrics["validation"][metric] == pytest.approx(alone.metrics["validation"][metric])
 
 
+def test_a_target_that_a_held_out_split_lacks_is_warned_of():
+    events = support.clicks().to_pandas()
+    events["at"] = events.groupby("user")["at"].rank()
+    model = fit(events, [CHURN, PAGE], inputs=CLICKS, data=support.EVENTS | {"validation": {"after": 3}})
+    (warning,) = model.metrics["warnings"]
+    assert warning.startswith(
+        'no validation sequence has a value of "churned", so task.churn gets no validation scores'
+    )
+    assert model.metrics["validation"]["churn.auc"] is None
+
+
+def test_the_loss_weight_of_a_lone_task_has_no_effect(caplog):
+    found = fit(support.sentences(), [TOTAL | {"loss_weight": 5}]).evaluate(support.sentences())
+    assert found["loss"] == found["sum.loss"]
+    assert "task.sum.loss_weight has no effect" in caplog.text
+
+
 def test_a_state_carries_every_task_on():
     frame = support.clicks().to_pandas().sort_values("at")
     model = fit(frame, [PAGE, SPEND], inputs=CLICKS, data=support.EVENTS, train={"truncate": 4})

@@ -34,7 +34,8 @@ class Next(Task):
 
     is_causal = True
     prediction_keys = ("top_k",)
-    error_metrics = ("perplexity", "rmse", "mae")
+    higher_is_better = ("accuracy", "hit_at_10")
+    lower_is_better = ("perplexity", "rmse", "mae")
     plain_metrics = ("accuracy", "rmse")
     title = "The next {}"
 

@@ -41,7 +41,8 @@ class _Decoding(NamedTuple):
 
 class Seq2seq(Supervised):
     has_decoder = True
-    error_metrics = ("token_error_rate", "rmse", "mae")
+    higher_is_better = ("exact_match",)
+    lower_is_better = ("token_error_rate", "rmse", "mae")
     plain_metrics = ("token_error_rate", "rmse")
     title = "Decoding {}"
     prediction_keys = ("bridge", "attention", "beam_width", "max_length")
