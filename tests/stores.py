@@ -46,6 +46,15 @@ os.environ |= {
 
 ACCOUNT = "tester"
 
+# Node answers a request that has no body with "100 Continue", and at once with the real answer. If the two arrive
+# together, Azure's client drops the second, and tries again after 7 s. HTTP lets a server leave the first out.
+_NO_NEEDLESS_CONTINUE = """
+const response = require("http").ServerResponse.prototype, writeContinue = response.writeContinue;
+response.writeContinue = function () {
+  if (this.req.headers["content-length"] !== "0") writeContinue.call(this);
+};
+"""
+
 
 @dataclass(frozen=True)
 class Store:
@@ -141,6 +150,8 @@ def azure(folder):
     account_key = base64.b64encode(key).decode()
     path = os.pathsep.join([os.path.dirname(azurite), os.environ["PATH"]])  # noqa: PTH120
     environment = os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{account_key}", "PATH": path}
+    (folder / "continue.js").write_text(_NO_NEEDLESS_CONTINUE)
+    environment["NODE_OPTIONS"] = "--require ./continue.js"
     with _serving(port, azurite, *flags, cwd=folder, env=environment):
         where = {f"{api}_storage_authority": f"127.0.0.1:{port}" for api in ("blob", "dfs")}
         how = {f"{api}_storage_scheme": "http" for api in ("blob", "dfs")}
