@@ -1,4 +1,6 @@
+import contextlib
 import os
+import runpy
 
 import pytest
 import torch
@@ -7,7 +9,11 @@ from hypothesis import HealthCheck, settings
 import tests.stores  # noqa: F401 - It pins every store's client to loopback.
 
 # The tests start many short-lived processes, which should not each compile the same code anew.
-os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+_JAVA_OPTIONS = [
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m",  # The first alone leaves too little for a long session.
+    "-XX:+UseSerialGC -XX:MetaspaceSize=256m",  # Or loading Spark's classes sets off full collections.
+]
+os.environ.setdefault("JAVA_TOOL_OPTIONS", " ".join(_JAVA_OPTIONS))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
@@ -34,6 +40,14 @@ def undisturbed(tmp_path_factory):
     output = tmp_path_factory.mktemp("undisturbed")
     support.run_ranks(support.prepare(support.sentences(), support.config(output=output, **support.LONG_JOB))[0], 2)
     return output
+
+
+@pytest.fixture(scope="module")
+def example_tables(request, tmp_path_factory):
+    """A folder in which examples/tables.py has run."""
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("examples")):
+        runpy.run_path(str(request.config.rootpath / "examples" / "tables.py"), run_name="__main__")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -224,8 +224,7 @@ def test_spark_submit_does_the_same_job(job, tmp_path):
     assert subprocess.run([*command, "train.epoch=1"], env=environment, check=False).returncode == 2
     subprocess.run(command, env=environment, check=True)
 
-    alone, _, _ = support.prepare(support.sentences(), support.config(output=tmp_path / "alone"))
-    support.run_ranks(alone, 1)
+    support.fit(support.sentences(), tmp_path / "alone")
     support.assert_same_weights(tmp_path / "run", tmp_path / "alone", tolerance=1e-5)
 
 

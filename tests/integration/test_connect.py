@@ -6,7 +6,6 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
-from sparkseq import load
 from sparkseq.spark.versions import IS_SPARK_3
 from tests import processes, support
 
@@ -76,10 +75,8 @@ def used(tmp_path_factory):
 
 def test_the_commands_and_the_estimator_give_what_they_give_without_spark(used, tmp_path):
     folder, said = used
-    alone, _, _ = support.prepare(support.sentences(), support.config(output=tmp_path, train={"backend": "torch"}))
-    support.train_here(alone)
+    model = support.fit(support.sentences(), tmp_path)
     support.assert_same_weights(folder / "run", tmp_path, tolerance=1e-5)
-    model = load(tmp_path)
     (scores,) = (json.loads(line) for line in said.splitlines() if line.startswith("{"))
     assert scores == pytest.approx(model.evaluate(support.sentences()), abs=1e-3)
     for name in ("predicted", "transformed"):

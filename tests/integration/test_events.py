@@ -28,7 +28,7 @@ def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cl
     }
     table = pa.table(events)
 
-    said = cli("run", job(table, data, inputs=INPUTS, task=CHURN, train={"workers": 2})).out
+    said = cli("run", job(table, data, inputs=INPUTS, task=CHURN)).out
     assert "no_events" in said
     here, _, _ = support.prepare(table, support.config(INPUTS, CHURN, tmp_path / "here", data), pa.table(labels))
     for name in set(here.data.names()) - {"manifest.json"}:

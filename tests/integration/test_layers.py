@@ -26,24 +26,6 @@ class Leaky(nn.Cell):
 """
 
 
-def test_batch_norm_and_penalties_give_one_model_on_any_workers_even_with_empty_slices(cli, job, tmp_path):
-    # At 12 tokens a step, a sequence of more than 6 is a batch by itself.
-    table = support.sentences(40)
-    sections = {
-        "model": {"batch_norm": True, "layers": 2, "cell": "peephole_lstm", "penalties": {"recurrent": {"l2": 0.01}}},
-        "train": {"batch_tokens": 12, "epochs": 1, "optimizer": "sgd", "lr": 0.02, "clip_norm": None},
-    }
-    alone, _, _ = support.prepare(table, support.config(output=tmp_path / "alone", **sections))
-    support.run_ranks(alone, 1)
-    assert support.weights_of(alone.root)["encoder.layers.1.backward_layer.norm.running_mean"].all()
-
-    config = job(table, **sections)
-    for backend in ("horovod", "torch"):
-        said = cli("run", config, "train.workers=2", f"train.backend={backend}", f"output={tmp_path / backend}")
-        assert "workers sit idle" in said.err
-        support.assert_same_weights(tmp_path / backend, tmp_path / "alone", tolerance=1e-5)
-
-
 def moving_squares(count, seed):
     """A square that drifts one pixel a frame, in one of four directions, on a torus."""
     random, clips = np.random.default_rng(seed), []

@@ -85,15 +85,15 @@ def test_a_table_that_changes_as_it_is_read_gives_one_snapshot(cli, job, tmp_pat
         assert unseen == {name == "validation"}
 
 
-def test_null_keys_are_counted_and_a_key_with_millions_of_events_is_bounded(cli, job, tmp_path):
-    query = "select if(id < 50, null, if(id < 60, 'small', 'bot')) user, id at, id % 7 page from range(2000060)"
+def test_null_keys_are_counted_and_a_key_with_too_many_events_is_refused_or_bounded(cli, job, tmp_path):
+    query = "select if(id < 50, null, if(id < 60, 'small', 'bot')) user, id at, id % 7 page from range(520060)"
     config = job({"sql": query}, support.EVENTS, inputs={"page": "category"}, task={"type": "next", "target": "page"})
     refused = cli("prepare", config, status=2)
     assert "the limit is 500,000, in the row with user='bot'" in refused.err
 
     cli("prepare", config, "data.max_length=100")
     row_counts = counts_of(tmp_path / "run")["train"]
-    assert (row_counts.used, row_counts.skipped) == (110, {"null_key": 50, "overlong": 1_999_900})
+    assert (row_counts.used, row_counts.skipped) == (110, {"null_key": 50, "overlong": 519_900})
 
 
 @pytest.mark.parametrize(

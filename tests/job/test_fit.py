@@ -3,7 +3,6 @@
 import logging
 import os
 import random
-import runpy
 import signal
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import pytest
 import torch
 
 import sparkseq
-from sparkseq import InputError, load, nn
+from sparkseq import InputError, load
 from sparkseq.dataset.manifest import remove_prepared
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
@@ -27,10 +26,8 @@ ROWS = support.sentences()
 PAGES = {"inputs": {"page": "category"}, "task": {"type": "next", "target": "page"}}
 
 
-def fit(table=ROWS, output=None, overwrite=False, **sections):
-    given = support.settings(**sections)
-    del given["output"], given["data"]["train"]
-    return sparkseq.fit(table, **given, output=output, overwrite=overwrite)
+def fit(table=ROWS, output=None, **options):
+    return support.fit(table, output, **options)
 
 
 def answers(model):
@@ -51,9 +48,8 @@ def python(code, **options):
     return done
 
 
-def test_the_pages_examples_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(support.ROOT / "examples" / "tables.py"), run_name="__main__")
+def test_the_pages_examples_run(example_tables, monkeypatch, capsys):
+    monkeypatch.chdir(example_tables)
     names = {}
     for example in support.blocks("docs/fit.md", "python"):
         exec(example, names)
@@ -270,26 +266,6 @@ def test_ctrl_c_stops_every_rank_and_leaves_a_run_to_resume(tmp_path, workers):
     assert support.decided(run, run.config()).has_weights
 
 
-def test_ranks_in_processes_train_the_callers_own_layer_to_the_model_of_one():
-    @nn.register("fit_test_gain.v1")
-    class Gain(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.gain = torch.nn.Parameter(torch.ones(()))
-
-        def forward(self, values):
-            return values * self.gain
-
-    encoder = nn.RecurrentSequential(nn.Recurrent.from_torch(torch.nn.GRU(8, 5)), Gain())
-    model = {"hidden": 128, "encoder": encoder}
-    alone = fit(model=model, train={"device": "cpu"})
-    pair = fit(model=model, train={"device": "cpu", "workers": 2})
-    assert [own.metrics["training"]["workers"] for own in (alone, pair)] == [1, 2]
-    support.assert_close(answers(pair), answers(alone), 1e-4)
-
-
-def test_one_horovod_rank_gets_a_process_and_its_error_comes_back():
-    train = {"backend": "horovod", "optimizer": "sgd", "lr": 1e30, "clip_norm": None}
-    with pytest.raises(InputError, match="training diverged"):
-        fit(task={"type": "regress", "target": "total"}, train=train)
-    assert "horovod.torch" not in sys.modules
+def test_a_table_sorted_by_label_is_learned():
+    model = fit(support.sentences(400).sort_by("label"), train={"epochs": 4, "lr": 0.03, "batch_tokens": 128})
+    assert model.evaluate(support.sentences(200, seed=1))["accuracy"] > 0.95

@@ -6,7 +6,6 @@ import pytest
 from sklearn import metrics as reference
 from sklearn.preprocessing import MultiLabelBinarizer
 
-import sparkseq
 from sparkseq import InputError
 from tests import support
 
@@ -20,18 +19,12 @@ def sentences(rows=300, seed=0):
     return frame.assign(low=[[int(word[1]) for word in words if word < "w4"] for words in frame.words])
 
 
-def fit(frame, task=TASK, output=None, **sections):
-    given = support.settings(task=task, **sections)
-    del given["data"]["train"]
-    return sparkseq.fit(frame, **given | {"output": output})
-
-
 def indicators(lists):
     return MultiLabelBinarizer(classes=LABELS).fit_transform(lists)
 
 
 def test_it_learns_and_the_report_scores_each_label(tmp_path):
-    model = fit(sentences(), output=tmp_path, data={"validation": 0.2}, train={"epochs": 10, "lr": 0.03})
+    model = support.fit(sentences(), tmp_path, task=TASK, data={"validation": 0.2}, train={"epochs": 10, "lr": 0.03})
     scores = model.metrics["validation"]
     assert scores["micro_f1"] > 0.97 > 0.8 > scores["baseline_micro_f1"]
     predicted = model.predict(pa.table({"words": [["w3", "w7", "w0"], ["w5", "w6"], None]}))
@@ -45,7 +38,7 @@ def test_it_learns_and_the_report_scores_each_label(tmp_path):
 @pytest.mark.parametrize("threshold", [0.5, 0.52])
 def test_its_metrics_match_scikit_learn(threshold):
     training = sentences()
-    model = fit(training, TASK | {"threshold": threshold}, train={"epochs": 1})
+    model = support.fit(training, task=TASK | {"threshold": threshold}, train={"epochs": 1})
     frame = model.predict(sentences(seed=1))
     true, predicted, probabilities = indicators(frame.low), indicators(frame.prediction), np.stack(frame.probabilities)
     assert (predicted == (probabilities >= threshold)).all()
@@ -69,9 +62,9 @@ def test_its_metrics_match_scikit_learn(threshold):
 def test_an_empty_list_is_a_target_and_a_null_is_none():
     frame = sentences(40)
     frame["low"] = [None, None, [], [None], *frame.low[4:]]
-    assert fit(frame).metrics["data"]["train"]["skipped"] == {"null_target": 2}
+    assert support.fit(frame, task=TASK).metrics["data"]["train"]["skipped"] == {"null_target": 2}
 
-    model = fit(frame, [{"name": "zero", "type": "classify", "target": "label"}, TASK | {"name": "low"}])
+    model = support.fit(frame, task=[{"name": "zero", "type": "classify", "target": "label"}, TASK | {"name": "low"}])
     assert model.metrics["data"]["train"]["used"] == 40
     with_nulls, known = model.evaluate(frame), model.evaluate(frame[2:])
     for metric in ("low.micro_f1", "low.loss"):
@@ -82,13 +75,13 @@ def test_an_empty_list_is_a_target_and_a_null_is_none():
 @pytest.mark.parametrize("held_as", [set, frozenset, np.array, lambda labels: labels[::-1] + labels])
 def test_neither_the_order_nor_the_container_of_the_labels_matters(held_as):
     frame = sentences(60)
-    plain, other = fit(frame), fit(frame.assign(low=frame.low.map(held_as)))
+    plain, other = support.fit(frame, task=TASK), support.fit(frame.assign(low=frame.low.map(held_as)), task=TASK)
     assert list(map(repr, other.labels)) == ["0", "1", "2", "3"]
     assert other.evaluate(frame) == plain.evaluate(frame)
 
 
 def test_a_label_that_training_never_saw_counts_as_missed():
-    model = fit(sentences(), train={"epochs": 10, "lr": 0.03})
+    model = support.fit(sentences(), task=TASK, train={"epochs": 10, "lr": 0.03})
     found = model.evaluate(pa.table({"words": [["w1", "w2"]], "low": [[1, 2, 8, 9, 9]]}))
     assert (found["micro_f1"], found["macro_f1"], found["unseen_target_rate"]) == pytest.approx((2 / 3, 1, 0.5))
 
@@ -99,10 +92,10 @@ def test_event_rows_and_label_tables_may_hold_the_lists():
         ["even", "a"][:: 1 if page % 2 else -1] if churned else []
         for churned, page in zip(events.churned, events.page, strict=True)
     ]
-    sections = {"inputs": {"page": "category"}}
-    assert len(fit(events, data=support.EVENTS, **sections).predict(events)) == 30
+    sections = {"inputs": {"page": "category"}, "task": TASK}
+    assert len(support.fit(events, data=support.EVENTS, **sections).predict(events)) == 30
     labels = events.groupby("user", as_index=False).low.first()
-    model = fit(events.drop(columns="low"), data=support.EVENTS | {"labels": labels}, **sections)
+    model = support.fit(events.drop(columns="low"), data=support.EVENTS | {"labels": labels}, **sections)
     assert model.evaluate(events, labels=labels)["baseline_micro_f1"] == pytest.approx(2 / 3)
 
 
@@ -120,4 +113,4 @@ def test_event_rows_and_label_tables_may_hold_the_lists():
 )
 def test_a_mistake_is_named(low, task, message):
     with pytest.raises(InputError, match=message):
-        fit(sentences(4).assign(low=low), TASK | task)
+        support.fit(sentences(4).assign(low=low), task=TASK | task)

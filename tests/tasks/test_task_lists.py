@@ -24,12 +24,6 @@ CHURN = {"name": "churn", "type": "classify", "target": "churned"}
 CLICKS = {"page": "category", "spend": "number"}
 
 
-def fit(table, tasks, output=None, **sections):
-    given = support.settings(task=tasks, **sections)
-    del given["data"]["train"]
-    return sparkseq.fit(table, **given | {"output": output})
-
-
 def without(table, name, rows):
     values = [None if row in rows else value for row, value in enumerate(table[name].to_pylist())]
     return table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
@@ -39,7 +33,7 @@ def without(table, name, rows):
 def run(tmp_path_factory):
     output = tmp_path_factory.mktemp("list") / "run"
     train = {"epochs": 12, "lr": 0.02, "metric": "parity.accuracy"}
-    fit(support.sentences(400), [LABEL, TAGS, TOTAL], output, data={"validation": 0.2}, train=train)
+    support.fit(support.sentences(400), output, task=[LABEL, TAGS, TOTAL], data={"validation": 0.2}, train=train)
     return output
 
 
@@ -80,14 +74,14 @@ def test_the_report_has_a_part_for_each_task(run):
 def test_the_same_call_finds_its_run_and_another_task_is_refused(run):
     before = (run / "metrics.json").stat().st_mtime_ns
     sections = {"data": {"validation": 0.2}, "train": {"epochs": 12, "lr": 0.02, "metric": "parity.accuracy"}}
-    fit(support.sentences(400), [LABEL, TAGS, TOTAL], run, **sections)
+    support.fit(support.sentences(400), run, task=[LABEL, TAGS, TOTAL], **sections)
     assert (run / "metrics.json").stat().st_mtime_ns == before
     with pytest.raises(InputError, match="another run"):
-        fit(support.sentences(400), [LABEL, TAGS, TOTAL | {"loss_weight": 2}], run, **sections)
+        support.fit(support.sentences(400), run, task=[LABEL, TAGS, TOTAL | {"loss_weight": 2}], **sections)
 
 
 def test_only_what_needs_version_2_is_stored_as_that(run, tmp_path):
-    fit(support.sentences(), None, tmp_path)
+    support.fit(support.sentences(), tmp_path)
     for folder, version in ((run, 2), (tmp_path, 1)):
         for file in ("data/manifest.json", "model/model.json"):
             assert json.loads((folder / file).read_text())["version"] == version
@@ -105,7 +99,7 @@ def test_the_loss_is_the_weighted_sum_of_the_tasks_mean_losses():
 
 def test_a_row_is_skipped_only_if_it_has_none_of_the_targets():
     table = without(without(support.sentences(), "label", range(20)), "tags", range(15, 30))
-    model = fit(table, [LABEL, TAGS])
+    model = support.fit(table, task=[LABEL, TAGS])
     assert model.metrics["data"]["train"]["skipped"] == {"null_target": 5}
     found, frame = model.evaluate(table), model.predict(table.to_pandas())
     labelled, tagged = frame[frame.label.notna()], frame[frame.tags.notna()]
@@ -125,14 +119,14 @@ def test_a_weight_may_be_shared_and_is_needed_only_beside_a_target():
         network, support.batch_of(without(table, "total", range(20)), network.preprocessor)
     ).isfinite()
     both = [TAGS | {"weight": "total"}, LABEL | {"weight": "total"}]
-    assert fit(table, both).metrics["data"]["train"]["used"] == 60
+    assert support.fit(table, task=both).metrics["data"]["train"]["used"] == 60
     with pytest.raises(InputError, match="a weight is missing"):
-        fit(without(table, "total", [3]), both)
+        support.fit(without(table, "total", [3]), task=both)
 
 
 def test_on_events_a_keys_prediction_is_on_each_of_its_rows_if_another_task_answers_there():
     table = support.clicks()
-    model = fit(table, [PAGE, CHURN], inputs=CLICKS, data=support.EVENTS)
+    model = support.fit(table, task=[PAGE, CHURN], inputs=CLICKS, data=support.EVENTS)
     by_key = model.predict(table.to_pandas()).set_index("user")
     by_event = model.predict(table.to_pandas(), per="token")
     assert (len(by_key), len(by_event)) == (30, len(table))
@@ -144,7 +138,7 @@ def test_on_events_a_keys_prediction_is_on_each_of_its_rows_if_another_task_answ
 def test_a_label_that_training_saw_is_not_scored_beside_a_later_event():
     table, at = support.clicks(), pd.Timestamp("2024-01-01 12:00")
     data = support.EVENTS | {"validation": {"after": str(at)}}
-    both, alone = (fit(table, tasks, inputs=CLICKS, data=data) for tasks in ([PAGE, CHURN], [CHURN]))
+    both, alone = (support.fit(table, task=tasks, inputs=CLICKS, data=data) for tasks in ([PAGE, CHURN], [CHURN]))
     assert alone.metrics["data"]["validation"]["skipped"]["label_seen_earlier"]
     assert both.metrics["data"]["validation"]["used"] == (table.to_pandas()["at"] >= at).sum()
     for metric in ("churn.baseline_accuracy", "churn.baseline_loss"):
@@ -154,7 +148,7 @@ def test_a_label_that_training_saw_is_not_scored_beside_a_later_event():
 def test_a_target_that_a_held_out_split_lacks_is_warned_of():
     events = support.clicks().to_pandas()
     events["at"] = events.groupby("user")["at"].rank()
-    model = fit(events, [CHURN, PAGE], inputs=CLICKS, data=support.EVENTS | {"validation": {"after": 3}})
+    model = support.fit(events, task=[CHURN, PAGE], inputs=CLICKS, data=support.EVENTS | {"validation": {"after": 3}})
     (warning,) = model.metrics["warnings"]
     assert warning.startswith(
         'no validation sequence has a value of "churned", so task.churn gets no validation scores'
@@ -163,14 +157,14 @@ def test_a_target_that_a_held_out_split_lacks_is_warned_of():
 
 
 def test_the_loss_weight_of_a_lone_task_has_no_effect(caplog):
-    found = fit(support.sentences(), [TOTAL | {"loss_weight": 5}]).evaluate(support.sentences())
+    found = support.fit(support.sentences(), task=[TOTAL | {"loss_weight": 5}]).evaluate(support.sentences())
     assert found["loss"] == found["sum.loss"]
     assert "task.sum.loss_weight has no effect" in caplog.text
 
 
 def test_a_state_carries_every_task_on():
     frame = support.clicks().to_pandas().sort_values("at")
-    model = fit(frame, [PAGE, SPEND], inputs=CLICKS, data=support.EVENTS, train={"truncate": 4})
+    model = support.fit(frame, task=[PAGE, SPEND], inputs=CLICKS, data=support.EVENTS, train={"truncate": 4})
     _, state = model.advance(frame[:70], per="token")
     later, _ = model.advance(frame[70:], state, per="token")
     whole = model.predict(frame, per="token")[70:]
@@ -190,7 +184,7 @@ def test_a_label_table_may_hold_several_targets():
     labels = support.cutoffs().to_pandas().assign(value=np.arange(60.0))
     tasks = [CHURN | {"target": "left"}, TOTAL | {"target": "value"}]
     data = support.EVENTS | {"labels": {"source": labels, "as_of": "cutoff"}}
-    model = fit(support.clicks(), tasks, inputs=CLICKS, data=data)
+    model = support.fit(support.clicks(), task=tasks, inputs=CLICKS, data=data)
     scored = model.predict(support.clicks(), labels=labels).dropna()
     rmse = reference.root_mean_squared_error(scored.value, scored.sum_prediction)
     assert model.evaluate(support.clicks(), labels=labels)["sum.rmse"] == pytest.approx(rmse, rel=1e-4)
@@ -200,7 +194,7 @@ def test_a_label_table_may_hold_several_targets():
 def test_a_warm_start_takes_each_head_by_its_task_and_target(run, tasks):
     table = support.sentences(400)
     train = {"warm_start": str(run), "lr": 1e-9, "epochs": 1}
-    model = fit(table, tasks, data={"validation": 0.2}, train=train)
+    model = support.fit(table, task=tasks, data={"validation": 0.2}, train=train)
     predicted = model.predict(table)["sum_prediction" if isinstance(tasks, list) else "prediction"]
     np.testing.assert_allclose(predicted, sparkseq.load(run).predict(table)["sum_prediction"], atol=1e-3)
 
@@ -243,7 +237,9 @@ def test_a_list_that_cannot_work_is_refused_with_the_reason(tasks, sections, mes
 def test_a_frame_and_a_label_cannot_share_a_convolutional_encoder():
     table = pa.table({"frames": torch.rand(8, 3, 4, 4).tolist(), "label": ["a", "b"] * 4})
     with pytest.raises(InputError, match="page and zero cannot share an encoder, because"):
-        fit(table, [PAGE | {"target": "frames"}, LABEL], inputs={"frames": "number"}, model={"cell": "convlstm"})
+        support.fit(
+            table, task=[PAGE | {"target": "frames"}, LABEL], inputs={"frames": "number"}, model={"cell": "convlstm"}
+        )
 
 
 def test_an_override_names_its_task(tmp_path):

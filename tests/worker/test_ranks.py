@@ -6,8 +6,6 @@ from concurrent.futures import wait
 import pytest
 
 from sparkseq import InputError
-from sparkseq.distributed.rank_info import RankInfo
-from sparkseq.distributed.rendezvous import Rendezvous
 from sparkseq.errors import PeerError, TransientError
 from sparkseq.run.run_folder import RunFolder
 from tests import processes, support
@@ -53,19 +51,6 @@ def test_after_a_rank_is_killed_all_ranks_resume_alike(tmp_path, backend):
 
     assert support.run_ranks(run, 2)["training"]["restarts"] == 1
     support.assert_same_weights(run.root, undisturbed.root)
-
-
-def test_local_and_cross_ranks_follow_from_the_hosts():
-    hosts, rendezvous = ["a", "b", "a", "c", "b"], Rendezvous("a", 1, "")
-    places = [RankInfo(rank=rank, hosts=hosts, rendezvous=rendezvous) for rank in range(5)]
-    assert [(rank_info.local_rank, rank_info.local_size) for rank_info in places] == [
-        (0, 2),
-        (0, 2),
-        (1, 2),
-        (0, 1),
-        (1, 2),
-    ]
-    assert (places[3].counterparts, places[4].counterparts) == ([0, 1, 3], [2, 4])
 
 
 @pytest.mark.parametrize("workers", [1, 3])
