@@ -17,6 +17,7 @@ from tests.processes import Started, kill
 
 IMAGE_ROOT = os.environ.get("SPARKSEQ_IMAGE_ROOT")
 HOME = Path("/opt/sparkseq") if IMAGE_ROOT else support.ROOT
+JOBS = HOME / "jobs"
 
 ADDRESSES = {"master": "10.77.0.1", "alder": "10.77.0.2", "birch": "10.77.0.3", "cedar": "10.77.0.4"}
 INTERFACES = {"master": "eth0", "alder": "eth0", "birch": "ens5", "cedar": "enp3s0"}
@@ -72,11 +73,11 @@ class Cluster:
     hosts: dict[str, Host]
 
     def submit(self, script, *arguments, executors=4, cores=1):
-        """One of the scripts in jobs/, from the master's host, as docs/clusters.md has it."""
+        """From the master's host, as docs/clusters.md has it."""
         command = ["env", f"SPARK_CONF_DIR={self.folder}/conf", HOME / "conf/spark/submit.sh", "standalone"]
         command += ["--master", "spark://master:7077", "--total-executor-cores", executors * cores]
         command += ["--conf", f"spark.executor.cores={cores}", "--conf", f"spark.sparkseq.worker.cores={cores}"]
-        return self.hosts["master"].start(*command, HOME / "jobs" / f"{script}.py", *arguments)
+        return self.hosts["master"].start(*command, script, *arguments)
 
     def host_of(self, process):
         return next(host for host in self.hosts.values() if host.holds(process))

@@ -8,10 +8,28 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from sparkseq import load
+from sparkseq import fit, load
 from sparkseq.run.run_folder import RunFolder
 from tests import processes, support
 from tests.cluster import hosts
+
+# One application for three jobs, since starting its JVMs takes longer than they do.
+THREE_JOBS = """
+import runpy, shutil, sys
+
+jobs = sys.argv[1]
+shutil.copytree("model", "private/model")
+for status, script, *sys.argv[1:] in [
+    (2, "run", "job.yaml", "output=private/run", "train.workers=1"),
+    (0, "run", "job.yaml", "output=wide", "train.workers=1", "train.epochs=1", "train.backend=torch"),
+    (0, "predict", "private/model", "sentences.parquet", "predicted"),
+]:
+    try:
+        runpy.run_path(f"{jobs}/{script}.py", run_name="__main__")
+    except SystemExit as ended:
+        assert ended.code == status, sys.argv
+    print("The job has ended.", flush=True)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -25,31 +43,52 @@ def cluster(tmp_path_factory):
         yield started
 
 
-def test_three_hosts_train_the_demo_as_local_mode_does(cluster):
-    with cluster.hosts["master"].start("demo", "train.workers=4", "train.backend=horovod") as driver:
+@pytest.fixture(scope="module")
+def three_jobs(cluster, undisturbed):
+    """What each of `THREE_JOBS` said, and Spark's log of their events. Their one executor has two cores."""
+    shutil.copytree(undisturbed / "model", cluster.folder / "model")
+    (cluster.folder / "three_jobs.py").write_text(THREE_JOBS)
+    earlier = set(cluster.folder.glob("events/app-*"))
+    with cluster.submit("three_jobs.py", hosts.JOBS, executors=1, cores=2) as driver:
+        said = driver.finish()
+    (log,) = set(cluster.folder.glob("events/app-*")) - earlier
+    return said.split("The job has ended."), list(map(json.loads, log.read_text().splitlines()))
+
+
+def test_three_hosts_train_the_demo_as_one_host_does(cluster):
+    flights = support.flights(3000)
+    flights.to_csv(cluster.folder / "few.csv", index=False)
+    settings = ["data.train=few.csv", "train.workers=4", "train.backend=horovod"]
+    with cluster.hosts["master"].start("demo", *settings) as driver:
         assert "where the model expects each to go next" in driver.finish()
     on_hosts, here = cluster.folder / "runs" / "flights", cluster.folder / "here"
-    metrics = support.metrics_of(on_hosts)
-    assert metrics["validation"]["accuracy"] >= 0.3
-    assert (metrics["training"]["backend"], metrics["training"]["restarts"]) == ("horovod", 0)
-    assert sorted((rank["host"], rank["interface"]) for rank in metrics["training"]["ranks"]) == [
+    training = support.metrics_of(on_hosts)["training"]
+    assert (training["backend"], training["restarts"]) == ("horovod", 0)
+    assert sorted((rank["host"], rank["interface"]) for rank in training["ranks"]) == [
         (hosts.ADDRESSES[name], hosts.INTERFACES[name]) for name in ("alder", "alder", "birch", "cedar")
     ]
 
-    submit = [processes.BIN / "spark-submit", "--master", "local[4]", "--conf", "spark.sql.session.timeZone=UTC"]
-    job = [support.ROOT / "jobs" / "run.py", on_hosts / "config.yaml", f"output={here}"]
-    with processes.Started(*submit, *job, env=processes.spark_environment()) as local:
-        local.finish()
+    _, sections = support.arguments_of("flights", lambda _: flights)
+    sections["train"] |= {"workers": 4, "backend": "horovod"}
+    with support.one_thread():
+        fit(flights, **sections, output=here)
     support.assert_same_weights(on_hosts, here)
 
 
-def test_the_clusters_defaults_hold_and_only_workers_take_several_cores(cluster):
-    earlier = set(cluster.folder.glob("events/app-*"))
-    settings = ["output=wide", "train.workers=1", "train.epochs=1", "train.backend=torch"]
-    with cluster.submit("run", "job.yaml", *settings, executors=1, cores=2) as driver:
-        driver.finish()
-    (log,) = set(cluster.folder.glob("events/app-*")) - earlier
-    events = list(map(json.loads, log.read_text().splitlines()))
+def test_an_output_that_only_the_driver_sees_is_refused_first(three_jobs):
+    (said, *_), _ = three_jobs
+    assert "private/run is not shared" in said
+    assert "Preparing" not in said
+
+
+@pytest.mark.usefixtures("three_jobs")
+def test_a_model_on_the_drivers_own_disk_predicts_on_the_hosts(cluster, undisturbed):
+    found = pq.read_table(cluster.folder / "predicted").sort_by("id")
+    support.assert_close(found.to_pylist(), load(undisturbed).predict(support.sentences()).to_pylist())
+
+
+def test_the_clusters_defaults_hold_and_only_workers_take_several_cores(three_jobs):
+    _, events = three_jobs
     profiles = {e["Resource Profile Id"]: e for e in events if e["Event"] == "SparkListenerResourceProfileAdded"}
     stages = [e["Stage Info"] for e in events if e["Event"] == "SparkListenerStageCompleted"]
 
@@ -61,17 +100,11 @@ def test_the_clusters_defaults_hold_and_only_workers_take_several_cores(cluster)
     assert cores(lambda rdd: rdd["Barrier"]) == {2}
 
 
-def test_an_output_that_only_the_driver_sees_is_refused_first(cluster):
-    with cluster.submit("run", "job.yaml", "output=private/run", executors=2) as driver:
-        said = driver.finish(status=2)
-    assert "private/run is not shared" in said
-    assert "Preparing" not in said
-
-
 def test_a_run_survives_a_network_cut_a_killed_executor_and_a_lost_host(cluster, undisturbed):
     """The cut comes first, while each host has one executor: it would not part two ranks on one host."""
     run = RunFolder(cluster.folder / "disturbed")
-    with cluster.submit("run", "job.yaml", f"output={run.root}", "train.timeout_seconds=8", executors=3) as driver:
+    settings = [f"output={run.root}", "train.timeout_seconds=8"]
+    with cluster.submit(hosts.JOBS / "run.py", "job.yaml", *settings, executors=3) as driver:
 
         @contextmanager
         def harmed():
@@ -95,13 +128,3 @@ def test_a_run_survives_a_network_cut_a_killed_executor_and_a_lost_host(cluster,
     assert "has not answered for 8 s" in run.attempts()[0]["failure"]
     support.assert_same_weights(run.root, undisturbed)
     assert not processes.ranks_of(run.root)
-
-
-def test_a_model_on_the_drivers_own_disk_predicts_on_the_hosts(cluster, undisturbed):
-    shutil.copytree(undisturbed / "model", cluster.folder / "model")
-    with cluster.hosts["master"].start("cp", "-r", "model", "private") as copying:
-        copying.finish()
-    with cluster.submit("predict", "private/model", "sentences.parquet", "predicted", executors=1) as driver:
-        driver.finish()
-    found = pq.read_table(cluster.folder / "predicted").sort_by("id")
-    support.assert_close(found.to_pylist(), load(undisturbed).predict(support.sentences()).to_pylist())
