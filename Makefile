@@ -7,33 +7,38 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
 
-.PHONY: demo test test-urgent test-early test-rest older-sparks cluster gpu lint horovod setup python java
+.PHONY: demo test test-urgent test-early test-rest older-sparks cluster gpu lint horovod setup test-setup python java
 
 demo: java setup data/flights.csv
 	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
 	$(BIN)/sparkseq run conf/flights.yaml
 	@$(BIN)/python examples/flights.py show
 
-# The tests run in two lanes. Those that kill processes or watch time-outs often wait, and must not be starved, so all
-# others run beside them on idle time. The linters and the tests that need no Horovod begin while it is being built.
-URGENT := tests/cluster tests/run/test_lease.py tests/worker/test_ranks.py tests/distributed/test_rendezvous.py
+# The tests run in three lanes. Those that kill processes or watch time-outs often wait, and must not be starved, so
+# the others run beside them on idle time. The linters and the tests that need neither Horovod nor a Spark session begin
+# while Horovod is being built. Their lane is the shortest, so it gives way to both others.
+URGENT := tests/cluster tests/run/test_lease.py tests/distributed/test_rendezvous.py
+URGENT += $(addprefix tests/worker/test_,faults.py ranks.py)
 URGENT += $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
-EARLY := $(addprefix tests/,columns config autoconfig dataset examples files inference model nn tasks)
-EARLY += $(addprefix tests/training/test_,loop.py sparse.py truncation.py)
-IDLE_PYTEST := OMP_NUM_THREADS=1 nice $(BIN)/pytest -q -p no:cacheprovider
+EARLY := $(addprefix tests/,autoconfig columns config dataset distributed examples files inference job model nn)
+EARLY += $(addprefix tests/,report run spark tasks training)
+IDLE_PYTEST := env OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:cacheprovider
 
-test: java setup
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going horovod test-early test-urgent test-rest
+test: java
+	@$(MAKE) --no-print-directory --jobs 3 test-setup
+	@$(MAKE) --no-print-directory --jobs 3 --keep-going horovod test-early test-urgent test-rest
 
-test-urgent: horovod .venv/tools .venv/spark-3.5
+test-setup: setup .venv/tools .venv/spark-3.5
+
+test-urgent: horovod test-setup
 	$(BIN)/pytest -q $(URGENT)
 
 test-early: setup
-	nice $(MAKE) --no-print-directory lint
-	$(IDLE_PYTEST) $(EARLY)
+	$(MAKE) --no-print-directory lint
+	nice -n 12 $(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT)) $(EARLY)
 
-test-rest: horovod .venv/tools test-early
-	$(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT) $(EARLY))
+test-rest: horovod .venv/tools
+	nice -n 10 $(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT) $(EARLY))
 
 # The integration tests again, under the oldest Spark of each line. `make test` has the newest.
 older-sparks: under-spark-3.5 under-spark-4.0
@@ -70,22 +75,24 @@ java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || { \
 	  echo "Java 17 or newer is needed: 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'."; exit 1; }
 
-.venv/installed: pyproject.toml $(wildcard sparkseq/nn/kernel/*.h sparkseq/nn/kernel/*.cpp) | python
-	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
+$(BIN)/pip: | python
 	@$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml $(wildcard sparkseq/nn/kernel/*.h sparkseq/nn/kernel/*.cpp) | $(BIN)/pip
+	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PIP) '$(TORCH)'
 	@$(PIP) --editable '.[connect,demo,dev,excel]'
 	@touch $@
 
 # Servers for S3 and Azure, and checkers for docker/. Without micromamba, their tests use those on the PATH, or are skipped.
-.venv/tools: | setup
+.venv/tools: | $(BIN)/pip
 	@if command -v micromamba >/dev/null; then \
 	  micromamba create -y -q -p $(abspath $@) -c conda-forge seaweedfs docker-compose shellcheck 'nodejs>=22' && \
 	  PATH=$(abspath $@)/bin:$$PATH npm install --global --prefix $(abspath $@) --silent --ignore-scripts azurite@3.37.0; fi
 
 .PRECIOUS: .venv/spark-%
-.venv/spark-%: | setup
-	@$(PIP) --target $@ 'pyspark==$*.*'
+.venv/spark-%: | $(BIN)/pip
+	@$(PIP) --no-warn-conflicts --target $@ 'pyspark==$*.*'
 
 data/flights.csv: | setup
 	$(BIN)/python examples/flights.py fetch
