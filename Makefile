@@ -7,38 +7,40 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
 
-.PHONY: demo test test-urgent test-early test-rest older-sparks cluster gpu lint horovod setup test-setup python java
+.PHONY: demo test test-urgent test-ranks test-early test-rest older-sparks cluster gpu lint horovod setup test-setup python java
 
 demo: java setup data/flights.csv
 	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
 	$(BIN)/sparkseq run conf/flights.yaml
 	@$(BIN)/python examples/flights.py show
 
-# The tests run in three lanes. Those that kill processes or watch time-outs often wait, and must not be starved, so
-# the others run beside them on idle time. The linters and the tests that need neither Horovod nor a Spark session begin
-# while Horovod is being built. Their lane is the shortest, so it gives way to both others.
-URGENT := tests/cluster tests/run/test_lease.py tests/distributed/test_rendezvous.py
-URGENT += $(addprefix tests/worker/test_,faults.py ranks.py)
-URGENT += $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
+# The tests run in four lanes. Those that kill processes or watch time-outs must not be starved, and often wait, so they
+# have two lanes, with Spark and without, and the others run beside them on idle time. The linters and the tests that
+# need neither Horovod nor a Spark session begin while Horovod is being built.
+URGENT := tests/cluster $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
+RANKS := tests/distributed/test_rendezvous.py tests/run/test_lease.py $(addprefix tests/worker/test_,faults.py ranks.py)
 EARLY := $(addprefix tests/,autoconfig columns config dataset distributed examples files inference job model nn)
 EARLY += $(addprefix tests/,report run spark tasks training)
 IDLE_PYTEST := env OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:cacheprovider
 
 test: java
 	@$(MAKE) --no-print-directory --jobs 3 test-setup
-	@$(MAKE) --no-print-directory --jobs 3 --keep-going horovod test-early test-urgent test-rest
+	@$(MAKE) --no-print-directory --jobs 4 --keep-going horovod test-early test-urgent test-ranks test-rest
 
 test-setup: setup .venv/tools .venv/spark-3.5
 
 test-urgent: horovod test-setup
 	$(BIN)/pytest -q $(URGENT)
 
+test-ranks: horovod
+	$(BIN)/pytest -q -p no:cacheprovider $(RANKS)
+
 test-early: setup
 	$(MAKE) --no-print-directory lint
-	nice -n 12 $(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT)) $(EARLY)
+	nice -n 12 $(IDLE_PYTEST) $(addprefix --ignore=,$(RANKS)) $(EARLY)
 
 test-rest: horovod .venv/tools
-	nice -n 10 $(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT) $(EARLY))
+	nice -n 10 $(IDLE_PYTEST) $(addprefix --ignore=,$(URGENT) $(RANKS) $(EARLY))
 
 # The integration tests again, under the oldest Spark of each line. `make test` has the newest.
 older-sparks: under-spark-3.5 under-spark-4.0
