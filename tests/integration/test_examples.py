@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 import sparkseq
 from tests import support
@@ -74,8 +75,31 @@ def test_the_readmes_commands_lead_from_a_table_to_predictions(cli, example_tabl
     assert len(pd.read_parquet("predictions")) == 600
 
     names = {}
-    exec(support.blocks("README.md", "python")[0], names)
+    predicting, fitting, _ = support.blocks("README.md", "python")
+    exec(predicting, names)
     assert len(names["predictions"]) == 600
+    exec(fitting, names)
+    assert names["model"].metrics["validation"]["accuracy"] > 0.95
+
+
+def test_the_tutorial_runs_on_a_part_of_its_table(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flights = support.flights()
+    some = flights[flights.tailnum.isin(flights.tailnum.dropna().unique()[:60])]
+    (tmp_path / "data").mkdir()
+    some.to_csv("data/flights.csv", index=False)
+    fetch, init, run, predict = (shlex.split(block) for block in support.blocks("docs/tutorial.md", "sh"))
+    assert (ROOT / fetch[1]).exists()
+
+    written, shown = yaml.safe_load(cli(*init[1:]).out), yaml.safe_load(support.blocks("docs/tutorial.md", "yaml")[0])
+    assert (written["data"], written["task"]) == (shown["data"], shown["task"])
+    cli(*run[1:], "train.epochs=2")
+    cli(*predict[1:])
+    names = {}
+    for example in support.blocks("docs/tutorial.md", "python"):
+        exec(example, names)
+    assert len(names["predictions"]) == 60
+    assert names["model"].metrics["training"]["epochs"] == 3
 
 
 @pytest.mark.usefixtures("spark")
