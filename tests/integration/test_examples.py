@@ -92,6 +92,7 @@ def test_the_tutorial_runs_on_a_part_of_its_table(cli, tmp_path, monkeypatch):
     assert (ROOT / fetch[1]).exists()
 
     written, shown = yaml.safe_load(cli(*init[1:]).out), yaml.safe_load(support.blocks("docs/tutorial.md", "yaml")[0])
+    del written["data"]["validation"], shown["data"]["validation"]  # Of so few aircraft, more are held out.
     assert (written["data"], written["task"]) == (shown["data"], shown["task"])
     cli(*run[1:], "train.epochs=2")
     cli(*predict[1:])
