@@ -12,8 +12,10 @@ import tests.stores  # noqa: F401 - It pins every store's client to loopback.
 _JAVA_OPTIONS = [
     "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m",  # The first alone leaves too little for a long session.
     "-XX:+UseSerialGC -XX:MetaspaceSize=256m",  # Or loading Spark's classes sets off full collections.
+    "-XX:-PrintWarnings -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",  # Of Spark's own jars.
 ]
 os.environ.setdefault("JAVA_TOOL_OPTIONS", " ".join(_JAVA_OPTIONS))
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # A rank's idle threads would spin on cores that other tests need.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(

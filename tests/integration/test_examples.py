@@ -66,6 +66,7 @@ def test_the_readmes_commands_lead_from_a_table_to_predictions(cli, example_tabl
     ]
     ours = [command[1:] for command in commands if command[0] == "sparkseq"]
     assert [command[0] for command in ours] == ["init", "run", "evaluate", "predict"]
+    ours[1].append("train.epochs=6")  # Far fewer than the default, to spare the suite.
     printed = [cli(*command).out for command in ours]
     assert printed[0] == (example_tables / "job.yaml").read_text()
     assert printed[0] in support.blocks("README.md", "yaml")

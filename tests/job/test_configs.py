@@ -23,7 +23,7 @@ BARS = {
 def test_it_learns(name, example_tables, monkeypatch):
     monkeypatch.chdir(example_tables)
     table, sections = support.arguments_of(name)
-    model = sparkseq.fit(table, **sections, output=f"runs/{name}")
+    model = sparkseq.fit(table, **sections)
     scores = model.metrics["validation"]
     assert BARS[name](scores), scores
 
@@ -31,6 +31,7 @@ def test_it_learns(name, example_tables, monkeypatch):
         scored = model.predict(table).dropna()
         assert roc_auc_score(scored.fault, scored.surprise) > 0.99
     if name == "next_event":
+        model.save("runs/next_event")
         months = {name: table[table["at"].dt.month == n] for n, name in enumerate(("january", "february"), 1)}
         exec(support.blocks("docs/running.md", "python")[0], names := {"sparkseq": sparkseq, "pd": pd} | months)
         assert len(names["predictions"]) == months["february"].user.nunique()

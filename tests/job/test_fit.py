@@ -248,7 +248,10 @@ def test_the_callers_settings_neither_change_nor_change_the_model(request):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_stops_every_rank_and_leaves_a_run_to_resume(tmp_path, workers):
+def test_ctrl_c_stops_every_rank_and_leaves_a_run_to_resume(tmp_path, workers, request):
+    # A shell starts a background job with this signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     run, threads = RunFolder(tmp_path), threading.enumerate()
     train = {"epochs": 300, "workers": workers, "backend": "torch", "device": "cpu"}
 
