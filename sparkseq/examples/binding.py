@@ -120,7 +120,8 @@ def _bind(spec: DataSpec, field: Field, dtype: pa.DataType, table: str) -> Field
     if field.is_set and not (is_bag or pa.types.is_null(token)):
         raise InputError(
             f"{found}: one value, where a list of labels is needed.\n"
-            f"Use an array column. For labels in one string, such as a,b, read {{sql: ...}} with split({name}, ',')."
+            f"Use an array column. For labels in one string, such as a,b, read {{sql: ...}} with split({name}, ',').\n"
+            "In pandas, convert a list that was saved as text, such as ['a', 'b'], with ast.literal_eval."
         )
     if name in spec.targets and isinstance(column, Category) and is_bag and not field.is_set:
         hint = f"With a label for each token, set {spec.targets[name].section}.per to token."

@@ -1,6 +1,7 @@
 """`multilabel`: any number of labels for each sequence."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +61,11 @@ class Multilabel(Supervised):
                 "lists, so it seems to hold a flag for each label.\n"
                 'List the labels that apply instead, by name or by number, as in ["joy", "surprise"] or [3, 17].'
             )
+        if fragment := next((label for label in target.vocabulary.values if label.startswith(("['", '["'))), None):
+            raise InputError(
+                f'{self.section}.target: "{self.target}" has the label {fragment}, which seems to be a piece of a list '
+                "that was saved as text.\nParse the text as a list: in pandas, with ast.literal_eval."
+            )
         if len(target.vocabulary.values) > self.max_classes:
             raise InputError(
                 f'{self.section}.target: "{self.target}" has more than {self.max_classes:,} labels, which is the '
@@ -78,6 +84,10 @@ class Multilabel(Supervised):
 
     def baseline_in_words(self, target: Target) -> str:
         return "the commonest labels, as many as give the best micro_f1 in training"
+
+    def advice(self, metric: str, wins: bool, scores: dict[str, Any]) -> Iterator[str]:
+        yield f"If the recall is far below the precision, lower {self.section}.threshold."
+        yield from super().advice(metric, wins, scores)
 
     def answers(self, target: Target, batch: Batch, predictions: pa.RecordBatch) -> Answers:
         """Each set as one text, with its labels in the vocabulary's order."""

@@ -33,6 +33,15 @@ class TaskList(RootModel[list[AnyTask]]):
     @model_validator(mode="before")
     @classmethod
     def _from_config(cls, given: Any) -> Any:
+        if (
+            isinstance(given, dict)
+            and given
+            and "type" not in given
+            and all(isinstance(own, dict) for own in given.values())
+        ):
+            raise ValueError(
+                "several tasks are a list, not a mapping.\nWrite [{name: intent, type: ...}, {name: ...}]."
+            )
         if not isinstance(given, list | tuple):
             return [by_type(given, TASKS)]
         if not given:

@@ -104,6 +104,7 @@ def test_event_rows_and_label_tables_may_hold_the_lists():
     [
         (["a,b"] * 4, {}, r"one value, where a list of labels is needed.\n.*split\(low, ','\)"),
         ([[1, 0, 0], [0, 1, 1]] * 2, {}, "seems to hold a flag for each label"),
+        (["['a', 'b']".split(",")] * 4, {}, "a piece of a list that was saved as text"),  # noqa: SIM905
         ([[""]] * 4, {}, 'every list in "low" is empty'),
         ([[]] * 4, {}, 'every list in "low" is empty'),
         ([[1], [2], [3], []], {"max_classes": 2}, "more than 2 labels"),

@@ -212,6 +212,7 @@ def test_the_encoder_reads_backward_only_if_every_task_may():
 @pytest.mark.parametrize(
     ("tasks", "sections", "message"),
     [
+        ({"zero": LABEL, "sum": TOTAL}, {}, "several tasks are a list, not a mapping"),
         ([], {}, "task: the list is empty"),
         ([LABEL, TOTAL | {"name": "Zero"}], {}, 'two tasks are named "Zero"'),
         ([LABEL, {"type": "regress", "target": "total"}], {}, "task 2 of the list has no name"),
