@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 
 from sparkseq.columns.arrays import BadValue
 from sparkseq.credentials import scrubbed
+from sparkseq.examples.names import folded
 from sparkseq.examples.spec import Overlong
-from sparkseq.examples.splits import SPLITS, Cutoff, ShareCutoff, SplitAssigner, TimeCutoff
+from sparkseq.examples.splits import SPLITS, ColumnCutoff, Cutoff, ShareCutoff, SplitAssigner, TimeCutoff, by_column
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
 
@@ -97,6 +99,39 @@ class After(Settings):
         return given
 
 
+class ByColumn(Settings):
+    """A split by a column."""
+
+    column: Annotated[str, Field(min_length=1)]
+    """A column of the label table if there is one, and else of the training source."""
+    value: list[str]
+    """The value that marks a held-out row, or a list of them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _both_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.keys() < {"column", "value"}:
+            raise ValueError("a split by a column needs both column and value.\nWrite {column: split, value: test}.")
+        return given
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _as_categories(cls, given: Any) -> list[str]:
+        if given == []:
+            raise ValueError("expected a value or a list of values, got an empty list.")
+        return list(dict.fromkeys(map(_as_category, given if isinstance(given, list) else [given])))
+
+
+def _as_category(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    if isinstance(value, str | datetime.date):
+        return unicodedata.normalize("NFC", str(value))
+    raise ValueError(f"expected a string, an integer or a boolean, got {'nothing' if value is None else repr(value)}.")
+
+
 class LabelTable(Settings):
     source: Source
     as_of: str | None = None
@@ -111,24 +146,28 @@ class LabelTable(Settings):
 def _held_out(given: Any) -> Any:
     if isinstance(given, After) or (isinstance(given, dict) and "after" in given):
         return After.model_validate(given)
+    if isinstance(given, ByColumn) or (isinstance(given, dict) and given.keys() & {"column", "value"}):
+        return ByColumn.model_validate(given)
     if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+", given):
         given = float(given)
     if isinstance(given, str | dict | Source):
         return Source.model_validate(given)
     if given is None or (isinstance(given, int | float) and 0 <= given < 1):
         return float(given or 0)
-    raise ValueError(f"expected a share from 0 to below 1, a source, or {{after: a time}}, got {given}.")
+    raise ValueError(
+        f"expected a share from 0 to below 1, a source, {{after: a time}} or {{column: ..., value: ...}}, got {given}."
+    )
 
 
-HeldOut = Annotated[float | After | Source, BeforeValidator(_held_out)]
+HeldOut = Annotated[float | After | ByColumn | Source, BeforeValidator(_held_out)]
 
 
 class DataConfig(Settings):
     train: Source
     """The table to train on: a source."""
     validation: HeldOut = 0.1
-    """The validation data: a share of the training source's sequences (0 for none), another source, or
-    `{after: a time}`. For a single series, a share takes its last events."""
+    """The validation data: a share of the training source's sequences (0 for none), another source,
+    `{after: a time}` or `{column: split, value: validation}`. For a single series, a share takes its last events."""
     test: HeldOut = 0.0
     """The test data, in the same forms as `validation`. It is scored once, with the final model."""
     group_by: Names = []  # noqa: RUF012
@@ -156,12 +195,37 @@ class DataConfig(Settings):
         if (by_time or self.labels) and not self.order_by:
             key = f"{by_time[0].split}.after" if by_time else "labels"
             raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
-        if self.labels and self.cutoffs() and not self.labels.as_of:
+        self._check_splits_by_column()
+        if self.labels and len(self.cutoffs()) > len(by_column(self.cutoffs())) and not self.labels.as_of:
             raise ValueError("a split by time needs to know when each label was made.\nSet labels.as_of.")
         instants = [cutoff.instant for cutoff in by_time]
         if len(instants) == 2 and (instants[0].kind != instants[1].kind or instants[0].values >= instants[1].values):
             raise ValueError("validation.after must be earlier than test.after.")
         return self
+
+    def _check_splits_by_column(self) -> None:
+        validation, test = self.validation, self.test
+        if isinstance(validation, ByColumn) and isinstance(test, ByColumn):
+            shared = [value for value in test.value if value in validation.value]
+            if shared and folded(validation.column) == folded(test.column):
+                raise ValueError(f'validation and test both hold out "{shared[0]}".\nGive each its own values.')
+        elif isinstance(validation, ByColumn):
+            self._check_beside_column("test", test)
+        elif isinstance(test, ByColumn):
+            self._check_beside_column("validation", validation)
+
+    def _check_beside_column(self, name: str, split: float | After | ByColumn | Source) -> None:
+        """Of one split, where the other goes by a column."""
+        is_last_events = self.is_one_series and name in self.shares()
+        if name == "test" and (isinstance(split, After) or is_last_events):
+            problem = "a test on the latest events would take rows that validation's column holds out"
+        elif self.labels and is_last_events:
+            problem = "a share of a single series' label rows cannot be taken beside a split by a column"
+        elif self.labels and isinstance(split, Source):
+            problem = f"the source of {name} shares the label table, and would take rows that the column holds out"
+        else:
+            return
+        raise ValueError(f"{problem}.\nHold out {name} by a column too, or set it to 0.")
 
     @property
     def is_one_series(self) -> bool:
@@ -184,9 +248,15 @@ class DataConfig(Settings):
         for name, split in (("test", self.test), ("validation", self.validation)):
             if isinstance(split, After):
                 cutoffs.insert(0, TimeCutoff(name, split.after))
+            elif isinstance(split, ByColumn):
+                cutoffs.insert(0, ColumnCutoff(name, split.column, tuple(split.value)))
             elif self.is_one_series and name in self.shares():
                 cutoffs.insert(0, ShareCutoff(name, self.shares()[name], until=cutoffs[0] if cutoffs else None))
         return tuple(cutoffs)
+
+    def split_columns(self) -> dict[str, str]:
+        """The columns that splits go by, each with the key that names it."""
+        return {cutoff.column: f"data.{cutoff.split}.column" for cutoff in by_column(self.cutoffs())}
 
     def assigner(self, split: str) -> SplitAssigner:
         """For the source of this split."""

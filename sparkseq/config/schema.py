@@ -20,6 +20,7 @@ from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.credentials import public
 from sparkseq.dataset.documents import describe_spec
 from sparkseq.examples import fields
+from sparkseq.examples.names import folded
 from sparkseq.examples.spec import DataSpec
 from sparkseq.nn.cells.names import cell_named
 from sparkseq.settings import Settings
@@ -163,6 +164,7 @@ class Config(Settings):
         if self.train.patience and self.train.keep == "last":
             raise ValueError("train.patience: early stopping keeps the best epoch.\nRemove train.keep.")
         self._check_labels()
+        self._check_split_columns()
         self._check_truncate()
         if self.data.max_length and self.data.overlong == "split" and self.spec().second_sequence:
             raise ValueError(
@@ -179,6 +181,15 @@ class Config(Settings):
                     "one at each event.\nRemove it, or use a task with one target for each sequence."
                 )
 
+    def _check_split_columns(self) -> None:
+        for name, key in self.data.split_columns().items():
+            for field in self.spec().fields:
+                if folded(field.name) == folded(name):
+                    raise ValueError(
+                        f'{field.key}: "{field.name}" is also {key}, so training would never see the values that are '
+                        "held out.\nLeave it out of the model, or split by another column."
+                    )
+
     def _check_truncate(self) -> None:
         if self.train.truncate and not self.task.learns_per_token:
             raise ValueError(
@@ -192,6 +203,7 @@ class Config(Settings):
             fields=inputs + self.task.fields(),
             label_table=False,
             as_of=self.data.labels.as_of if self.data.labels else None,
+            split_columns=self.data.split_columns(),
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
         return spec.with_label_table(bool(self.data.labels))

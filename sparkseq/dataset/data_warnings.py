@@ -61,7 +61,7 @@ def _absent_target_warning(target: Field, split: str, spec: DataSpec) -> str:
     warning += " and cannot pick the best epoch." if split == "validation" else "."
     if spec.events and not (spec.label_table or target.reduce):
         warning += (
-            " Under a split by time, a key's one label counts only where it first occurs. Hold out a share instead."
+            " Where a key's events are split, its one label counts only where it first occurs. Hold out whole keys."
         )
     return warning
 

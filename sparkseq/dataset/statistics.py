@@ -16,6 +16,7 @@ from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import FEW_VALUES
 from sparkseq.dataset import statistics_rows
 from sparkseq.dataset.buckets import Histogram
+from sparkseq.examples import split_values
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.row_counts import RowCounts
@@ -45,6 +46,8 @@ class DatasetStatistics:
         for name, counts in examples.key_spellings().items():
             for spelling, rows in counts.items():
                 self._topics[f"key_spellings/{name}"].add(spelling, rows)
+        for topic, cells in examples.split_values():
+            self._topics[topic].count(cells)
         training = (splits == SPLITS.index("train"))[examples.owners]
         if training.any():
             values = {name: self._observe(examples, name, training, "column") for name in examples.columns}
@@ -106,7 +109,7 @@ class DatasetStatistics:
             most[f"column/{name}"] = column.most_counts()
             most[f"{statistics_rows.SAMPLES}column/{name}"] = MOST_ROWS
             most[f"held_out/{name}"] = 2 * FEW_VALUES
-        return most
+        return most | {split_values.all_topic(split): split_values.MOST_LISTED + 1 for split in SPLITS}
 
     def to_rows(self) -> Iterator[pa.RecordBatch]:
         return statistics_rows.to_rows(self._topics)
@@ -121,6 +124,9 @@ class DatasetStatistics:
         """Every number is then scaled by its mean and its deviation."""
         for statistics in self._topics.values():
             statistics.samples.clear()
+
+    def counts(self, topic: str) -> dict[str, int]:
+        return self._topics[topic].counts()
 
     def row_counts(self, split: str) -> RowCounts:
         skipped = {reason: rows for reason, rows in self._topics[f"skipped/{split}"].counts().items() if rows}

@@ -14,7 +14,7 @@ from sparkseq.examples.fields import Field
 from sparkseq.examples.names import fields_of
 from sparkseq.examples.ordering import Instants
 from sparkseq.examples.spec import DataSpec
-from sparkseq.examples.splits import Cutoff, TimeCutoff
+from sparkseq.examples.splits import Cutoff, TimeCutoff, by_column
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,13 @@ def bind(
         if isinstance(cutoff, TimeCutoff):
             events = Instants.of(pa.nulls(0, dtypes[spec.order_by[0]]))
             cutoff.instant.beside(events, spec.order_unit, f"data.{cutoff.split}.after", spec.order_by[0])
+    for split in by_column(cutoffs):
+        dtype = answer_types[split.column]
+        if arrays.is_list(dtype) or not Category().takes(dtype):
+            raise InputError(
+                f'data.{split.split}.column: "{split.column}" is {_spell(dtype)} in {answers.table}.\n'
+                f"A split needs a column of {Category.accepts}. To split by time, write {{after: a time}}."
+            )
 
     fields = list(inputs.values())
     for field in spec.fields[len(inputs) :]:

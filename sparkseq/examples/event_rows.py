@@ -9,14 +9,17 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.groups import Groups
-from sparkseq.examples.splits import Cutoff
+from sparkseq.examples.splits import ColumnCutoff, Cutoff
 
 
 def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
     if not cutoffs:
         yield EventRows(groups, with_targets, 0, None, groups.lengths)
         return
-    bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *map(groups.before_cutoff, cutoffs), groups.lengths])
+    cuts = list(map(groups.before_cutoff, cutoffs))
+    if isinstance(cutoffs[-1], ColumnCutoff):  # What it holds out belongs to no earlier period.
+        cuts = [np.minimum(cut, cuts[-1]) for cut in cuts]
+    bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *cuts, groups.lengths])
     for period in range(len(cutoffs) + 1):
         yield EventRows(groups, with_targets, period, bounds[period], bounds[period + 1])
 

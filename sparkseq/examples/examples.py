@@ -1,6 +1,6 @@
 """A table's rows as sequences: checked, cut to `max_length`, and read column by column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -50,7 +50,7 @@ class Examples:
     firsts: Ints
     """Its first token: a row, or a place among all the sequence rows' tokens."""
     periods: Ints
-    """How many splits by time lie before it."""
+    """How many splits by time or by a column lie before it."""
 
     # For each sequence:
     owners: Ints
@@ -59,7 +59,7 @@ class Examples:
     """Where in its example it begins."""
     lengths: Ints
     contexts: Ints | None = None
-    """Under a split by time, how many of its first tokens belong to an earlier period, and are not scored."""
+    """Where a key's events are split, how many of its first tokens belong to an earlier period, and are not scored."""
 
     events: RowCounts | None = None
     """Where examples are label rows, what became of the event rows."""
@@ -79,6 +79,8 @@ class Examples:
         """Counts the event rows in which each key or order column is empty, in one of the chunks that share them."""
         self.key_spellings: Callable[[], dict[str, dict[str, int]]] = dict
         """Likewise, the rows in which each key column has each doubtful spelling."""
+        self.split_values: Callable[[], Iterable[tuple[str, pa.Array]]] = list
+        """Likewise, the values of the columns that splits go by, each under its topic."""
         self.earlier: dict[str, pa.Array] = {}
         """Where sequences carry on from a saved state: for some columns, each one's value before its first."""
 

@@ -18,7 +18,7 @@ from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.examples.ordering import Instants, sort_keys
 from sparkseq.examples.rows import Rows
-from sparkseq.examples.splits import Cutoff, TimeCutoff
+from sparkseq.examples.splits import ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, column_periods
 
 _DAY = 86_400 * 10**6
 
@@ -56,6 +56,9 @@ class Groups:
         if isinstance(cutoff, TimeCutoff):
             place, times = self._beside(cutoff.instant, f"data.{cutoff.split}.after")
             return self._before(np.arange(len(self.sizes)), np.repeat(place, len(self.sizes)), times)
+        if isinstance(cutoff, ColumnCutoff):
+            taken = np.append(np.flatnonzero(cutoff.takes(self.rows)), len(self.rows))
+            return np.minimum(taken[np.searchsorted(taken, self.firsts)] - self.firsts, self.lengths)
         (end,) = self.before_cutoff(cutoff.until) if cutoff.until else self.lengths
         first = max(end - round(cutoff.share * self.lengths[0]), 0)
         # Events that tie stay together.
@@ -64,10 +67,11 @@ class Groups:
     def before_labels(self, labels: Ints, cutoffs: Sequence[Cutoff] = ()) -> tuple[Ints, Ints, Flags]:
         """For the label rows at these positions: the events that each sees, its period, and whether it is undated."""
         spec, groups = self.rows.spec, arrays.owners_of(self.sizes)[labels]
-        periods = np.zeros_like(labels)
-        if spec.as_of is None:
-            return self.lengths[groups], periods, np.zeros(len(labels), bool)
         rows = self.rows.take(labels).labels()
+        marked = column_periods(rows, cutoffs)
+        if spec.as_of is None:
+            return self.lengths[groups], marked, np.zeros(len(labels), bool)
+        periods = np.zeros_like(labels)
         with rows.row_context(spec.as_of):
             as_of = Instants.of(rows[spec.as_of])
         moments, times = self._beside(as_of, "data.labels.as_of")
@@ -75,10 +79,10 @@ class Groups:
             if isinstance(cutoff, TimeCutoff):
                 place, own = cutoff.instant.beside(as_of, spec.order_unit, f"data.{cutoff.split}.after", spec.as_of)
                 periods += own >= place
-            elif (first := self.before_cutoff(cutoff)[0]) < self.lengths[0]:
+            elif isinstance(cutoff, ShareCutoff) and (first := self.before_cutoff(cutoff)[0]) < self.lengths[0]:
                 periods += moments >= times[first]
         undated = np.isnan(moments)
-        return self._before(groups, moments, times) * ~undated, periods, undated
+        return self._before(groups, moments, times) * ~undated, np.maximum(periods, marked), undated
 
     def blanks(self) -> dict[str, int]:
         """For each key and `order_by` column, the event rows in which it is empty."""

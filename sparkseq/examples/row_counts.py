@@ -10,7 +10,7 @@ SKIP_REASONS = {
     "no_events": "no event comes before the label row",
     "empty_sequence": "the sequence is missing or empty",
     "overlong": "data.max_length cut the event off",
-    "label_seen_earlier": "the key's one label came before the split by time",
+    "label_seen_earlier": "the key's one label came before the split",
     "in_no_example": "no usable label row reaches the event",
 }
 

@@ -107,8 +107,8 @@ class Rows:
     def take(self, positions: arrays.Ints) -> Self:
         return type(self)(self.table.take(positions), self.spec)
 
-    def error(self, row: int, name: str, problem: str, hint: str) -> InputError:
-        return InputError(f"{self.spec.key_of(name)}: {problem}, in {self._describe(row)}.\n{hint}")
+    def error(self, row: int, name: str, problem: str, hint: str, key: str | None = None) -> InputError:
+        return InputError(f"{key or self.spec.key_of(name)}: {problem}, in {self._describe(row)}.\n{hint}")
 
     def too_long(self, row: int, length: str) -> InputError:
         spec = self.spec

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 from functools import cached_property
 from typing import Literal, Self
 
@@ -12,6 +13,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.column import Column
 from sparkseq.columns.epoch import Unit
 from sparkseq.columns.time import Time
+from sparkseq.errors import InputError, suggest
 from sparkseq.examples.fields import Field
 from sparkseq.examples.names import Names
 
@@ -31,6 +33,9 @@ class DataSpec:
     label_table: bool
     """Whether the examples are the rows of a second table, each with its key's events."""
     as_of: str | None
+    split_columns: dict[str, str] = attribute(default_factory=dict, compare=False)
+    """The columns that say which rows are held out, each with its config key. Only prepare has them: they are
+    never stored, so a model does not ask for them."""
 
     @cached_property
     def inputs(self) -> dict[str, Column]:
@@ -124,22 +129,37 @@ class DataSpec:
         """The columns that the table of sequences or of events must have."""
         clocks = filter(None, map(self.clock_of, self.inputs))
         own = (field.name for field in self.read(with_targets) if field.table == "main")
-        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *own]))
+        splits = self.split_columns if with_targets and not self.label_table else {}
+        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *own, *splits]))
 
     def label_names(self, with_targets: bool) -> list[str]:
         """The columns that the label table must have."""
         own = (field.name for field in self.read(with_targets) if field.table == "labels")
-        return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *own]))
+        splits = self.split_columns if with_targets else {}
+        return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *own, *splits]))
 
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
         columns = Names(available)
+        for name in filter(self.only_splits, names):
+            if self.label_table and not columns.matching(name):
+                raise InputError(
+                    f'{self.key_of(name)}: {table} has no column "{name}".\n'
+                    "With a label table, its rows are what is held out, so the column must be there and not only in "
+                    f"the events. {suggest(name, available, 'Its columns')}"
+                )
         return {name: columns.locate(name, table, self.key_of(name)) for name in names}
+
+    def only_splits(self, name: str) -> bool:
+        """Whether a column is read for nothing but to say which rows are held out."""
+        return name in self.split_columns and name not in (*self.group_by, *self.order_by, self.as_of)
 
     def key_of(self, name: str) -> str:
         """The config key that names this column."""
         if name in self.stored:
             return self.stored[name].key
+        if self.only_splits(name):
+            return self.split_columns[name]
         if name == self.as_of:
             return "data.labels.as_of"
         if name in self.group_by:

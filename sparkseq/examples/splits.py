@@ -1,14 +1,18 @@
 """Which split each example of a source belongs to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
-from sparkseq.columns.arrays import Ints
+from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.columns.category import as_text
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.ordering import Instants
+from sparkseq.examples.rows import Rows
 
 SPLITS = ("train", "validation", "test")
 
@@ -26,15 +30,45 @@ class TimeCutoff:
 
 
 @dataclass(frozen=True)
+class ColumnCutoff:
+    """A split by a column: the rows with one of `values` belong to `split`, unless a later cut takes them too."""
+
+    split: str
+    column: str
+    values: tuple[str, ...]
+
+    def cells(self, rows: Rows) -> pa.Array:
+        """The column as text, which is how categories are compared."""
+        with rows.row_context(self.column):
+            return as_text(rows[self.column])
+
+    def takes(self, rows: Rows) -> Flags:
+        return arrays.to_numpy(pc.is_in(self.cells(rows), value_set=pa.array(self.values, pa.large_string())))
+
+
+@dataclass(frozen=True)
 class ShareCutoff:
     """A single series has no keys to hold out, so a share is its last events, up to the next cut."""
 
     split: str
     share: float
-    until: "TimeCutoff | ShareCutoff | None" = None
+    until: "Cutoff | None" = None
 
 
-Cutoff = TimeCutoff | ShareCutoff
+Cutoff = TimeCutoff | ColumnCutoff | ShareCutoff
+
+
+def by_column(cutoffs: Sequence[Cutoff]) -> list[ColumnCutoff]:
+    return [cutoff for cutoff in cutoffs if isinstance(cutoff, ColumnCutoff)]
+
+
+def column_periods(rows: Rows, cutoffs: Sequence[Cutoff]) -> Ints:
+    """For each row, the period that the splits by a column put it in, or 0."""
+    periods = np.zeros(len(rows), np.int64)
+    for period, cutoff in enumerate(cutoffs, 1):
+        if isinstance(cutoff, ColumnCutoff):
+            periods[cutoff.takes(rows)] = period
+    return periods
 
 
 @dataclass(frozen=True)
@@ -50,12 +84,14 @@ class SplitAssigner:
         """For each example, an index into `SPLITS`.
 
         The two shares come from opposite ends of the hash's range, so changing one leaves the other alone.
+        Neither takes what a column holds out.
         """
         by_period = [SPLITS.index(name) for name in (self.home, *(cutoff.split for cutoff in self.cutoffs))]
         splits = np.array(by_period)[examples.periods]
         if self.validation or self.test:
             place = (examples.identities >> np.uint64(11)) / 2.0**53
             has_key = examples.skipped.get("null_key", np.zeros(len(examples))) == 0
-            splits[has_key & (place < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
-            splits[has_key & (place >= 1 - self.test)] = SPLITS.index("test")
+            may_move = has_key & (examples.periods == 0) if by_column(self.cutoffs) else has_key
+            splits[may_move & (place < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
+            splits[may_move & (place >= 1 - self.test)] = SPLITS.index("test")
         return splits

@@ -7,13 +7,18 @@ import pyarrow as pa
 
 from sparkseq.columns import arrays
 from sparkseq.examples.groups import Groups, in_order, starts_group
+from sparkseq.examples.held_out_events import held_out_last
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.spec import DataSpec
-from sparkseq.examples.splits import Cutoff, ShareCutoff
+from sparkseq.examples.splits import Cutoff, ShareCutoff, by_column, column_periods
 
 
 def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Sequence[Cutoff]) -> Iterator[Groups]:
     """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
+
+    def ordered(tables: list[pa.Table]) -> Groups:
+        return held_out_last(in_order(Rows(pa.concat_tables(tables), spec)), cutoffs)
+
     held: list[pa.Table] = []  # The last group's rows so far.
     fewest_to_shed = 2 * (spec.max_length or 0) + 1_000 if spec.shortens else spec.length_limit
     held_rows, most_held = 0, fewest_to_shed
@@ -21,17 +26,17 @@ def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Seq
         before = [held[-1][-1:]] if held else []
         starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), spec))[len(before) :])
         if len(starts) and (held or starts[-1]):
-            yield in_order(Rows(pa.concat_tables([*held, table[: starts[-1]]]), spec))
+            yield ordered([*held, table[: starts[-1]]])
             held, held_rows, most_held, table = [], 0, fewest_to_shed, table[starts[-1] :]
         held.append(table)
         held_rows += len(table)
         if held_rows > most_held:
-            rest, surplus = _shed(in_order(Rows(pa.concat_tables(held), spec)), cutoffs)
+            rest, surplus = _shed(ordered(held), cutoffs)
             yield surplus
             # Labels can keep most of a group. Waiting until it has doubled keeps the sorting linear in all.
             held, held_rows, most_held = [rest.table], len(rest), max(fewest_to_shed, 2 * len(rest))
     if held:
-        yield in_order(Rows(pa.concat_tables(held), spec))
+        yield ordered(held)
 
 
 def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
@@ -45,6 +50,9 @@ def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
         ends = np.unique(group.before_labels(np.flatnonzero(keep))[0])
     else:
         ends = np.concatenate([*map(group.before_cutoff, cutoffs), group.lengths])
+        if by_column(cutoffs):  # A split's first and last events survive, so that a row out of turn is still refused.
+            periods = column_periods(rows, cutoffs)[:length]
+            keep[:length] = (np.diff(periods, prepend=-1) != 0) | (np.diff(periods, append=-1) != 0)
     kept = spec.kept(ends)
     firsts = ends - kept if spec.keeps_last else np.zeros_like(ends)
     opened, closed = (np.bincount(places, minlength=len(rows) + 1) for places in (firsts, firsts + kept))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
 
@@ -15,8 +15,11 @@ from sparkseq.dataset.manifest import Manifest, Split, load_preprocessor, remove
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
+from sparkseq.examples import split_values
 from sparkseq.examples.binding import Schema, bind
+from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import by_column
 from sparkseq.job.engine import Engine, OpenTable, Table
 from sparkseq.job.observer import Observer
 from sparkseq.job.passes import AssignShards, GatherStatistics
@@ -76,6 +79,7 @@ class Preparation(Generic[Table]):
                 for split, table in tables.splits.items()
             }
             statistics = self._gather_statistics(snapshots, tables.spec)
+            split_values.check(config.data.cutoffs(), statistics.counts)
             _check_usable(statistics, config, tables.warnings)
             preprocessor = self._fit_preprocessor(statistics)
             layouts = {
@@ -183,8 +187,8 @@ def columns_read(spec: DataSpec, key: str) -> list[str]:
 
 
 def _for_split(spec: DataSpec, split: str) -> DataSpec:
-    """A source that is only scored needs no weights."""
-    return spec if split == "train" else spec.unweighted()
+    """A source that is only scored needs no weights, and no column to be split by."""
+    return spec if split == "train" else replace(spec.unweighted(), split_columns={})
 
 
 def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[str]) -> None:
@@ -193,6 +197,7 @@ def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[
         skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in row_counts.skipped.items())
         held_out = sum(statistics.row_counts(name).read for name in config.data.cut_from_train())
         how = "Move the split to a later time" if config.data.cutoffs() else "Set data.validation to 0"
+        how = "Hold out fewer values" if by_column(config.data.cutoffs()) else how
         hint = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
         if "no_events" in row_counts.skipped:
             hint += "\nCheck that both tables spell their keys alike, and that events come before data.labels.as_of."
@@ -200,6 +205,14 @@ def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[
         raise InputError(
             f"data.train: no row is left to train on: {row_counts.read:,} read, {skipped or 'none used'}.{hint}"
         )
+    for cutoff in by_column(config.data.cutoffs()):
+        if not (own := statistics.row_counts(cutoff.split)).used:
+            reasons = "; ".join(f"{SKIP_REASONS[reason]} ({reason})" for reason in own.skipped)
+            raise InputError(
+                f'data.{cutoff.split}: none of the {own.read:,} rows that "{cutoff.column}" holds out can be scored'
+                f"{': ' if reasons else ''}{reasons}.\n"
+                "Hold out rows that have a target. For a key's one label, hold out all of its events."
+            )
 
 
 def _leak_warnings(config: Config) -> list[str]:

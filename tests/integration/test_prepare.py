@@ -212,3 +212,15 @@ def test_a_run_that_began_before_scales_were_robust_makes_its_own_data_again(cli
     remove_prepared(run.data)
     cli("prepare", config)
     assert load_preprocessor(run.data).codecs == preprocessor.codecs
+
+
+def test_a_split_by_a_column_of_a_csv_file_is_the_same_as_in_memory(cli, job, tmp_path):
+    frame = support.clicks().to_pandas()
+    frame["fold"] = frame.groupby("user")["at"].rank(ascending=False).where(lambda rank: rank <= 3)  # 1.0, or empty.
+    frame.to_csv(tmp_path / "clicks.csv", index=False)
+    splits = {"validation": {"column": "fold", "value": 2}, "test": {"column": "fold", "value": "1"}}
+    sections = {"inputs": {"page": "category"}, "task": {"type": "next", "target": "page"}}
+    support.prepare(frame, support.config(**sections, data=support.EVENTS | splits, output=tmp_path / "expected"))
+    cli("prepare", job(str(tmp_path / "clicks.csv"), support.EVENTS | splits, **sections), f"output={tmp_path / 'csv'}")
+    assert contents(tmp_path / "csv") == contents(tmp_path / "expected")
+    assert counts_of(tmp_path / "csv")["test"].read == 30

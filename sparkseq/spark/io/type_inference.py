@@ -77,6 +77,8 @@ def rules_for(name: str, spec: DataSpec) -> TypeRules:
     declared = spec.column(name)
     if name in spec.group_by:
         rules = _KEY
+    elif spec.only_splits(name):
+        rules = _LABEL
     elif declared is None:
         rules = UNKNOWN if name in spec.targets else _ORDER_BY
     elif declared.verbatim:
