@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -25,6 +26,7 @@ from sparkseq.examples.spec import DataSpec
 from sparkseq.nn.cells.names import cell_named
 from sparkseq.settings import Settings
 from sparkseq.storage import absolute
+from sparkseq.tasks.next.several import spelled_out
 from sparkseq.tasks.task_list import TaskList
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -125,7 +127,8 @@ class TrainConfig(Settings):
     clip_value: PositiveFloat | None = None
     """Clip each element of the gradient to this size, after `clip_norm`."""
     metric: str | None = None
-    """The validation metric that picks the best epoch; ties go to the lower loss. Default: the first task's first."""
+    """The validation metric that picks the best epoch; ties go to the lower loss. Default: the first task's first,
+    or the summed `loss` of several tasks that are all `next`."""
     keep: Literal["best", "last"] | None = None
     """Which epoch's weights make the model. By default the best; but the last if validation has under about 100
     targets, and neither `metric` nor `patience` is set."""
@@ -154,6 +157,11 @@ class Config(Settings):
     train: TrainConfig = TrainConfig()
     output: Location
     """The run's folder."""
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _spell_out_tasks(cls, given: Any, info: ValidationInfo) -> Any:
+        return spelled_out(given, info.data.get("inputs", {}))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -172,6 +172,8 @@ class TaskList(RootModel[list[AnyTask]]):
             if undeclared := set(own) - {*task.higher_is_better, *task.lower_is_better}:
                 raise TypeError(f"{type(task).__name__} must list {undeclared} in higher_is_better or lower_is_better.")
             names += [task.metric_prefix + name for name in [*own, "loss"]]
+        if len(self) > 1 and all(task.is_causal for task in self):  # They are the parts of one event, so none leads.
+            return ["loss", *names]
         return [*names, "loss"] if self.are_named else names
 
     def joined_metrics(self, by_task: list[Metrics]) -> Metrics:
