@@ -30,7 +30,8 @@ FORMAT = Format("record of predictions", RECORD, version=1)
 DONE = "_SUCCESS"
 SPARK_PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[-.]c\d{3}(\.\w+)+")
 _CHECKSUM = re.compile(r"\.(.+)\.crc")
-_ADDED = (("probability", "probabilities"), ("top_k",), ("top_k", "surprise"), ("surprise",), ())
+_CLASSIFIED = ("probability", "probabilities")
+_ADDED = (_CLASSIFIED, (*_CLASSIFIED, "positive_probability"), ("top_k",), ("top_k", "surprise"), ("surprise",), ())
 """What a task adds after `prediction`."""
 _LONGEST_RECORD = 1 << 24
 

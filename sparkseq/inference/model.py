@@ -117,7 +117,7 @@ def _answered(
         frame, names = _with_fields(frame, names, table, scorer.spec.group_by)
     schema = scorer.added(names)
     numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
-    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), states):
+    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), names, states):
         numbers.append(rows[ROW_NUMBER].to_numpy())
         parts.append(pa.table(columns, schema=schema))
     positions, added = np.concatenate(numbers), pa.concat_tables(parts)

@@ -94,19 +94,36 @@ class Scorer:
 
     def added(self, columns: Sequence[str]) -> pa.Schema:
         """The columns that `predict` adds to a table with these."""
-        fields = {}
+        return pa.schema(self._chosen(columns).values())
+
+    def _chosen(self, columns: Sequence[str]) -> dict[int, pa.Field]:
+        """By their positions among all that the model offers. An optional column gives way to any of its name."""
+        offered = list(self._offered())
+        required = [field.name for field, is_optional in offered if not is_optional]
+        self.check_free(required, columns)
+        taken = self._taken(columns) | {name.casefold() for name in required}
+        return {
+            position: field
+            for position, (field, is_optional) in enumerate(offered)
+            if not (is_optional and field.name.casefold() in taken)
+        }
+
+    def _offered(self) -> Iterator[tuple[pa.Field, bool]]:
+        """Each column that the model computes, and whether it is optional."""
         for task, per, predictions in zip(self.network.tasks, self._pers, self._nothing, strict=True):
             as_lists = per == "token" and not self.spec.events
             for field in predictions.schema:
-                fields[task.column_prefix + field.name] = pa.large_list(field.type) if as_lists else field.type
+                name = self.request.prefix + task.column_prefix + field.name
+                is_optional = field.name in self.network.heads[task.name].optional_columns
+                yield pa.field(name, pa.large_list(field.type) if as_lists else field.type), is_optional
         if self.request.embeddings:
-            fields["embedding"] = pa.large_list(pa.float32())
-        schema = pa.schema([(self.request.prefix + name, dtype) for name, dtype in fields.items()])
-        self.check_free(schema.names, columns)
-        return schema
+            yield pa.field(f"{self.request.prefix}embedding", pa.large_list(pa.float32())), False
+
+    def _taken(self, columns: Sequence[str]) -> set[str]:
+        return {columns[position].casefold() for position in self.kept(columns)}
 
     def check_free(self, names: Iterable[str], columns: Sequence[str]) -> None:
-        taken = {columns[position].casefold() for position in self.kept(columns)}
+        taken = self._taken(columns)
         for name in names:
             if name.casefold() in taken:
                 raise InputError(
@@ -115,9 +132,10 @@ class Scorer:
                 )
 
     def predict(
-        self, batches: Iterable[pa.RecordBatch], states: StateTable | None = None
+        self, batches: Iterable[pa.RecordBatch], columns: Sequence[str], states: StateTable | None = None
     ) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
-        """Chunks of the rows that are answered, with the columns added to them."""
+        """Chunks of the rows that are answered, with what is `added` to a table that has these `columns`."""
+        chosen = self._chosen(columns)
         for examples in read_examples(batches, self.spec, with_targets=False):
             rows = (examples.subjects if self.by_group else examples.rows).table
             if self.by_group and isinstance(examples, EventRows):
@@ -127,7 +145,8 @@ class Scorer:
                     name = examples.rows.own_name(target)
                     labels = examples.rows.table[name].take(examples.last_labelled_rows(target))
                     rows = rows.set_column(rows.column_names.index(name), name, labels)
-            yield rows, self._spread(examples, states)
+            offered = self._spread(examples, states)
+            yield rows, [offered[position] for position in chosen]
 
     def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)

@@ -145,6 +145,7 @@ class WarmStart:
             return False
         head.load_state_dict(theirs)
         _recentre(head, codec)
+        task.adapt_head(head, source, Target.of(self._preprocessor, task.target))
         return True
 
     def _counterpart(self, task: Task) -> Task | None:

@@ -167,7 +167,7 @@ class SparkScorer:
         kept, added = self.local.kept(answered.columns), spark_schema(self.local.added(answered.columns))
         schema = StructType([answered.schema[index] for index in kept] + added.fields)
         rows = grouped(frame, labels, self.local.spec)
-        return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), kept), schema)
+        return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), answered.columns), schema)
 
     def evaluate(self, frame: DataFrame, labels: DataFrame | None = None) -> sums.Metrics:
         rows, total = (
@@ -206,9 +206,12 @@ def _load(query: str, folder: Folder, modules: list[str], request: Request, want
 
 
 def _predict(
-    load: Callable[[], Scorer], kept: list[int], batches: Iterable[pa.RecordBatch]
+    load: Callable[[], Scorer], names: list[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    for rows, added in load().predict(batches):
+    """`names` are the columns of the table that is answered."""
+    scorer = load()
+    kept = scorer.kept(names)
+    for rows, added in scorer.predict(batches, names):
         columns = rows.select(kept).columns + added
         yield from pa.table(columns, names=[str(i) for i in range(len(columns))]).to_batches()
 

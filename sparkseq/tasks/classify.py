@@ -23,11 +23,14 @@ from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.fields import Field
 from sparkseq.examples.spec import DataSpec, matching
+from sparkseq.settings import added_key
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.head import Features, Head
-from sparkseq.tasks.metrics.ranking import ranking_metrics, score_histogram
+from sparkseq.tasks.metrics.ranking import bin_margins, ranking_metrics, score_histogram
+from sparkseq.tasks.metrics.reliability import calibration_error
 from sparkseq.tasks.metrics.spans import Spans, is_bio
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, ratio
+from sparkseq.tasks.outputs.calibration import fit_margins, fit_temperature, tempered_losses
 from sparkseq.tasks.outputs.labels import Labels, check_labels, doubles
 from sparkseq.tasks.outputs.lookup import Lookup, fit_lookup
 from sparkseq.tasks.outputs.softmax import chunks
@@ -38,15 +41,20 @@ from sparkseq.tasks.target import Target
 class Classify(Supervised):
     has_class_probabilities = True
     higher_is_better = ("accuracy", "macro_f1", "span_f1", "auc", "average_precision")
+    lower_is_better = ("brier", "calibration_error")
     plain_metrics = ("accuracy",)
 
     positive: str | bool | int | None = None
-    """The positive class of a binary target, for `auc` and `average_precision`. Default: the later in sorted order."""
+    """The positive class of a binary target, for `positive_probability`, `auc` and `average_precision`. Default: the
+    later in sorted order."""
     class_weights: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
     """Weights for the classes in the training loss. `balanced` gives each class the same total weight. A mapping,
     such as `{fraud: 20}`, leaves other labels at 1."""
     weight: str | None = None
     """A column with each target's weight in the training loss."""
+    calibrate: bool | None = added_key(None)
+    """Whether to calibrate the probabilities on the validation split. Default: true, but false with `per: token` or
+    with `weight`."""
     max_classes: PositiveInt = limits.CLASSES
     """The most classes that the target may have. More are refused."""
 
@@ -125,6 +133,16 @@ class Classify(Supervised):
         index = self._class_of(positive, target.vocabulary, "positive")
         return self.model_copy(update={"positive": labels[index]})
 
+    def for_new_run(self) -> Self:
+        # Row weights may stand for rows that were sampled away. Unweighted validation rows would undo them.
+        default = self.per == "sequence" and not self.weight
+        return self.model_copy(update={"calibrate": default}) if self.calibrate is None else self
+
+    @property
+    def has_weighted_logits(self) -> bool:
+        """Whether class weights shift the output layer's logits, as in what was stored without `calibrate`."""
+        return self.calibrate is None
+
     def has_spans(self, target: Target) -> bool:
         return self.per == "token" and is_bio(target.vocabulary.values)
 
@@ -132,11 +150,17 @@ class Classify(Supervised):
         # Accuracy would pick the epoch that cares least for the classes that were given weight.
         names = ["macro_f1", "accuracy"] if self.class_weights else ["accuracy", "macro_f1"]
         if len(target.vocabulary.values) == 2:
-            names = ["auc", *names, "average_precision"]
+            names = ["auc", *names, "average_precision", "brier", "calibration_error"]
         return ["span_f1", *names] if self.has_spans(target) else names
 
     def head(self, target: Target, features: Features) -> Head:
         return _Head(self.resolve(target), target, features)
+
+    def adapt_head(self, head: Head, source: Self, target: Target) -> None:
+        assert isinstance(head, _Head)
+        weights = source.weights_by_class(target)
+        if weights is not None and source.has_weighted_logits and not self.has_weighted_logits:
+            head.output.bias.data -= _shift_of(weights).to(head.output.bias)
 
     def baseline_in_words(self, target: Target) -> str:
         lookup = Lookup.of(target)
@@ -155,8 +179,18 @@ class Classify(Supervised):
             yield f"To count rare classes in picking the epoch, set train.metric to {self.metric_prefix}{fairer}."
 
 
+def _shift_of(class_weights: Tensor) -> Tensor:
+    """What a weighted loss adds to the best logits. Nothing is learned of a class that weighs 0, so it has none."""
+    return class_weights.log().where(class_weights > 0, 0)
+
+
 class _Head(SupervisedHead):
+    """The output layer gives the logits of the true probabilities. Class weights shift them in the loss alone."""
+
+    optional_columns = ("positive_probability",)
     class_weights: Tensor | None
+    shift: Tensor | None
+    """None without class weights, and where the output layer's own logits have the shift."""
 
     def __init__(self, task: Classify, target: Target, features: Features) -> None:
         super().__init__(task, features)
@@ -166,12 +200,17 @@ class _Head(SupervisedHead):
         self.positive = None if task.positive is None else labels.index(str(task.positive))
         self.spans = Spans(labels) if task.has_spans(target) else None
         self.weighted_by = task.weight
-        self.register_buffer("class_weights", task.weights_by_class(target), persistent=False)
-        if self.class_weights is not None:
-            self.output.bias.data += self.class_weights.clamp(min=1e-3).log()
+        weights = task.weights_by_class(target)
+        shift = None if weights is None or task.has_weighted_logits else _shift_of(weights)
+        self.register_buffer("class_weights", weights, persistent=False)
+        self.register_buffer("shift", shift, persistent=False)
+        if weights is not None:
+            self.output.bias.data += weights.clamp(min=1e-3).log() - (0 if shift is None else shift)
+        learned = self.outputs if weights is None else int(weights.count_nonzero())
+        self.wants_calibration = bool(task.calibrate) and learned > 1
 
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
-        losses = self.output.losses(self.vectors(encoded, batch), self.targets(batch), self.class_weights)
+        losses = self.output.losses(self.vectors(encoded, batch), self.targets(batch), self.class_weights, self.shift)
         if not self.weighted_by:
             return losses.sum()
         return losses @ self.at_predictions(batch, self.weighted_by).flatten().nan_to_num()  # NaN with no target.
@@ -206,7 +245,9 @@ class _Head(SupervisedHead):
         """With three rows of ids: the true ones, the model's and the baseline's."""
         logits, known = self.output(vectors), true != MISSING
         sums = self.output.metric_sums(logits, true, guesses)
-        answers = [ids.where(known, MISSING) for ids in (logits.argmax(dim=1) + FIRST_ID, guesses)]
+        decided = self._decide(logits) + FIRST_ID
+        sums["right"] = (decided == true).sum()
+        answers = [ids.where(known, MISSING) for ids in (decided, guesses)]
         for prefix, predicted in zip(PREFIXES, answers, strict=True):
             by_class = (true[known & (predicted == true)], predicted[known], true[known])
             counts = [ids.bincount(minlength=FIRST_ID + self.outputs) for ids in by_class]
@@ -217,7 +258,20 @@ class _Head(SupervisedHead):
             sums["scores"] = score_histogram(margins, is_positive)
             # The baseline has only two scores: it guesses the positive class, or it does not.
             sums["baseline_scores"] = (2 * is_positive + is_guessed).bincount(minlength=4).view(2, 2)
+            sums["brier"] = (margins.double().sigmoid() - is_positive.double()).square().sum()
+        elif self.wants_calibration:
+            classes = true - FIRST_ID
+            is_learned = classes >= 0
+            if self.class_weights is not None:
+                is_learned &= self.class_weights[classes.clamp(min=0)] > 0
+            sums["tempered_losses"] = tempered_losses(logits[is_learned], classes[is_learned])
         return sums, torch.stack([true, *answers])
+
+    def _decide(self, logits: Tensor) -> Tensor:
+        """The class whose probability times its weight is the highest."""
+        if self.shift is None or self.class_weights is None:
+            return logits.argmax(dim=1)
+        return (logits + self.class_weights.log()).argmax(dim=1)
 
     def metrics(self, sums: MetricSums) -> Metrics:
         metrics = self.output.metrics(sums)
@@ -230,16 +284,43 @@ class _Head(SupervisedHead):
             if self.spans:
                 own["span_f1"] = ratio(2 * sums[f"{prefix}spans"][0], sums[f"{prefix}spans"][1:].sum())
             metrics |= {prefix + name: score for name, score in own.items()}
-        return metrics
+        return metrics if self.positive is None else metrics | self._probability_metrics(sums)
+
+    def _probability_metrics(self, sums: MetricSums) -> Metrics:
+        """The baseline gives every target the positive class's share of the training split."""
+        histogram, share = sums["scores"].cpu().double(), self._training_margin().sigmoid()
+        negatives, positives = histogram.sum(dim=1)
+        return {
+            "brier": ratio(sums["brier"], sums["targets"]),
+            "baseline_brier": ratio(negatives * share**2 + positives * (1 - share) ** 2, sums["targets"]),
+            "calibration_error": calibration_error(histogram, bin_margins().sigmoid()),
+            "baseline_calibration_error": calibration_error(histogram.sum(dim=1, keepdim=True), share[None]),
+        }
+
+    def _training_margin(self) -> Tensor:
+        """The log-odds of the positive class in the training split."""
+        assert self.positive is not None
+        surprises = self.output.surprises.cpu().double()
+        return surprises[1 - self.positive] - surprises[self.positive]
+
+    def calibrate(self, sums: MetricSums) -> None:
+        if not self.wants_calibration:
+            return
+        if self.positive is None:
+            self.output.rescale(1 / fit_temperature(sums["tempered_losses"]))
+            return
+        slope, intercept = fit_margins(sums["scores"], float(self._training_margin()))
+        self.output.rescale(slope)
+        self.output.bias.data[self.positive] += intercept
 
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
-        probabilities = self.output(self.vectors(encoded, batch)).double().softmax(dim=1)
-        probability, classes = probabilities.max(dim=1)
-        sizes = np.full(len(classes), self.outputs)
-        return pa.record_batch(
-            {
-                "prediction": self.output.named(classes),
-                "probability": doubles(probability),
-                "probabilities": arrays.nest(doubles(probabilities), sizes),
-            }
-        )
+        logits = self.output(self.vectors(encoded, batch))
+        probabilities, classes = logits.double().softmax(dim=1), self._decide(logits)
+        columns = {
+            "prediction": self.output.named(classes),
+            "probability": doubles(probabilities.gather(1, classes[:, None])),
+            "probabilities": arrays.nest(doubles(probabilities), np.full(len(classes), self.outputs)),
+        }
+        if self.positive is not None:
+            columns["positive_probability"] = doubles(probabilities[:, self.positive])
+        return pa.record_batch(columns)

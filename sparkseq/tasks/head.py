@@ -35,6 +35,10 @@ class Head(nn.Module, ABC):
 
     outputs: int
     """How many numbers it computes for one target."""
+    optional_columns: tuple[str, ...] = ()
+    """Those of its predictions' columns that are left out where the name is taken. Any other clash is refused."""
+    wants_calibration: bool = False
+    """Whether `calibrate` is worth a pass over the validation split."""
 
     @abstractmethod
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
@@ -51,6 +55,9 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def metrics(self, sums: MetricSums) -> Metrics:
         """`loss` and the task's `metric_names`, each also as `baseline_NAME`."""
+
+    def calibrate(self, sums: MetricSums) -> None:
+        """Adjust the kept weights, once, by the validation split's sums. Every rank does so alike."""
 
     @abstractmethod
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:

@@ -135,6 +135,10 @@ class Task(Settings, ABC):
         """These settings, checked against the data and with whatever depends on it filled in."""
         return self
 
+    def for_new_run(self) -> Self:
+        """With the defaults that a stored run or model must not get. Unlike `resolve`, it is never called on those."""
+        return self
+
     # The model
 
     @abstractmethod
@@ -143,6 +147,9 @@ class Task(Settings, ABC):
 
     @abstractmethod
     def head(self, target: Target, features: Features) -> Head: ...
+
+    def adapt_head(self, head: Head, source: Self, target: Target) -> None:
+        """In a warm start, `head` has just taken its weights from a model of the task `source`, with that `target`."""
 
     # The report
 

@@ -57,6 +57,7 @@ class Trainer:
             self._save_checkpoint()
         if self.best_weights:
             self.network.take(self.best_weights)
+        self._calibrate()
 
     def _train_epoch(self) -> None:
         self.network.train()
@@ -107,11 +108,25 @@ class Trainer:
         self.stopwatch.lap("update")
 
     def evaluate(self, loader: Loader) -> sums.Metrics:
+        return self.network.metrics(self._metric_sums(loader))
+
+    def _metric_sums(self, loader: Loader) -> sums.MetricSums:
+        """Of all the ranks."""
         self.network.eval()
         total = self.network.metric_sums()
         for batch in loader.epoch(0):
             total = sums.add(total, self.network.metric_sums(batch, self.config.truncate))
-        return self.network.metrics(sums.unflatten(self.collective.sum(sums.flatten(total)), total))
+        return sums.unflatten(self.collective.sum(sums.flatten(total)), total)
+
+    def _calibrate(self) -> None:
+        """No checkpoint follows, so a run that resumes after its last epoch calibrates the same weights again."""
+        heads = self.network.heads
+        if not (self.validation and any(head.wants_calibration for head in heads.values())):
+            return
+        total = self._metric_sums(self.validation)
+        for task in self.network.tasks:
+            heads[task.name].calibrate(sums.under(f"{task.section}/", total))
+        self.state.best = self.evaluate(self.validation)
 
     def _begin(self) -> None:
         """Check that all ranks stand at the same step, and give them rank 0's weights."""

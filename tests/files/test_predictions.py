@@ -68,6 +68,7 @@ def test_a_single_file_is_replaced_until_it_is_edited(tmp_path):
     ("names", "is_ours"),
     [
         (["id", "text", *CLASSIFIED], True),
+        (["id", "text", *CLASSIFIED, "positive_probability"], True),
         (["id", "old_prediction", "old_top_k", "old_surprise", "old_embedding"], True),
         (["id", "text"], False),
         (["id", "text", "prediction"], False),

@@ -172,7 +172,7 @@ def test_a_clash_of_names_is_settled_by_a_prefix():
     model = support.untrained_model(table, support.config())
     with pytest.raises(sparkseq.InputError, match="--prefix"):
         model.predict(table)
-    assert model.predict(table.to_batches()[0], prefix="new_").schema.names[-1] == "new_probabilities"
+    assert model.predict(table.to_batches()[0], prefix="new_").schema.names[-1] == "new_positive_probability"
 
 
 def test_frames_may_be_numpy_arrays_in_a_pandas_column():

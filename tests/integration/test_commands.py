@@ -71,7 +71,8 @@ def test_prepare_train_evaluate_predict_and_inspect(cli, job, tmp_path):
     cli("predict", run / "model", tmp_path / "train.parquet", tmp_path / "out")
     predicted = pq.read_table(tmp_path / "out").sort_by("id")
     assert predicted["prediction"].is_null().to_pylist() == [False] * 41 + [True, True, False]
-    assert predicted.column_names == [*table.column_names, "prediction", "probability", "probabilities"]
+    added = ["prediction", "probability", "probabilities", "positive_probability"]
+    assert predicted.column_names == [*table.column_names, *added]
 
     assert "finished" in cli("inspect", run).out
     assert "42 of 44 rows" in cli("inspect", run / "data").out

@@ -202,3 +202,13 @@ def test_work_dir_is_required_outside_local_mode(frame, monkeypatch):
     monkeypatch.setattr("sparkseq.spark.cluster._setting", lambda *_: "yarn")
     with pytest.raises(InputError, match="work_dir: it is required"):
         estimator().fit(frame)
+
+
+def test_a_column_of_the_users_keeps_the_name_of_an_optional_one(pipeline, frame):
+    rows = pipeline.transform(frame).orderBy("id").collect()
+    assert [row.positive_probability for row in rows] == [row.probabilities[1] for row in rows]
+    scored = pipeline.transform(frame.withColumnRenamed("total", "positive_probability"))
+    assert scored.columns.count("positive_probability") == 1
+    found = scored.orderBy("id").collect()
+    assert [row.positive_probability for row in found] == [row.total for row in rows]
+    assert [row.probability for row in found] == pytest.approx([row.probability for row in rows])

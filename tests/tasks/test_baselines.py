@@ -26,6 +26,8 @@ def two_class_scores(true, guesses, share):
         "auc": reference.roc_auc_score(true, guesses),
         "average_precision": reference.average_precision_score(true, guesses),
         "loss": reference.log_loss(true, np.full(len(true), share)),
+        "brier": reference.brier_score_loss(true, np.full(len(true), share)),
+        "calibration_error": abs(true.mean() - share),
     }
 
 
@@ -40,7 +42,7 @@ def test_each_of_a_tasks_metrics_has_one(name):
 def test_for_a_sequence_it_is_the_commonest_label_of_training():
     training, held_out = (pa.table({"words": [["a"]] * 20, "label": np.arange(20) < n}) for n in (3, 6))
     found = baselines(support.untrained_model(training, support.config()), held_out)
-    assert found == pytest.approx(two_class_scores(held_out["label"].to_numpy(), np.zeros(20, bool), 3 / 20))
+    assert found == pytest.approx(two_class_scores(held_out["label"].to_numpy(), np.zeros(20, bool), 3 / 20), abs=1e-6)
     assert (found["auc"], found["average_precision"]) == pytest.approx((0.5, 0.3))
 
 
@@ -50,7 +52,7 @@ def test_for_a_token_it_is_the_commonest_label_of_that_token():
     tags = random.random(words.shape) < np.where(words, 0.8, 0.1)
     table = pa.table({"words": words.tolist(), "tags": tags.tolist()})
     found = baselines(support.untrained_model(table, support.config(task=TAGS)), table)
-    assert found == pytest.approx(two_class_scores(tags.ravel(), words.ravel() == 1, tags.mean()))
+    assert found == pytest.approx(two_class_scores(tags.ravel(), words.ravel() == 1, tags.mean()), abs=1e-6)
 
 
 def test_its_spans_are_those_of_its_tags():

@@ -46,7 +46,7 @@ def test_each_task_learns_and_is_scored_on_its_own_columns(run):
         *(
             f"{name}_{column}"
             for name in ("zero", "parity")
-            for column in ("prediction", "probability", "probabilities")
+            for column in ("prediction", "probability", "probabilities", "positive_probability")
         ),
         "sum_prediction",
     ]

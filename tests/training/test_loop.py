@@ -21,6 +21,9 @@ from sparkseq.run.run_folder import RunFolder
 from sparkseq.training import checkpoints
 from tests import support
 
+UNCALIBRATED = {"type": "classify", "target": "label", "calibrate": False}
+"""Its final validation metrics are exactly those of the kept epoch."""
+
 
 def prepare(output, table=None, train=None, **sections):
     job = support.config(output=output, train={"backend": "torch", "device": "cpu"} | (train or {}), **sections)
@@ -137,7 +140,7 @@ def validation_rows(table, run):
 def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
     noise = randomly_labelled(120)
     settings = {"epochs": 60, "lr": 0.03, "schedule": "constant", "patience": 3, "metric": "loss"}
-    run, _, _ = prepare(tmp_path, noise, settings, data={"validation": 0.3})
+    run, _, _ = prepare(tmp_path, noise, settings, task=UNCALIBRATED, data={"validation": 0.3})
     metrics, losses = support.train_here(run), [line["validation"]["loss"] for line in epochs_of(tmp_path)]
 
     best = losses.index(min(losses)) + 1
@@ -152,7 +155,8 @@ def test_it_stops_early_and_keeps_the_best_weights(tmp_path):
 )
 def test_a_small_validation_split_picks_no_epoch_unless_asked(tmp_path, rows, settings, keeps_last):
     noise = randomly_labelled(rows)
-    run, _, _ = prepare(tmp_path, noise, {"epochs": 8, "lr": 0.03} | settings, data={"validation": 0.3})
+    train = {"epochs": 8, "lr": 0.03} | settings
+    run, _, _ = prepare(tmp_path, noise, train, task=UNCALIBRATED, data={"validation": 0.3})
     metrics, scores = support.train_here(run), [line["validation"]["auc"] for line in epochs_of(tmp_path)]
 
     assert max(scores) > scores[-1]

@@ -18,6 +18,12 @@ def score_histogram(margins: Tensor, positive: Tensor) -> Tensor:
     return (bins + _BINS * positive).bincount(minlength=2 * _BINS).view(2, _BINS)
 
 
+def bin_margins() -> Tensor:
+    """(bins,): the margin in the middle of each bin."""
+    place = (torch.arange(_BINS, dtype=torch.float64) + 0.5) / _BINS
+    return ((2 * place - 1) * _RANGE).sinh() * _FINEST
+
+
 def ranking_metrics(histogram: Tensor) -> Metrics:
     negatives, positives = histogram.cpu().double().flip(1)  # torch lists a GPU's `cumsum` as not deterministic.
     if not (negatives.any() and positives.any()):

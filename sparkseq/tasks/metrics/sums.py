@@ -20,6 +20,10 @@ def add(total: MetricSums, more: MetricSums) -> MetricSums:
     return {name: count.double() + more[name].double().to(count.device) for name, count in total.items()}
 
 
+def under(prefix: str, sums: MetricSums) -> MetricSums:
+    return {name.removeprefix(prefix): count for name, count in sums.items() if name.startswith(prefix)}
+
+
 def flatten(sums: MetricSums) -> Tensor:
     return torch.cat([count.double().flatten().cpu() for count in sums.values()])
 

@@ -59,8 +59,16 @@ class Labels(nn.Linear):
         self.register_buffer("baseline", torch.tensor(guesses), persistent=False)
         self.register_buffer("surprises", surprises(counts.numpy()), persistent=False)
 
-    def losses(self, vectors: Tensor, ids: Tensor, class_weights: Tensor | None = None) -> Tensor:
-        return cross_entropy(self, vectors, _classes(ids), class_weights)
+    def losses(
+        self, vectors: Tensor, ids: Tensor, class_weights: Tensor | None = None, shift: Tensor | None = None
+    ) -> Tensor:
+        return cross_entropy(self, vectors, _classes(ids), class_weights, shift=shift)
+
+    @torch.no_grad()
+    def rescale(self, slope: float) -> None:
+        """Multiply every logit."""
+        self.weight.mul_(slope)
+        self.bias.mul_(slope)
 
     def guesses(self, ids: Tensor, cues: Tensor | None) -> Tensor:
         """The baseline's id for each of these targets."""

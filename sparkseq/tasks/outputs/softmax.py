@@ -20,13 +20,22 @@ def chunks(rows: int, logits_each: int, most: int | None = None) -> Iterator[sli
 
 
 def cross_entropy(
-    output: nn.Linear, vectors: Tensor, classes: Tensor, class_weights: Tensor | None = None, reduction: str = "none"
+    output: nn.Linear,
+    vectors: Tensor,
+    classes: Tensor,
+    class_weights: Tensor | None = None,
+    reduction: str = "none",
+    shift: Tensor | None = None,
 ) -> Tensor:
-    """Each vector's loss under `output`, or with `reduction="sum"` their sum. The class -1 has none."""
+    """Each vector's loss under `output`, or with `reduction="sum"` their sum. The class -1 has none.
+
+    `shift` is added to every vector's logits.
+    """
     if len(vectors) * output.out_features <= MOST_LOGITS:
-        return functional.cross_entropy(output(vectors), classes, class_weights, ignore_index=-1, reduction=reduction)
-    true = classes.clamp(min=0)
-    losses = _Chunked.apply(vectors, output.weight, output.bias, true)  # type: ignore[no-untyped-call]
+        logits = output(vectors) if shift is None else output(vectors) + shift
+        return functional.cross_entropy(logits, classes, class_weights, ignore_index=-1, reduction=reduction)
+    true, bias = classes.clamp(min=0), output.bias if shift is None else output.bias + shift
+    losses = _Chunked.apply(vectors, output.weight, bias, true)  # type: ignore[no-untyped-call]
     losses = losses.where(classes >= 0, 0)
     losses = losses if class_weights is None else losses * class_weights[true]
     return losses.sum() if reduction == "sum" else losses
