@@ -13,10 +13,9 @@ _LONG_SEQUENCE = 1_000
 _TRUNCATE = 200
 
 
-def for_events(
-    draft: Draft, events: Events, others: list[Profile], target: Profile, wanted: str | None, is_whole: bool
-) -> None:
-    length = len(target.values) / events.count
+def set_events(draft: Draft, events: Events, others: list[Profile]) -> None:
+    """The key, the order, and the other columns as inputs."""
+    length = len(events.groups) / events.count
     first, *rest = events.order_by
     if events.keys:
         sequences = f"each row is an event: {events.count:,} sequences"
@@ -30,6 +29,12 @@ def for_events(
         dated = first.as_input if isinstance(first.as_input, dict) else {"type": "time"}
         draft.set_input(first.name, dated | {"clock": rest[0].name}, first.summary())
         draft.consider(rest[0], f"it is read with {first.name}")
+
+
+def for_events(
+    draft: Draft, events: Events, others: list[Profile], target: Profile, wanted: str | None, is_whole: bool
+) -> None:
+    set_events(draft, events, others)
     measures = [own for own in draft.usable(others) if own not in events.order_by and not why_leaking(own, target)]
 
     kind = "classify" if target.holds_classes else "regress"
@@ -61,7 +66,7 @@ def for_events(
         _hold_out_the_end(draft, events.order_by[0])
     else:
         hold_out_a_share(draft, events.count)
-    if per_token and length > _LONG_SEQUENCE:
+    if per_token and len(target.values) / events.count > _LONG_SEQUENCE:
         draft.set("train.truncate", _TRUNCATE, "the sequences are long, so each update reads this many events")
 
 

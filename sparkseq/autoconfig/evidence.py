@@ -56,6 +56,16 @@ def with_more_keys(events: Events, candidates: list[Profile]) -> Events:
 
 
 def data_warnings(events: Events, target: Profile, is_key_guessed: bool) -> Iterator[str]:
+    yield from order_warnings(events)
+    for key in events.keys:
+        if _is_decided_by(key, target):
+            yield f'the target decides "{key.name}", so grouping by it may give the answer away. Check --group-by.'
+        elif is_key_guessed and not key_name_score(key) and not _smooths_target(events, target):
+            yield f'"{key.name}" is taken for a key only because its values repeat. If it is none, use --group-by.'
+
+
+def order_warnings(events: Events) -> Iterator[str]:
+    """Those that need no target."""
     for columns, option in ((events.keys, "--group-by"), (events.order_by, "--order-by")):
         for column in columns:
             if column.empty_share > LARGE_SHARE:
@@ -77,11 +87,6 @@ def data_warnings(events: Events, target: Profile, is_key_guessed: bool) -> Iter
         yield f"{names} only follows the file's order, so check that the earliest come first."
     if not events.keys:
         yield "no column seems to be a key, so the table is read as one series. If it has one, name it with --group-by."
-    for key in events.keys:
-        if _is_decided_by(key, target):
-            yield f'the target decides "{key.name}", so grouping by it may give the answer away. Check --group-by.'
-        elif is_key_guessed and not key_name_score(key) and not _smooths_target(events, target):
-            yield f'"{key.name}" is taken for a key only because its values repeat. If it is none, use --group-by.'
 
 
 def _smooths_target(events: Events, target: Profile) -> bool:

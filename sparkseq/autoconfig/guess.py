@@ -30,6 +30,7 @@ class Hints:
     task: str | None = None
     group_by: list[str] = field(default_factory=list)
     order_by: list[str] = field(default_factory=list)
+    as_of: str | None = None
 
 
 def flattened(table: pa.Table) -> pa.Table:
@@ -45,24 +46,24 @@ def flattened(table: pa.Table) -> pa.Table:
     return pa.table([values for _, values in columns], names=[name for name, _ in columns])
 
 
-def guess(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draft:
-    def named(names: list[str], option: str) -> list[Profile]:
-        return [
-            columns[sample.column_names.index(Names(sample.column_names).locate(name, "the table", option))]
-            for name in names
-        ]
-
+def profiles(sample: pa.Table, target: str | None = None, table: str = "the table") -> list[Profile]:
     names = zip(sample.column_names, sample.columns, strict=True)
     columns = [Profile(name, _known(arrays.widened(values).combine_chunks())) for name, values in names]
-    (found,) = named([hints.target], "--target")
-    target = replace(found, is_target=True)
-    columns[columns.index(found)] = target
-    keys = named(hints.group_by, "--group-by")
-    order_by = named(hints.order_by, "--order-by")
-    _check(target, keys + order_by, is_whole_table)
-    for column in order_by:
-        if column.holds_unread_times:
-            raise InputError(f"--order-by: {_unread_times_message(column)}\n{ISO_HELP}")
+    targets = named(columns, [] if target is None else [target], "--target", table)
+    return [replace(own, is_target=True) if own in targets else own for own in columns]
+
+
+def named(columns: list[Profile], names: list[str], option: str, table: str = "the table") -> list[Profile]:
+    known = [column.name for column in columns]
+    return [columns[known.index(Names(known).locate(name, table, option))] for name in names]
+
+
+def guess(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draft:
+    columns = profiles(sample, hints.target)
+    target = next(own for own in columns if own.is_target)
+    keys = named(columns, hints.group_by, "--group-by")
+    order_by = named(columns, hints.order_by, "--order-by")
+    check_choices(target, keys, order_by, is_whole_table)
     others = [column for column in columns if column is not target]
     draft = Draft()
 
@@ -76,18 +77,22 @@ def guess(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draft:
         try:
             for_sequences(draft, others, target, hints.task)
         except InputError as error:
-            raise InputError("\n".join([str(error), *_why_not_ordered_by(others)])) from None
-    draft.data_warnings += [f"{_unread_times_message(own)} {_FORMAT_HINT}" for own in others if own.holds_unread_times]
+            raise InputError("\n".join([str(error), *why_not_ordered_by(others)])) from None
+    draft.data_warnings += type_warnings(columns, draft.usable(columns), hints.task)
+    return draft
+
+
+def type_warnings(columns: list[Profile], inputs: list[Profile], task: str | None) -> Iterator[str]:
     for column in columns:
-        if not column.looks_like_labels:
-            continue
-        if column in draft.usable(columns) or (column is target and hints.task != "regress"):
-            hint = "use --task regress, or make it a number" if column is target else "make it a number"
-            draft.data_warnings.append(
+        if column.holds_unread_times and not column.is_target:
+            yield f"{_unread_times_message(column)} {_FORMAT_HINT}"
+    for column in columns:
+        if column.looks_like_labels and (column in inputs or (column.is_target and task != "regress")):
+            hint = "use --task regress, or make it a number" if column.is_target else "make it a number"
+            yield (
                 f'"{column.name}" is taken for labels, since its numbers repeat and are unlike their neighbours. '
                 f"If they are amounts, {hint}."
             )
-    return draft
 
 
 def _known(values: pa.Array) -> pa.Array:
@@ -99,7 +104,7 @@ def _unread_times_message(column: Profile) -> str:
     return f'"{column.name}" looks like times, such as "{column.tokens[0]}", but cannot be read as such.'
 
 
-def _why_not_ordered_by(columns: list[Profile]) -> Iterator[str]:
+def why_not_ordered_by(columns: list[Profile]) -> Iterator[str]:
     """Why a column that the user may expect to order the events does not."""
     for column in columns:
         if column.holds_unread_times:
@@ -108,7 +113,7 @@ def _why_not_ordered_by(columns: list[Profile]) -> Iterator[str]:
             yield f'"{column.name}" is no order, since it is empty in {column.empty_share:.0%} of the rows.'
 
 
-def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None:
+def check_choices(target: Profile, keys: list[Profile], order_by: list[Profile], is_whole_table: bool) -> None:
     if not len(target.tokens) or (target.distinct == 1 and is_whole_table):
         held = "only one value" if len(target.tokens) else "no value"
         raise InputError(f'--target: "{target.name}" has {held} in {len(target.values):,} rows.\nChoose another.')
@@ -119,11 +124,14 @@ def _check(target: Profile, chosen: list[Profile], is_whole_table: bool) -> None
             f'--target: "{target.name}" holds numbers, but also "{value[:60]}".\nMend that or, if it marks a missing '
             "one, give DATA as {path: ..., options: {nullValue: ...}}."
         )
-    for column in chosen:
+    for column in keys + order_by:
         if column is target or not column.is_single:
             raise InputError(
                 f'"{column.name}" cannot group or order events: it is the target, or holds several values.'
             )
+    for column in order_by:
+        if column.holds_unread_times:
+            raise InputError(f"--order-by: {_unread_times_message(column)}\n{ISO_HELP}")
 
 
 def _as_events(

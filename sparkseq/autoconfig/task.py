@@ -31,5 +31,5 @@ def set_task(draft: Draft, others: list[Profile], target: Profile, task: str, wh
         draft.set("task.per", per)
 
 
-def hold_out_a_share(draft: Draft, sequences: int) -> None:
-    draft.set("data.validation", 0.1 if sequences >= 10 * FEW_SEQUENCES else 0.2, "this share of the sequences")
+def hold_out_a_share(draft: Draft, sequences: int, noun: str = "sequences") -> None:
+    draft.set("data.validation", 0.1 if sequences >= 10 * FEW_SEQUENCES else 0.2, f"this share of the {noun}")

@@ -1,7 +1,7 @@
 """A config with a reason beside each guess."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -31,9 +31,14 @@ class Draft:
     def set_input(self, name: str, column: Any, remark: str) -> None:
         self.set(f"inputs.{name}", column, remark)
 
-    def consider(self, column: Profile, why_not: str | None) -> None:
+    def add_to_input(self, name: str, keys: dict[str, Any]) -> None:
+        line = self._lines["inputs"][name]
+        own = line.value if isinstance(line.value, dict) else {"type": line.value}
+        self._lines["inputs"][name] = replace(line, value=own | keys)
+
+    def consider(self, column: Profile, why_not: str | None, origin: str = "") -> None:
         """Make it an input or, with a reason, a comment that the user can make one."""
-        remark = f"left out: {why_not}" if why_not else column.summary()
+        remark = f"left out: {why_not}" if why_not else origin + column.summary()
         self._lines["inputs"][column.name] = _Line(column.as_input, remark, bool(why_not))
 
     def usable(self, columns: list[Profile]) -> list[Profile]:

@@ -54,6 +54,12 @@ def _options(
 def init(
     table: Annotated[str, typer.Argument(metavar="DATA", help="A path, or a source as in a config.")],
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    labels: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="A label table, which has the target. DATA is then its events.")
+    ] = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="When each label was made, in place of the guess.")
+    ] = None,
     config: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the config.")] = Path("job.yaml"),
     task: Annotated[
         Literal["classify", "regress", "next", "seq2seq"] | None, typer.Option(help="In place of the guess.")
@@ -71,7 +77,7 @@ def init(
     from sparkseq.autoconfig.guess import Hints
     from sparkseq.cli.first_config import write_config
 
-    write_config(table, Hints(target, task, group_by or [], order_by or []), config, overwrite, verbose)
+    write_config(table, labels, Hints(target, task, group_by or [], order_by or [], as_of), config, overwrite, verbose)
 
 
 @app.command()

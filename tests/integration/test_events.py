@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkseq import load
+from sparkseq.dataset.manifest import Manifest
+from sparkseq.storage import Folder
 from tests import support
 
 INPUTS, CHURN = {"page": "category", "at": "time"}, {"type": "classify", "target": "left", "weight": "worth"}
@@ -76,3 +78,15 @@ def test_a_split_by_time_is_prepared_as_without_spark_and_surprise_is_asked_for(
     found, expected = pq.read_table(tmp_path / "out"), load(tmp_path / "run").predict(table, per="token")
     order = [("user", "ascending"), ("at", "ascending")]
     support.assert_close(*(rows.sort_by(order)["surprise"].to_pylist() for rows in (found, expected)))
+
+
+def test_init_with_a_label_table_writes_a_config_that_prepares(cli, tmp_path):
+    events = support.parquet(support.clicks(), tmp_path / "events.parquet")
+    support.cutoffs().to_pandas().assign(split=["train", "train", "dev"] * 20).to_csv(tmp_path / "l.csv", index=False)
+    file = tmp_path / "first.yaml"
+    given = ["init", events, "--target", "left", "--config", file]
+    assert "Give that table with --labels" in cli(*given, "--as-of", "cutoff", status=2).err
+    written = cli(*given, "--labels", tmp_path / "l.csv", "--as-of", "cutoff").out
+    assert "label rows." in written.splitlines()[0]
+    cli("prepare", file, f"output={tmp_path / 'run'}")
+    assert Manifest.load(Folder.at(tmp_path / "run") / "data").splits["validation"].row_counts.read == 20
