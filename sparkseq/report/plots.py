@@ -7,7 +7,7 @@ import numpy as np
 from sparkseq.dataset.manifest import Split
 from sparkseq.report.charts import Axis, Chart, Point, Series, bars
 from sparkseq.report.sample_evaluation import Band
-from sparkseq.tasks.figures import Histogram, Residuals
+from sparkseq.tasks.figures import Deciles, Histogram, Residuals
 from sparkseq.tasks.metrics.names import baseline_of
 
 History = list[dict[str, Any]]
@@ -70,6 +70,16 @@ def residuals(figure: Residuals) -> list[Chart]:
         Chart.of("Predicted against true", "true", "predicted", [cloud, Series("exact", "dashes", "baseline", ends)]),
         Chart.of("Residuals", "predicted minus true; the end bars hold all beyond", "values", [spread]),
     ]
+
+
+def calibration(figure: Deciles) -> Chart:
+    points = list(zip(figure.predicted.tolist(), figure.observed.tolist(), strict=True))
+    highest = max(map(max, points))
+    series = [
+        Series("deciles", "dots", "model", points),
+        Series("exact", "dashes", "baseline", [(0.0, 0.0), (highest, highest)]),
+    ]
+    return Chart.of("Calibration", "predicted probability of the positive class", "observed share", series)
 
 
 def histogram(figure: Histogram) -> Chart:

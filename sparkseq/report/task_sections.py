@@ -10,7 +10,7 @@ from sparkseq.report.charts import Chart
 from sparkseq.report.sample_evaluation import Band
 from sparkseq.report.samples import SamplePrediction, samples, shown_input
 from sparkseq.tasks.answers import Answers
-from sparkseq.tasks.figures import Confusion, Histogram, Residuals, ScoreTable
+from sparkseq.tasks.figures import Confusion, Deciles, Histogram, Residuals, ScoreTable
 from sparkseq.tasks.target import Target
 from sparkseq.tasks.task import Task
 
@@ -44,6 +44,8 @@ class TaskSection:
                 charts += plots.residuals(figure)
             elif isinstance(figure, Histogram):
                 charts.append(plots.histogram(figure))
+            elif isinstance(figure, Deciles):
+                charts.append(plots.calibration(figure))
         return cls(
             task=task,
             metric=leading,

@@ -24,7 +24,9 @@ from sparkseq.errors import InputError, suggest
 from sparkseq.examples.fields import Field
 from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.settings import added_key
+from sparkseq.tasks.answers import Answers
 from sparkseq.tasks.encoder_output import EncoderOutput
+from sparkseq.tasks.figures import Figure, deciles, lift
 from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.ranking import bin_margins, ranking_metrics, score_histogram
 from sparkseq.tasks.metrics.reliability import calibration_error
@@ -165,6 +167,11 @@ class Classify(Supervised):
     def baseline_in_words(self, target: Target) -> str:
         lookup = Lookup.of(target)
         return f"the commonest label for each value of {lookup.cue}" if lookup else "the commonest label"
+
+    def figures(self, target: Target, answers: list[Answers]) -> list[Figure]:
+        figures, positive = super().figures(target, answers), self.resolve(target).positive
+        bins = None if positive is None else deciles(answers, str(positive))
+        return [*figures, bins, lift(bins)] if bins else figures
 
     def advice(self, metric: str, wins: bool, scores: dict[str, Any]) -> Iterator[str]:
         key = f"{self.section}.class_weights"

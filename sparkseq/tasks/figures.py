@@ -1,13 +1,14 @@
 """The figures that a task can put in the report, as data. The report knows how to draw each kind."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.tasks.answers import Answers, known_pairs
+from sparkseq.tasks.metrics.reliability import BINS, by_decile
 
 MOST_LABELS = 12
 
@@ -43,7 +44,18 @@ class ScoreTable:
     """By label."""
 
 
-Figure = Confusion | Residuals | Histogram | ScoreTable
+@dataclass(frozen=True)
+class Deciles:
+    """The targets of a two-class task in ten bins of equal count, from the lowest probability to the highest."""
+
+    positive: str
+    predicted: arrays.Floats
+    """Each bin's mean probability of the positive class."""
+    observed: arrays.Floats
+    """Each bin's share of positives."""
+
+
+Figure = Confusion | Residuals | Histogram | ScoreTable | Deciles
 
 
 def confusion(answers: list[Answers], vocabulary: Vocabulary) -> Confusion:
@@ -59,6 +71,33 @@ def confusion(answers: list[Answers], vocabulary: Vocabulary) -> Confusion:
     for (true_label, predicted_label), count in Counter(zip(true, predicted, strict=True)).items():
         counts[positions.get(true_label, -1), positions.get(predicted_label, -1)] += count
     return Confusion(labels, counts.tolist())
+
+
+def deciles(answers: list[Answers], positive: str) -> Deciles | None:
+    """None with too few targets to fill the bins."""
+    scored = [
+        replace(own, predicted=arrays.nest(own.predictions["positive_probability"], arrays.lengths_of(own.true)))
+        for own in answers
+    ]
+    true, probabilities = known_pairs(scored)
+    if len(true) < BINS:
+        return None
+    values, groups = np.unique(arrays.to_numpy(probabilities), return_inverse=True)
+    counts = np.bincount(groups).astype(float)
+    positives = np.bincount(groups, arrays.to_numpy(true) == positive).astype(float)
+    size = len(true) / BINS
+    return Deciles(positive, by_decile(counts, counts * values) / size, by_decile(counts, positives) / size)
+
+
+def lift(figure: Deciles) -> ScoreTable:
+    """What acting on the highest probabilities first would find."""
+    predicted, observed = figure.predicted[::-1].tolist(), figure.observed[::-1].tolist()
+    total = sum(observed)
+    rows: dict[str, list[float | int | None]] = {}
+    for index, share in enumerate(observed):
+        gains = [BINS * share / total, sum(observed[: index + 1]) / total] if total else [None, None]
+        rows[f"{10 * index}-{10 * (index + 1)}%"] = [predicted[index], share, *gains]
+    return ScoreTable("Lift by decile, from the highest probability", ["predicted", "observed", "lift", "recall"], rows)
 
 
 def residuals(answers: list[Answers]) -> Residuals:

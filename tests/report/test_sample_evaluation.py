@@ -29,7 +29,7 @@ def evaluation_of(run):
     network = load_network(run.model)
     found = sample_evaluation.SampleEvaluation.of(network, run.data, Manifest.load(run.data).splits["validation"])
     ((task, target),) = network.tasks.with_targets(network.preprocessor)
-    return found, *task.figures(target, found.answers[0])
+    return found, task.figures(target, found.answers[0])[0]
 
 
 @pytest.mark.parametrize("name", JOBS)
