@@ -24,6 +24,8 @@ JOBS = {
         "train": {"truncate": 5, "batch_tokens": 9, "sparse": True},
     },
     "weights": {"task": TAGS | {"class_weights": {"odd": 4}, "weight": "total"}},
+    "a slope and an intercept": {"task": {"type": "classify", "target": "label", "class_weights": "balanced"}},
+    "a temperature": {"task": {"type": "classify", "target": "total"}, "data": {"validation": 0.5}},
     "a split by time": {
         "inputs": PAGES,
         "task": {"type": "next", "target": "page"},
