@@ -1,7 +1,11 @@
-"""The speed benchmark's own logic. No figure of it is tested."""
+"""The benchmarks' own logic. No figure of theirs is tested."""
 
+import numpy as np
+import pandas as pd
+import pytest
 import torch
 
+from benchmarks import scores
 from benchmarks.speed import peers
 from benchmarks.speed.measure import Row, in_turn
 
@@ -28,3 +32,33 @@ def test_the_experts_batches_hold_every_row_once_within_the_budget():
     batches = peers.sorted_by_length(lengths, 400)
     assert sorted(torch.cat(batches).tolist()) == list(range(200))
     assert max(len(rows) * lengths[rows].max() for rows in batches) <= 400
+
+
+def test_the_trees_aggregates_end_before_as_of():
+    pytest.importorskip("lightgbm")
+    from benchmarks.trees import retail_features
+
+    start = pd.Timestamp("2011-01-01")
+    events = pd.DataFrame({"invoice": list("aabc"), "quantity": [1, 2, 3, 4], "line": range(4)}).assign(
+        customer=7, unit_price=10.0, cancelled=False, product="mug", country="UK"
+    )
+    events["at"] = start + pd.to_timedelta([0, 0, 80, 100], "D")
+    labels = pd.DataFrame({"customer": [7], "as_of": start + pd.Timedelta(days=100), "split": "train"})
+    found = retail_features(events, labels).iloc[0]
+    assert (found.line_events, found.line_since_last, found.invoice_gap_mean) == (3, 20, 80)
+    assert (found.line_amount_sum, found.line_amount_sum_30, found.invoice_total_mean) == (60, 30, 30)
+
+
+def test_the_calibration_error_is_the_mean_of_the_seeds():
+    true = np.tile([0, 1], 10)
+    assert scores.calibration_error(true, np.array([[0.5] * 20, [0.8] * 20])) == pytest.approx((0 + 0.3) / 2)
+
+
+def test_repeating_a_keys_rows_does_not_narrow_the_interval():
+    random = np.random.default_rng(0)
+    true, keys = random.integers(2, size=100), np.arange(100)
+    ours, theirs = (strength * true + random.normal(size=(1, 100)) for strength in (2, 0))
+    gain, low, high = scores.gain(true, keys, ours, theirs, resamples=30)
+    assert 0 < low < gain < high
+    repeated = (np.tile(own, 4) for own in (true, keys, ours, theirs))
+    assert scores.gain(*repeated, resamples=30) == pytest.approx((gain, low, high))
