@@ -292,15 +292,9 @@ def assert_same_weights(first, second, tolerance=0.0):
 
 
 def assert_close(actual, expected, tolerance=1e-5):
-    """Nested lists and dicts are equal, their floats to within the tolerance.
-
-    Predictions that were stored before `positive_probability` lack it. It must then be one of their `probabilities`.
-    """
+    """Nested lists and dicts are equal, their floats to within the tolerance."""
     if isinstance(expected, dict):
-        assert actual.keys() >= expected.keys()
-        for key in actual.keys() - expected.keys():
-            assert key.endswith("positive_probability")
-            assert actual[key] in actual[key.removesuffix("positive_probability") + "probabilities"]
+        assert actual.keys() == expected.keys()
         actual, expected = [actual[key] for key in expected], list(expected.values())
     if isinstance(expected, list):
         assert len(actual) == len(expected)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import yaml
 
 from sparkseq.autoconfig.guess import Hints, flattened, guess
 from sparkseq.autoconfig.label_job import Sample, guess_with_labels
@@ -21,6 +20,7 @@ from sparkseq.config.schema import Config
 from sparkseq.credentials import public
 from sparkseq.errors import InputError
 from sparkseq.examples.binding import Schema, bind
+from sparkseq.examples.placement import placed
 from sparkseq.spark.frames import first_rows
 from sparkseq.spark.io import sources
 from sparkseq.spark.io.listing import check_exists
@@ -74,20 +74,11 @@ def write_config(table: str, labels: str | None, hints: Hints, file: Path, overw
 
 def checked_config(text: str, name: str, events: pa.Schema, labels: pa.Schema | None) -> Config:
     """The config, once it is known to fit the tables' columns."""
-    config = from_yaml(_without_label_inputs(text, events) if labels else text.encode(), name)
+    config = from_yaml(text.encode(), name)
     label_schema = Schema(labels, str(config.data.labels.source)) if labels and config.data.labels else None
-    bind(config.spec(), Schema(events, str(config.data.train)), True, label_schema, config.data.cutoffs())
+    spec = placed(config.spec(), labels.names, lambda: events.names) if labels else config.spec()
+    bind(spec, Schema(events, str(config.data.train)), True, label_schema, config.data.cutoffs())
     return config
-
-
-def _without_label_inputs(text: str, events: pa.Schema) -> bytes:
-    """`bind` knows only the inputs that are columns of the events."""
-    given = yaml.safe_load(text)
-    for name, column in list(given["inputs"].items()):
-        table = column.pop("table", None) if isinstance(column, dict) else None
-        if table == "labels" or name not in events.names:
-            del given["inputs"][name]
-    return yaml.safe_dump(given, sort_keys=False).encode()
 
 
 def _read(source: Source, names: dict[str, str], key: str, verbose: bool) -> tuple[Sample, Sequence[str]]:

@@ -113,6 +113,8 @@ def _remarks(row_counts: "RowCounts") -> list[str]:
     lines = [
         f"    {rows:,} {'rows' if rows > 1 else 'row'} skipped: {reason}" for reason, rows in row_counts.skipped.items()
     ]
+    if row_counts.without_events:
+        lines.append(f"    {row_counts.without_events:,} of those used have no event before them")
     if row_counts.tokens_cut:
         lines.append(f"    {row_counts.tokens_cut:,} tokens cut by data.max_length")
     if row_counts.ties:

@@ -12,7 +12,7 @@ from sparkseq.columns.hashing import Hashes
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import Vocabulary
-from sparkseq.settings import Settings
+from sparkseq.settings import Settings, added_key
 
 Per = Literal["token", "sequence"]
 
@@ -39,6 +39,8 @@ class Column(Settings, ABC):
     type: str
     per: Per | None = None
     """Whether the column has a value per token or describes the whole sequence. By default, its shape says."""
+    table: Literal["events", "labels"] | None = added_key(None)
+    """With a label table, which table has the column. It is needed only if both do."""
 
     def is_sequence(self, dtype: pa.DataType) -> bool:
         """Whether a cell of this type can hold a whole sequence."""

@@ -116,11 +116,17 @@ class Scale(Settings):
 
     def encode(self, values: pa.Array) -> pa.Array:
         """`width` float32 numbers for each value, end to end, with NaN where one is missing."""
-        dense = _dense(values, self.shape)
+        return pa.array(self.standardised(self.dense(values)).ravel())
+
+    def dense(self, values: pa.Array) -> NDArray[np.float64]:
+        """(rows, width), in their own units."""
+        return _dense(values, self.shape)
+
+    def standardised(self, dense: NDArray[np.float64]) -> NDArray[np.float32]:
         standard = (dense - self.mean) / self.deviation
         for feature, quantiles in self.quantiles.items():
             standard[:, self._span(feature)] = quantiles.encode(dense[:, self._span(feature)])
-        return pa.array(standard.clip(-_LARGEST, _LARGEST).astype(np.float32).ravel())
+        return standard.clip(-_LARGEST, _LARGEST).astype(np.float32)
 
     def decode(self, standard: NDArray[np.float32]) -> pa.Array:
         """(rows, width) standardised floats as values of this shape, in their own units."""

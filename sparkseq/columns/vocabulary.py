@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sparkseq.columns import arrays
-from sparkseq.settings import Settings
+from sparkseq.settings import Settings, added_key
 
 PADDING, MISSING, UNSEEN, FIRST_ID = range(4)
 FEW_VALUES = 1_000
@@ -24,6 +24,8 @@ class Vocabulary(Settings):
     kind: Literal["vocabulary"] = "vocabulary"
     values: list[str]
     counts: list[int]
+    first_size: int | None = added_key(None)
+    """Where warm starts have added values at its end, how many it had before. Its embedding's width goes by that."""
 
     @classmethod
     def fit(cls, counts: dict[str, int], min_count: int, max_vocab: int) -> Self:

@@ -10,10 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 
 from sparkseq.columns.arrays import BadValue
 from sparkseq.credentials import scrubbed
+from sparkseq.examples.assigner import SplitAssigner
 from sparkseq.examples.names import folded
 from sparkseq.examples.spec import Overlong
-from sparkseq.examples.splits import SPLITS, ColumnCutoff, Cutoff, ShareCutoff, SplitAssigner, TimeCutoff, by_column
-from sparkseq.settings import Settings
+from sparkseq.examples.splits import SPLITS, ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, by_column
+from sparkseq.settings import Settings, added_key
 from sparkseq.storage import absolute
 
 
@@ -178,9 +179,14 @@ class DataConfig(Settings):
     """A table whose rows are the examples, joined to the events on `group_by`: `{source: ..., as_of: column}`."""
     max_length: PositiveInt | None = None
     """The most tokens in a sequence; `overlong` says what happens to longer ones. Default: no cut, and a sequence of
-    over 500,000 tokens is refused."""
+    over 500,000 tokens is refused. With `summaries` it bounds only what the encoder reads, and the default is 128."""
     overlong: Overlong = "keep_last"
     """What happens to a sequence longer than `max_length`."""
+    summaries: bool | None = added_key(None)
+    """Whether the model sees the moment of prediction and summaries of the whole history, beside the latest events.
+    Default: true for event rows with one answer for each sequence."""
+    merge_moments: bool = added_key(True)
+    """With `summaries`, whether the encoder reads the events that share a moment as one token."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

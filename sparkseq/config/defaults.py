@@ -4,6 +4,7 @@ import math
 
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.config.history_defaults import with_history_defaults
 from sparkseq.config.schema import Config, ModelConfig
 from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
@@ -33,6 +34,7 @@ def check_fits(config: Config, preprocessor: Preprocessor) -> None:
 def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, on_gpus: bool = False) -> Config:
     """The config with every value filled in. A run stores it, and so keeps its batch wherever it resumes."""
     check_fits(config, preprocessor)
+    config = with_history_defaults(config, manifest, preprocessor)
     train, model = config.train, config.model
     task = config.task.replaced([own.for_new_run() for own in config.task.resolve(preprocessor)])
     split, decoded = manifest.splits["train"], preprocessor.target_lengths.mean if preprocessor.target_lengths else 0
@@ -43,13 +45,17 @@ def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, o
         bidirectional = task.looks_ahead(preprocessor.spec.events) and not train.truncate
     most = _gpu_batch(model, bool(bidirectional), preprocessor) if on_gpus else _CPU_BATCH
     batch_tokens = train.batch_tokens or _batch_tokens(split.tokens, mean_length, most)
-    epochs = train.epochs or _epochs(Plan(split, batch_tokens, train.seed, train.truncate).updates)
+    epochs = train.epochs or _epochs(
+        Plan(split, batch_tokens, train.seed, train.truncate, train.batch_sequences).updates
+    )
     # A tree of layers may have initial weights of its author's choosing, and `next` lives on the latest tokens.
     span = 1 if model.encoder or task.causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
     memory = model.memory or span
     keep = train.keep or ("best" if train.metric or train.patience or _can_pick_an_epoch(manifest) else "last")
     sparse = _is_worth_sparse(preprocessor) and not train.weight_decay if train.sparse is None else train.sparse
     filled = {"sparse": sparse, "batch_tokens": batch_tokens, "epochs": epochs, "metric": metric, "keep": keep}
+    if train.warm_start and train.grow_vocabularies is None:
+        filled["grow_vocabularies"] = True
     return config.model_copy(
         update={
             "task": task,

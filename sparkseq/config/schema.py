@@ -22,9 +22,10 @@ from sparkseq.credentials import public
 from sparkseq.dataset.documents import describe_spec
 from sparkseq.examples import fields
 from sparkseq.examples.names import folded
-from sparkseq.examples.spec import DataSpec
-from sparkseq.nn.cells.names import cell_named
-from sparkseq.settings import Settings
+from sparkseq.examples.spec import DataSpec, HistorySpec
+from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
+from sparkseq.nn.cells.names import CELLS, cell_named
+from sparkseq.settings import Settings, added_key
 from sparkseq.storage import absolute
 from sparkseq.tasks.next.several import spelled_out
 from sparkseq.tasks.task_list import TaskList
@@ -35,6 +36,7 @@ Module = Annotated[str, AfterValidator(lambda module: absolute(module) if module
 DECODER_KEYS = ("cell", "cell_options", "layers", "hidden", "input_dropout", "recurrent_dropout", "penalties")
 """The keys of `model` that describe a decoder, and the encoder too unless that is a tree."""
 _ENCODER_KEYS = ("bidirectional", "batch_norm")
+_WINDOW = 128
 
 
 class ModelConfig(Settings):
@@ -73,6 +75,12 @@ class ModelConfig(Settings):
     dropout: Rate = 0.3
     """Dropout on embeddings, between layers and before the head. 0 also stops training from showing rare values as
     unseen. A tree in `encoder` has only the dropout that it names."""
+    members: PositiveInt | None = added_key(None)
+    """With `data.summaries`: how many small networks read the summaries and the encoder's output. They train side by
+    side, and their outputs are averaged. Default: 4."""
+    sparsity: NonNegativeFloat | None = added_key(None)
+    """With `data.summaries`: the rate of the group lasso that makes the members ignore most summaries. Default: it
+    falls with the square root of the number of examples."""
 
     @field_validator("cell")
     @classmethod
@@ -107,10 +115,15 @@ class TrainConfig(Settings):
     batch_tokens: PositiveInt | None = None
     """The global batch size in tokens, padding included. A longer sequence is a batch by itself. Default: about a
     400th of the training tokens, up to 8,192 on CPUs, and 65,536 on GPUs."""
+    batch_sequences: PositiveInt | None = added_key(None)
+    """The most sequences in a global batch. Default: no limit. With `data.summaries` and for `embed`, if
+    `batch_tokens` is not set: about the square root of their number, and that many of the longest fit in a batch."""
     truncate: PositiveInt | None = None
     """Truncated backpropagation through time: update after this many tokens, and carry the state on."""
     warm_start: Location | None = None
     """A run or a model to start from, with its layers and its vocabularies."""
+    grow_vocabularies: bool | None = added_key(None)
+    """Whether a warm start adds this run's new values to the inputs' vocabularies. Default: true."""
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop", "adagrad"] = "adam"
     """`sgd` has a momentum of 0.9."""
     sparse: bool | None = None
@@ -172,6 +185,8 @@ class Config(Settings):
         if self.train.patience and self.train.keep == "last":
             raise ValueError("train.patience: early stopping keeps the best epoch.\nRemove train.keep.")
         self._check_labels()
+        if self.data.summaries and (why := self._why_no_summaries()):
+            raise ValueError(f"data.summaries: {why}.\nRemove the key.")
         self._check_split_columns()
         self._check_truncate()
         if self.data.max_length and self.data.overlong == "split" and self.spec().second_sequence:
@@ -181,7 +196,31 @@ class Config(Settings):
             )
         return self
 
+    def _why_no_summaries(self) -> str | None:
+        if not self.data.order_by:
+            return "they are for event rows, and data.order_by is not set"
+        if not all(task.takes_histories for task in self.task):
+            return "they are for embed, and for classify, multilabel and regress with one answer for each sequence"
+        if self.data.max_length and self.data.overlong != "keep_last":
+            return "beside them the encoder reads the latest events, and data.overlong is not keep_last"
+        return None
+
+    @property
+    def has_summaries(self) -> bool:
+        """Layers of the user's own, or for frames, may expect tokens that hold the inputs and nothing else."""
+        if self.data.summaries is not None:
+            return self.data.summaries
+        is_stock = not self.model.encoder and CELLS.get(self.model.cell, ConvLSTMCell) is not ConvLSTMCell
+        return is_stock and not self._why_no_summaries()
+
+    def with_keys(self, section: str, **keys: Any) -> Self:
+        """They are not checked."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
+
     def _check_labels(self) -> None:
+        for name, column in self.inputs.items():
+            if column.table == "labels" and not self.data.labels:
+                raise ValueError(f"inputs.{name}.table: there is no label table.\nSet data.labels, or remove the key.")
         for task in self.task:
             if self.data.labels and task.learns_per_token:
                 raise ValueError(
@@ -207,10 +246,12 @@ class Config(Settings):
 
     def spec(self) -> DataSpec:
         inputs = [fields.Field(name, "input", column) for name, column in self.inputs.items()]
+        window = self.data.max_length or _WINDOW
         spec = DataSpec(
             fields=inputs + self.task.fields(),
             label_table=False,
             as_of=self.data.labels.as_of if self.data.labels else None,
+            history=HistorySpec(window=window, merges=self.data.merge_moments) if self.has_summaries else None,
             split_columns=self.data.split_columns(),
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
@@ -222,4 +263,5 @@ class Config(Settings):
 
     def origin(self) -> dict[str, Any]:
         """All that a prepared data set depends on, but for the sources' content."""
-        return {"data": self.stored()["data"], "recipe": describe_spec(self.spec())}
+        data = {key: value for key, value in self.stored()["data"].items() if key != "summaries"}  # The spec has it.
+        return {"data": data, "recipe": describe_spec(self.spec())}

@@ -26,6 +26,16 @@ def _unused(config: Config, preprocessor: Preprocessor) -> Iterator[tuple[str, s
     embeds = config.task.has_decoder or any(isinstance(preprocessor.codecs[name], Vocabulary) for name in spec.inputs)
     if model.embedding != type(model).model_fields["embedding"].default and not embeds:
         yield "model.embedding", "no input is a category or a text"
+    if not spec.history:
+        if not config.data.merge_moments:
+            yield "data.merge_moments", "there are no summaries"
+    elif not spec.targets:
+        for name in spec.inputs:
+            if not spec.is_aligned(name):
+                yield f"inputs.{name}", "an embedding is of the events alone"
+    for key in ("members", "sparsity"):
+        if getattr(model, key) is not None and not preprocessor.has_members:
+            yield f"model.{key}", "the model reads no summaries"
     for task, target in config.task.with_targets(preprocessor):
         for key, why in task.unused_keys(target, spec):
             yield f"{task.section}.{key}", why

@@ -13,6 +13,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
 from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.bags import Bags
+from sparkseq.dataset.history.encoding import SUMMARIES, TIMING, TIMING_FEATURES
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
@@ -42,6 +43,10 @@ class Batch:
     """Where in its sequences this window begins."""
     seed: int = 0
     """For what is random in a training step, and must be alike on all ranks."""
+    timing: Tensor | None = None
+    """Of histories: (batch, time, `TIMING_FEATURES`)."""
+    summaries: Tensor | None = None
+    """Of histories: (batch, summaries), in their own units."""
 
     @classmethod
     def of(cls, encoded: pa.RecordBatch, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
@@ -63,7 +68,14 @@ class Batch:
         context = torch.tensor(arrays.to_numpy(stored["context"])) if "context" in stored else torch.zeros_like(lengths)
         following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
         aligned = frozenset(filter(spec.is_aligned, columns))
-        return cls(columns, aligned, lengths, total_length, context, following, target_tokens)
+        batch = cls(columns, aligned, lengths, total_length, context, following, target_tokens)
+        if not preprocessor.history:
+            return batch
+        timing = arrays.to_numpy(stored[TIMING].flatten()).reshape(-1, len(TIMING_FEATURES))
+        summaries = arrays.to_numpy(stored[SUMMARIES].flatten()).reshape(-1, len(preprocessor.summaries))
+        return replace(
+            batch, timing=_pad(timing, lengths.numpy(), total_length).values, summaries=torch.tensor(summaries)
+        )
 
     @classmethod
     def empty(cls, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
@@ -72,6 +84,7 @@ class Batch:
         for index, field in enumerate(preprocessor.spec.stored.values()):
             element = preprocessor.codecs[field.name].arrow_type
             encoded[f"c{index}"] = pa.array([], pa.large_list(pa.large_list(element) if field.is_set else element))
+        encoded |= dict.fromkeys((TIMING, SUMMARIES), pa.array([], pa.large_list(pa.float32())))
         return cls.of(pa.record_batch(encoded), preprocessor, total_length, target_length)
 
     def __len__(self) -> int:
@@ -132,7 +145,8 @@ class Batch:
     def to(self, device: torch.device) -> "Batch":
         columns = {name: column.to(device) for name, column in self.columns.items()}
         following = {name: column.to(device) for name, column in self.following.items()}
-        return replace(self, columns=columns, following=following)
+        timing, summaries = (None if own is None else send(own, device) for own in (self.timing, self.summaries))
+        return replace(self, columns=columns, following=following, timing=timing, summaries=summaries)
 
 
 def by_length(

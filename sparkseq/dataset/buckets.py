@@ -15,13 +15,14 @@ _SEQUENCES_PER_BUCKET = 16
 """At least this many on average, so that a small data set still fills its batches."""
 
 
-def choose_shapes(histogram: Histogram) -> list[tuple[int, int]]:
+def choose_shapes(histogram: Histogram, fewest_each: int | None = None) -> list[tuple[int, int]]:
     """Each bucket's two lengths, ascending: edges for the source, and within each of those, edges for the target."""
     sources: Counter[int] = Counter()
     for (length, _), count in histogram.items():
         sources[length] += count
     if not any(target_length for _, target_length in histogram):
-        return [(edge, 0) for edge in choose_edges(sources)]
+        most = min(sources.total() // (fewest_each or _SEQUENCES_PER_BUCKET), _MOST_BUCKETS)
+        return [(edge, 0) for edge in choose_edges(sources, most)]
     # The two sides share out the buckets that the data can bear.
     per_side = min(int((sources.total() / _SEQUENCES_PER_BUCKET) ** 0.5), _MOST_PER_SIDE)
     edges = choose_edges(sources, per_side)

@@ -18,7 +18,7 @@ LARGE_SHARE = 0.05
 
 def data_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> list[str]:
     """Those that bear on every score, and so lead the run's output and its report."""
-    warnings = skipped_row_warnings(statistics)
+    warnings = skipped_row_warnings(statistics) + _without_events(statistics)
     for name in statistics.spec.group_by:
         warnings += key_spellings.data_warnings(name, statistics.key_spellings(name))
     for target in statistics.spec.targets.values():
@@ -54,6 +54,18 @@ def skipped_row_warnings(statistics: DatasetStatistics) -> list[str]:
             rows = f"{skipped:,} of {read:,} {' and '.join(hit)} rows ({skipped / read:.1%})"
             found.append((skipped / read, f"{rows} were skipped, because {cause}"))
     return [sentence for _, sentence in sorted(found, reverse=True)]
+
+
+def _without_events(statistics: DatasetStatistics) -> list[str]:
+    row_counts = {name: statistics.row_counts(name) for name in SPLITS}
+    hit = {name: own for name, own in row_counts.items() if own.without_events > LARGE_SHARE * own.read}
+    if not hit:
+        return []
+    empty, read = sum(own.without_events for own in hit.values()), sum(own.read for own in hit.values())
+    return [
+        f"no event comes before {empty:,} of {read:,} {' and '.join(hit)} rows ({empty / read:.1%}), so only the label "
+        "table describes them. If that is a surprise, check that the events and the labels spell their keys alike."
+    ]
 
 
 def _absent_target_warning(target: Field, split: str, spec: DataSpec) -> str:

@@ -1,7 +1,8 @@
 """How a preprocessor is stored in `encoding.json`. These types are the format, so their keys never change.
 
-Version 1 has one target. Version 2 has a list of fields. What fits version 1 is still written as version 1, byte for
-byte: a run resumes by the digest of its data, and a server with an earlier release can open the model.
+Version 1 has one target. Version 2 has a list of fields. Version 3 adds histories, inputs from a label table, and
+fields with no target among them. What fits an earlier version is still written as that one, byte for byte: a run
+resumes by the digest of its data, and a server with an earlier release can open the model.
 """
 
 from dataclasses import replace
@@ -14,9 +15,10 @@ from pydantic_core import from_json
 from sparkseq.columns import COLUMN_TYPES, AnyColumn
 from sparkseq.columns.column import Codec, Column
 from sparkseq.columns.weight import Weight
+from sparkseq.dataset.history.layout import HistoryLayout
 from sparkseq.examples.fields import Field, Role
-from sparkseq.examples.spec import DataSpec, Overlong
-from sparkseq.settings import Settings, by_type
+from sparkseq.examples.spec import DataSpec, HistorySpec, Overlong
+from sparkseq.settings import Settings, added_key, by_type
 
 Baseline = dict[str, Any]
 Codecs = dict[str, Annotated[Codec, pydantic.Field(discriminator="kind")]]
@@ -52,27 +54,38 @@ class SpecVersion2(Settings):
     overlong: Overlong
     label_table: bool
     as_of: str | None
+    history: HistorySpec | None = added_key(None)
 
     @classmethod
     def of(cls, spec: DataSpec) -> Self:
         fields = [_FieldVersion2(**vars(field)) for field in spec.fields]
-        return cls(fields=fields, **{key: getattr(spec, key) for key in _ROW_KEYS})
+        return cls(fields=fields, history=spec.history, **{key: getattr(spec, key) for key in _ROW_KEYS})
 
     def spec(self) -> DataSpec:
-        return DataSpec([Field(**dict(field)) for field in self.fields], **self.model_dump(include=_ROW_KEYS))
+        fields = [Field(**dict(field)) for field in self.fields]
+        return DataSpec(fields, history=self.history, **self.model_dump(include=_ROW_KEYS))
 
 
-_ROW_KEYS = set(SpecVersion2.model_fields) - {"fields"}
+_ROW_KEYS = set(SpecVersion2.model_fields) - {"fields", "history"}
+
+
+def _needs_version_3(spec: DataSpec) -> bool:
+    return bool(spec.history or spec.label_inputs or not spec.targets)
 
 
 class Version2(Settings):
-    version: ClassVar[int] = 2
+    """Version 3 has the same keys, and `history`."""
 
     spec: SpecVersion2
     codecs: Codecs
     target_lengths: TargetLengths | None
     target_ratios: dict[str, float]
     baselines: dict[str, Baseline]
+    history: HistoryLayout | None = added_key(None)
+
+    @property
+    def version(self) -> int:
+        return 3 if _needs_version_3(self.spec.spec()) else 2
 
 
 class _SpecVersion1(Settings):
@@ -94,6 +107,8 @@ class _SpecVersion1(Settings):
     @classmethod
     def of(cls, spec: DataSpec) -> Self | None:
         """None if this version would lose anything of it."""
+        if _needs_version_3(spec):
+            return None
         target = next(iter(spec.targets.values()))
         weight = next((field for field in spec.fields if field.role == "weight"), None)
         stored = cls(
@@ -145,7 +160,7 @@ Document = Version1 | Version2
 
 
 def read(content: bytes) -> Version2:
-    """Raises a ValueError for what is neither version."""
+    """Raises a ValueError for what is none of the versions."""
     stored = from_json(content)
     if isinstance(stored, dict) and "recipe" in stored:
         return Version1.model_validate(stored).upgraded()

@@ -13,7 +13,7 @@ from sparkseq.ownership import sweep
 from sparkseq.settings import Settings, added_key, stored_as
 from sparkseq.storage import Folder
 
-FORMAT = Format("prepared data set", "manifest.json", version=2)
+FORMAT = Format("prepared data set", "manifest.json", version=3)
 FILES = re.compile(r"manifest\.json|encoding\.json|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow")
 
 
@@ -79,7 +79,7 @@ class Split(Settings):
 class Manifest(Settings):
     splits: dict[str, Split]
     targets: int
-    """The known values of the first target in the training split."""
+    """The known values of the first target in the training split. With no target, its sequences."""
     events: RowCounts | None = None
     """With a label table, the splits count its rows, and this counts the event rows."""
     origin: dict[str, Any]

@@ -65,7 +65,9 @@ class Step:
 class Plan:
     """With `truncate`, a batch is sized by one window of that many tokens, and gives an update for each window."""
 
-    def __init__(self, split: Split, batch_tokens: int, seed: int, truncate: int | None = None) -> None:
+    def __init__(
+        self, split: Split, batch_tokens: int, seed: int, truncate: int | None = None, most_rows: int | None = None
+    ) -> None:
         self.split, self.seed = split, seed
         self._lanes = max(_FEWEST_LANES, batch_tokens // _TOKENS_PER_LANE)
 
@@ -77,7 +79,7 @@ class Plan:
 
         positions = np.array([bucket.positions for bucket in split.buckets], np.int64)
         window = positions.clip(max=truncate or None, min=1)
-        fit = (batch_tokens // window).clip(min=1)
+        fit = (batch_tokens // window).clip(1, most_rows)
         self._bucket_rows = self._rows.sum(axis=0)
         self._bucket_steps = -(-self._bucket_rows // fit)
         self.steps = int(self._bucket_steps.sum())

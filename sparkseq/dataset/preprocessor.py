@@ -13,6 +13,9 @@ from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
 from sparkseq.dataset import documents
 from sparkseq.dataset.documents import Baseline, TargetLengths
+from sparkseq.dataset.history.encoding import SummarisedHistories, summary_inputs
+from sparkseq.dataset.history.histories import Histories
+from sparkseq.dataset.history.layout import HistoryLayout
 from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
 from sparkseq.examples.examples import Examples
@@ -37,6 +40,8 @@ class Preprocessor:
     """For each target after the first, how many known values it has for one of the first's."""
     baselines: dict[str, Baseline]
     """By target, what its task has learned for its baseline. It is only carried here."""
+    history: HistoryLayout | None = None
+    """Where the spec has histories, what is summarised of them."""
 
     @classmethod
     def fit(cls, statistics: DatasetStatistics, inherit: Inherit = dict) -> Self:
@@ -46,24 +51,46 @@ class Preprocessor:
         for name, column in spec.columns(with_targets=True).items():
             fit = column.fit_target if name in spec.targets else column.fit
             learned[name] = fit(statistics.column(name))
-        (_, first), *others = statistics.known_targets().items()
+        codecs, others = inherit(learned), list(statistics.known_targets().items())[1:]
         return cls(
             spec=spec,
-            codecs=inherit(learned),
+            codecs=codecs,
             target_lengths=_target_lengths(statistics) if spec.second_sequence else None,
-            target_ratios={name: known / first for name, known in others},
+            target_ratios={name: known / statistics.first_targets() for name, known in others},
             baselines={},
+            history=HistoryLayout.of(spec, codecs, *statistics.time_axis()) if spec.history else None,
         )
 
-    def encode(self, examples: Examples) -> pa.RecordBatch:
+    def summarise(self, examples: Examples, past: Histories | None = None) -> SummarisedHistories | None:
+        """`past` has what came before each run of the examples' events."""
+        return self.history and SummarisedHistories.of(examples, self.history, self.codecs, past)
+
+    @property
+    def has_members(self) -> bool:
+        """Whether a model reads the summaries. With no target, there is nothing to learn of them."""
+        return bool(self.history and self.spec.targets)
+
+    @cached_property
+    def summaries(self) -> dict[str, str]:
+        """The name of each, with the input that it summarises."""
+        return summary_inputs(self.history, self.spec) if self.history else {}
+
+    def encode(self, examples: Examples, summarised: SummarisedHistories | None = None) -> pa.RecordBatch:
         """A row for each sequence: its `length`, then a list for each field, named `c0`, `c1` and so on.
 
-        Under a split by time, its `context` comes last.
+        Last come a history's timing and summaries or, where a key's events are split, the `context`.
         """
-        encoded = {"length": pa.array(examples.lengths, pa.int64())}
+        summarised = summarised or self.summarise(examples)
+        tokens = summarised.inputs(self.codecs) if summarised else {}
+        encoded = {"length": pa.array(summarised.lengths if summarised else examples.lengths, pa.int64())}
         for index, name in enumerate(examples.columns):
-            encoded[f"c{index}"] = examples.read(name, partial(_encode, self.codecs[name]))
-        if examples.contexts is not None:
+            if name in tokens:
+                encoded[f"c{index}"] = tokens[name]
+            else:
+                encoded[f"c{index}"] = examples.read(name, partial(_encode, self.codecs[name]))
+        if summarised:
+            encoded |= summarised.columns()
+        elif examples.contexts is not None:
             encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
 
@@ -80,6 +107,7 @@ class Preprocessor:
                 target_lengths=self.target_lengths,
                 target_ratios=self.target_ratios,
                 baselines=self.baselines,
+                history=self.history,
             )
         )
 
@@ -95,7 +123,14 @@ class Preprocessor:
             raise
         except (FileNotFoundError, ValueError) as error:
             raise InputError(f"the {kind.name} in {folder} is incomplete or damaged: {error}") from None
-        return cls(stored.spec.spec(), stored.codecs, stored.target_lengths, stored.target_ratios, stored.baselines)
+        return cls(
+            stored.spec.spec(),
+            stored.codecs,
+            stored.target_lengths,
+            stored.target_ratios,
+            stored.baselines,
+            stored.history,
+        )
 
 
 def _encode(codec: Codec, values: pa.Array, counts: arrays.Ints) -> pa.Array:

@@ -19,6 +19,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.columns.hashing import scramble
 from sparkseq.dataset.buckets import Histogram, choose_shapes
+from sparkseq.dataset.history.encoding import TIMING_FEATURES
 from sparkseq.dataset.manifest import Bucket, Shard
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import SparkseqError
@@ -30,6 +31,7 @@ from sparkseq.storage import Folder, StorageError
 
 BLOCK_BYTES = 256 << 10
 SHARD_BYTES = 64 << 20
+_HISTORIES_PER_BUCKET = int(__import__("os").environ.get("HPB", 512))
 UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
 SORT_KEY = ["split", "shard", "bucket", "hash"]
@@ -47,14 +49,16 @@ class Layout:
     def of(cls, histogram: Histogram, preprocessor: Preprocessor) -> Self:
         widths = {name: preprocessor.codecs[name].width for name in preprocessor.spec.columns(with_targets=True)}
         aligned = sum(width for name, width in widths.items() if preprocessor.spec.is_aligned(name))
-        single = sum(widths.values()) - aligned
+        single = sum(widths.values()) - aligned + len(preprocessor.summaries)
+        if preprocessor.history:
+            aligned += len(TIMING_FEATURES)
 
         def row_bytes(length: int, target_length: int) -> int:
             return 4 * (length * aligned + max(target_length, 1) * single) + 8 * (1 + len(widths))
 
         buckets = [
             Bucket(total_length=edge, target_length=inner, block_rows=max(1, BLOCK_BYTES // row_bytes(edge, inner)))
-            for edge, inner in choose_shapes(histogram)
+            for edge, inner in choose_shapes(histogram, _HISTORIES_PER_BUCKET if preprocessor.history else None)
         ]
         size = sum(row_bytes(*lengths) * count for lengths, count in histogram.items())
         return cls(buckets, math.ceil(size / SHARD_BYTES))
@@ -77,7 +81,7 @@ def assign(
     for index in np.unique(split):
         layout, mine = layouts[SPLITS[index]], split == index
         shard[mine] = order[mine] % layout.shards
-        bucket[mine] = layout.bucket_of(examples.lengths[mine], examples.target_lengths[mine])
+        bucket[mine] = layout.bucket_of(examples.token_counts[mine], examples.target_lengths[mine])
     return pa.record_batch([split, shard, bucket, order, *encoded.columns], SORT_KEY + encoded.schema.names)
 
 

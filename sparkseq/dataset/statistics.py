@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.category import Category
+from sparkseq.columns.hashing import Hashes
 from sparkseq.columns.sample import MOST_ROWS
 from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import FEW_VALUES
@@ -19,12 +20,16 @@ from sparkseq.dataset.buckets import Histogram
 from sparkseq.examples import split_values
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.fields import Field
+from sparkseq.examples.ordering import Kind
+from sparkseq.examples.prefixes import Prefixes
 from sparkseq.examples.row_counts import RowCounts
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import SPLITS
 
 _MOST_PAIRS = 200_000
 _SEPARATOR = "\x1f"
+_SPAN_STEPS = 4
+"""The spans of histories are counted in this many bins for each doubling."""
 
 
 class DatasetStatistics:
@@ -53,6 +58,8 @@ class DatasetStatistics:
             values = {name: self._observe(examples, name, training, "column") for name in examples.columns}
             for target in self.spec.targets.values():
                 self._count_target(target, values, examples.lengths[training])
+            if examples.prefixes:
+                self._count_spans(examples.prefixes.among(training))
         for name, column in examples.columns.items():
             if type(column) is Category and not training.all():
                 self._observe(examples, name, ~training, "held_out")
@@ -67,7 +74,7 @@ class DatasetStatistics:
         self._add_row_counts(split, row_counts)
         for name, is_absent in examples.absent.items():
             self._topics[f"absent/{split}"].add(name, int((chosen & is_absent)[examples.owners].sum()))
-        both_lengths = examples.target_lengths << 32 | examples.lengths
+        both_lengths = examples.target_lengths << 32 | examples.token_counts
         self._topics[f"lengths/{split}"].count(pa.array(both_lengths[chosen[examples.owners]]))
 
     def _add_row_counts(self, name: str, row_counts: RowCounts) -> None:
@@ -76,6 +83,8 @@ class DatasetStatistics:
 
     def _observe(self, examples: Examples, name: str, chosen: Flags, topic: str) -> pa.Array:
         """Returns the chosen sequences' values."""
+        if examples.prefixes and self.spec.is_aligned(name):
+            return self._observe_events(examples, name, chosen, topic)
 
         def observe(values: pa.Array, counts: Ints) -> pa.Array:
             positions = np.flatnonzero(np.repeat(chosen, counts))
@@ -89,6 +98,29 @@ class DatasetStatistics:
             return values
 
         return examples.read(name, observe)
+
+    def _observe_events(self, examples: Examples, name: str, chosen: Flags, topic: str) -> pa.Array:
+        """An event counts once, however many label rows come after it."""
+        assert examples.prefixes
+        prefixes = examples.prefixes.among(chosen)
+
+        def ids() -> Hashes:
+            keys = examples.identities[examples.owners[chosen][prefixes.longest]]
+            return keys.repeat(prefixes.sizes) + arrays.spans(0 * prefixes.sizes, prefixes.sizes).view(np.uint64)
+
+        def observe(values: pa.Array) -> pa.Array:
+            examples.columns[name].observe_with_ids(values, ids, self._topics[f"{topic}/{name}"])
+            return values
+
+        return prefixes.read(name, observe)
+
+    def _count_spans(self, prefixes: Prefixes) -> None:
+        """From each history's first event to its moment of prediction."""
+        prefixes = prefixes.among(prefixes.ends > 0)
+        times, as_of = prefixes.times(prefixes.kind)
+        spans = (times[prefixes.begins + prefixes.ends - 1] if as_of is None else as_of) - times[prefixes.begins]
+        self._topics["spans"].count(pa.array(np.round(np.log2(spans[spans > 0]) * _SPAN_STEPS).astype(np.int64)))
+        self._topics["time_axis"].add(prefixes.kind or "numbers", len(spans))
 
     def _count_target(self, target: Field, values: dict[str, pa.Array], lengths: Ints) -> None:
         targets = values[target.name]
@@ -148,6 +180,16 @@ class DatasetStatistics:
         """For each target, how many of its values in the training split are not missing."""
         counts = self._topics["targets"].counts()
         return {name: counts.get(name, 0) for name in self.spec.targets}
+
+    def first_targets(self) -> int:
+        """The known values of the first target in the training split. With no target, its sequences."""
+        return next(iter(self.known_targets().values()), sum(self.histogram("train").values()))
+
+    def time_axis(self) -> tuple[Kind, float]:
+        """Of the training histories: what their times are, and their median span."""
+        kind: Kind = "times" if self.counts("time_axis").get("times") else "numbers"
+        bins, counts = np.array(sorted((int(own), n) for own, n in self.counts("spans").items()) or [(0, 1)]).T
+        return kind, float(2 ** (bins[np.searchsorted(np.cumsum(counts), counts.sum() / 2)] / _SPAN_STEPS))
 
     def absent_targets(self, split: str) -> list[str]:
         """Those that none of the split's sequences has, though it has sequences."""

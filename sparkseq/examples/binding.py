@@ -42,8 +42,12 @@ def bind(
     """Check the types of the columns, and settle what the config leaves to them."""
     dtypes = main.types(spec, spec.names(with_targets))
     answers, answer_types = (labels, labels.types(spec, spec.label_names(with_targets))) if labels else (main, dtypes)
-    inputs = {name: _bind(spec, spec.stored[name], dtypes[name], main.table) for name in spec.inputs}
-    if all(field.axis == "sequence" for field in inputs.values()):
+    inputs = {}
+    for name in spec.inputs:
+        field = spec.stored[name]
+        holder, types = (answers, answer_types) if field.table == "labels" else (main, dtypes)
+        inputs[name] = _bind(spec, field, types[name], holder.table)
+    if not spec.history and all(field.axis == "sequence" for field in inputs.values()):
         raise InputError(
             f"inputs: none of them holds a sequence in {main.table}.\n"
             "If each row is one event, set data.group_by and data.order_by. "
@@ -61,7 +65,7 @@ def bind(
     for cutoff in cutoffs:
         if isinstance(cutoff, TimeCutoff):
             events = Instants.of(pa.nulls(0, dtypes[spec.order_by[0]]))
-            cutoff.instant.beside(events, spec.order_unit, f"data.{cutoff.split}.after", spec.order_by[0])
+            cutoff.instant.beside(events, spec.order_unit, cutoff.key, spec.order_by[0])
     for split in by_column(cutoffs):
         dtype = answer_types[split.column]
         if arrays.is_list(dtype) or not Category().takes(dtype):

@@ -9,7 +9,9 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.groups import Groups
-from sparkseq.examples.splits import ColumnCutoff, Cutoff
+from sparkseq.examples.ordering import Instants
+from sparkseq.examples.prefixes import Prefixes
+from sparkseq.examples.splits import AsOf, ColumnCutoff, Cutoff
 
 
 def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
@@ -17,6 +19,9 @@ def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
         yield EventRows(groups, with_targets, 0, None, groups.lengths)
         return
     cuts = list(map(groups.before_cutoff, cutoffs))
+    if isinstance(cutoffs[0], AsOf):
+        yield EventRows(groups, with_targets, 0, None, cuts[0], cutoffs[0])
+        return
     if isinstance(cutoffs[-1], ColumnCutoff):  # What it holds out belongs to no earlier period.
         cuts = [np.minimum(cut, cuts[-1]) for cut in cuts]
     bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *cuts, groups.lengths])
@@ -30,7 +35,15 @@ class EventRows(Examples):
     An example accounts for its own period's events, and in the first period for the rows that have no place.
     """
 
-    def __init__(self, groups: Groups, with_targets: bool, period: int, contexts: Ints | None, ends: Ints) -> None:
+    def __init__(
+        self,
+        groups: Groups,
+        with_targets: bool,
+        period: int,
+        contexts: Ints | None,
+        ends: Ints,
+        as_of: AsOf | None = None,
+    ) -> None:
         super().__init__(groups.rows, with_targets, len(ends))
         self.groups, self.whole_lengths, self.firsts = groups, ends, groups.firsts
         self.subjects = self.rows.take(self.firsts)
@@ -46,7 +59,22 @@ class EventRows(Examples):
         for reason, unfit in self._read_columns().items():
             self.skipped[reason], usable = usable * unfit, usable * ~unfit
         self.used = usable
-        self._make_sequences(kept * (usable > 0), contexts)
+        if self.spec.history:
+            self._make_histories(contexts, as_of)
+        else:
+            self._make_sequences(kept * (usable > 0), contexts)
+
+    def _make_histories(self, contexts: Ints | None, as_of: AsOf | None) -> None:
+        """A key whose events all come after `as_of` has a history too, with nothing in it."""
+        is_used = self.groups.lengths > 0 if as_of and not self.groups.surplus else self.used > 0
+        self._hold_constants()
+        self._make_whole_sequences(is_used)
+        self.contexts = None if contexts is None else contexts[self.owners]
+        moments = None
+        if as_of and self.spec.as_of:  # A model that learned without one always predicts at the last event.
+            moments = Instants(as_of.instant.values.repeat(len(self)), as_of.instant.kind)
+        keys = np.arange(len(self))
+        self.prefixes = Prefixes(self.groups, keys, self.firsts, self.whole_lengths, moments).among(is_used)
 
     def other_counts(self, chosen: Flags) -> dict[str, int]:
         unscored = np.maximum(0 if self.contexts is None else self.contexts, 1)

@@ -12,6 +12,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.columns.hashing import Hashes
+from sparkseq.examples.prefixes import Prefixes
 from sparkseq.examples.row_counts import RowCounts
 from sparkseq.examples.rows import Rows
 
@@ -61,6 +62,9 @@ class Examples:
     contexts: Ints | None = None
     """Where a key's events are split, how many of its first tokens belong to an earlier period, and are not scored."""
 
+    prefixes: Prefixes | None = None
+    """Where each sequence is a whole history. Its `length` is then in events, and may be 0."""
+
     events: RowCounts | None = None
     """Where examples are label rows, what became of the event rows."""
 
@@ -86,6 +90,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @property
+    def token_counts(self) -> Ints:
+        """For each sequence, the tokens that the encoder reads."""
+        return self.prefixes.token_counts if self.prefixes else self.lengths
 
     @property
     def target_lengths(self) -> Ints:
@@ -163,7 +172,7 @@ class Examples:
 
     def _hold(self, name: str, rows: Rows, holders: Ints) -> None:
         """Take a column of which each example has one cell, in the row `holders`, or none where that is -1."""
-        column, cells = self.columns[name], arrays.pick(rows[name], holders)
+        column, cells = self.columns[name], arrays.pick(rows.cells(name), holders)
         if name != self.spec.second_sequence:
             self.cells[name] = ColumnValues(rows, column.single(cells), np.arange(len(self)), holders)
             return
@@ -174,6 +183,17 @@ class Examples:
             problem = f"a target has {lengths[example]:,} tokens and the limit is {self.spec.most_held:,}"
             raise rows.error(int(holders[example]), name, problem, "Set data.max_length higher, or shorten the target.")
         self.cells[name] = ColumnValues(rows, tokens.flatten(), arrays.starts_of(lengths), holders, lengths)
+
+    def _hold_constants(self) -> None:
+        """Of whole histories, the inputs that a key's events all share. Before its first, they are not known yet."""
+        for field in self.fields:
+            if field.role == "input" and field.table == "main" and field.axis == "sequence":
+                is_known = (self.whole_lengths > 0) | (field.name in self.spec.label_inputs)
+                self._hold(field.name, self.rows, np.where(is_known, self.firsts, -1))
+
+    def _make_whole_sequences(self, is_used: Flags) -> None:
+        self.owners = np.flatnonzero(is_used)
+        self.starts, self.lengths = np.zeros_like(self.owners), self.whole_lengths[self.owners]
 
     def _kept(self, rows_to_blame: Ints) -> Ints:
         """How many tokens of each example `max_length` leaves."""

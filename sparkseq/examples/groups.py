@@ -16,11 +16,13 @@ import pyarrow.compute as pc
 from sparkseq.columns import arrays, clock, key_spellings
 from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.errors import InputError
 from sparkseq.examples.ordering import Instants, sort_keys
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.splits import ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, column_periods
 
 _DAY = 86_400 * 10**6
+_LATEST = 1e30
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Groups:
     def before_cutoff(self, cutoff: Cutoff) -> Ints:
         """For each group, how many of its events come strictly before the cut."""
         if isinstance(cutoff, TimeCutoff):
-            place, times = self._beside(cutoff.instant, f"data.{cutoff.split}.after")
+            place, times = self._beside(cutoff.instant, cutoff.key)
             return self._before(np.arange(len(self.sizes)), np.repeat(place, len(self.sizes)), times)
         if isinstance(cutoff, ColumnCutoff):
             taken = np.append(np.flatnonzero(cutoff.takes(self.rows)), len(self.rows))
@@ -77,7 +79,7 @@ class Groups:
         moments, times = self._beside(as_of, "data.labels.as_of")
         for cutoff in cutoffs:
             if isinstance(cutoff, TimeCutoff):
-                place, own = cutoff.instant.beside(as_of, spec.order_unit, f"data.{cutoff.split}.after", spec.as_of)
+                place, own = cutoff.instant.beside(as_of, spec.order_unit, cutoff.key, spec.as_of)
                 periods += own >= place
             elif isinstance(cutoff, ShareCutoff) and (first := self.before_cutoff(cutoff)[0]) < self.lengths[0]:
                 periods += moments >= times[first]
@@ -92,6 +94,16 @@ class Groups:
     def key_spellings(self) -> dict[str, dict[str, int]]:
         keys = zip(self.rows.spec.group_by, self.rows.keys, strict=True)
         return {name: key_spellings.count(own.take(self.firsts), self.lengths) for name, own in keys}
+
+    @cached_property
+    def times(self) -> Instants:
+        """Each row's. Text that is ordered by the alphabet has no place in time, and is all at 0."""
+        try:
+            instants = self._instants
+        except InputError:
+            numbers, _ = sort_keys(self.rows.order(self.rows.spec.order_by[0]))
+            instants = Instants(arrays.to_numpy(numbers), "numbers")
+        return Instants(np.nan_to_num(instants.values).clip(-_LATEST, _LATEST), instants.kind)
 
     @cached_property
     def _instants(self) -> Instants:
@@ -170,12 +182,17 @@ def _blanks(rows: Rows, places: dict[str, list[pa.Array]]) -> dict[str, Flags]:
 
 def _check_constant_inputs(groups: Groups) -> None:
     rows = groups.rows
-    for name in [name for name, column in rows.spec.inputs.items() if column.per == "sequence"]:
+    inputs = map(rows.spec.stored.__getitem__, rows.spec.inputs)
+    for name in [own.name for own in inputs if own.axis == "sequence" and own.table == "main"]:
         events, hashes = arrays.spans(groups.firsts, groups.lengths), fingerprint([rows.cells(name)], len(rows))
         varying = events[hashes[events] != np.repeat(hashes[groups.firsts], groups.lengths)]
         if len(varying):
             problem = "it is marked per: sequence, and differs from the first event of its key"
-            raise rows.error(int(varying[0]), name, problem, "Remove per, and it is read at each event.")
+            hint = "Remove per, and it is read at each event."
+            if name in rows.spec.label_inputs:
+                problem = "it describes a whole example, and differs from the first event of its key"
+                hint = "Give it in a label table: --labels, or labels= in Python."
+            raise rows.error(int(varying[0]), name, problem, hint)
 
 
 def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array]) -> Ints:
@@ -186,8 +203,9 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
     """
     spec, inputs = tied.spec, []
     for name, column in spec.inputs.items():
-        with tied.row_context(name):
-            inputs.append(column.comparable(tied.cells(name)))
+        if name not in spec.label_inputs:
+            with tied.row_context(name):
+                inputs.append(column.comparable(tied.cells(name)))
     first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
     targets = [tied[name] for name in spec.targets if name in tied]
     named_once = [name for name, count in Counter(tied.own_columns).items() if count == 1]

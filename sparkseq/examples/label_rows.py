@@ -12,26 +12,45 @@ from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.groups import Groups
+from sparkseq.examples.ordering import Instants
+from sparkseq.examples.prefixes import Prefixes
 from sparkseq.examples.row_counts import RowCounts
 from sparkseq.examples.splits import Cutoff
 
 _CHUNK_TOKENS = 1 << 19
+_RUN_LABELS = 1_024
+"""The most label rows that share one reading of a key's events."""
+_SUMMARY_TOKENS = 256
+"""A history's summaries take about the memory of this many tokens."""
 
 
 def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
     """Chunks of a bounded size, since a key's examples repeat its events. The last has the events' account."""
-    labels = np.flatnonzero(groups.rows.is_label)
+    spec, labels = groups.rows.spec, np.flatnonzero(groups.rows.is_label)
     owners = arrays.owners_of(groups.sizes)[labels]
     ends, periods, undated = groups.before_labels(labels, cutoffs)
-    chunks = np.cumsum(groups.rows.spec.kept(ends)) // _CHUNK_TOKENS
+    if spec.history:
+        order = np.lexsort([ends, owners])
+        sizes = ends[order].clip(max=spec.history.window) + _SUMMARY_TOKENS
+        runs = _runs(owners[order])
+        chunks = arrays.starts_of(sizes)[np.searchsorted(runs, runs)] // _CHUNK_TOKENS  # A run stays together.
+    else:
+        order, chunks = np.arange(len(labels)), np.cumsum(spec.kept(ends)) // _CHUNK_TOKENS
     used = np.zeros(len(groups.rows), bool)
-    for chosen in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(chunks)) + 1):
+    parts = np.split(order, np.flatnonzero(np.diff(chunks)) + 1)
+    for chosen in parts:
         examples = LabelRows(groups, with_targets, labels[chosen], owners[chosen], ends[chosen], undated[chosen])
         examples.periods = periods[chosen]
-        used[examples.token_positions()] = True
-        if not len(labels) or chosen[-1] == len(labels) - 1:
+        used[examples.prefixes.rows if examples.prefixes else examples.token_positions()] = True
+        if chosen is parts[-1]:
             examples.events = _row_counts(groups, np.bincount(owners, minlength=len(groups.sizes)), used)
         yield examples
+
+
+def _runs(owners: Ints) -> Ints:
+    """For label rows in the order of their keys."""
+    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    return np.cumsum(places % _RUN_LABELS == 0) - 1
 
 
 class LabelRows(Examples):
@@ -39,7 +58,7 @@ class LabelRows(Examples):
         self, groups: Groups, with_targets: bool, labels: Ints, owners: Ints, ends: Ints, undated: Flags
     ) -> None:
         super().__init__(groups.rows, with_targets, len(labels))
-        rows = self.rows
+        rows, spec = self.rows, self.spec
         self.subjects = rows.take(labels).labels()
         self.whole_lengths, self.firsts = ends, groups.firsts[owners]
         for field in self.fields:
@@ -48,12 +67,24 @@ class LabelRows(Examples):
             else:
                 self._hold(field.name, self.subjects, np.arange(len(labels)))
 
-        unfit = {"null_key": groups.null_key[owners], "null_as_of": undated, "no_events": ends == 0}
+        unfit = {"null_key": groups.null_key[owners], "null_as_of": undated}
+        if not spec.history:
+            unfit["no_events"] = ends == 0
         unfit["null_target"] = self._mark_absent(self._null_targets(self.subjects))
         self.used = np.ones_like(ends)
         for reason, flags in unfit.items():
             self.skipped[reason], self.used = self.used * flags, self.used * ~flags
-        self._make_sequences(self._kept(self.firsts) * self.used)
+        kept = self._kept(self.firsts)
+        if not spec.history:
+            self._make_sequences(kept * self.used)
+            return
+        self._hold_constants()
+        self._make_whole_sequences(self.used > 0)
+        as_of = Instants.of(self.subjects[spec.as_of]) if spec.as_of else None
+        self.prefixes = Prefixes(groups, _runs(owners), self.firsts, ends, as_of).among(self.used > 0)
+
+    def other_counts(self, chosen: Flags) -> dict[str, int]:
+        return {"without_events": int((chosen[self.owners] & (self.lengths == 0)).sum())}
 
 
 def _row_counts(groups: Groups, labels: Ints, used: Flags) -> RowCounts:

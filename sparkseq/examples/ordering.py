@@ -12,6 +12,8 @@ from sparkseq.columns.arrays import Flags, Floats
 from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME, microseconds
 from sparkseq.errors import InputError
 
+Kind = Literal["times", "numbers"]
+
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = f"({'|'.join(name[:3] for name in _MONTHS)})[a-z]*"
@@ -69,7 +71,7 @@ class Instants:
     """
 
     values: Floats
-    kind: Literal["times", "numbers"] | None
+    kind: Kind | None
     """None where no value shows it."""
 
     @classmethod

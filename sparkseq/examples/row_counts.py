@@ -1,6 +1,6 @@
 """What became of the rows that were read."""
 
-from sparkseq.settings import Settings
+from sparkseq.settings import Settings, added_key
 
 SKIP_REASONS = {
     "null_key": "a group_by column is empty",
@@ -25,3 +25,5 @@ class RowCounts(Settings):
     """Events that `order_by` does not tell from the one before."""
     tokens_cut: int = 0
     """Tokens that `max_length` cut from rows that are sequences."""
+    without_events: int = added_key(0)
+    """Label rows that are used, though no event comes before them."""

@@ -16,8 +16,18 @@ from sparkseq.columns.time import Time
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.fields import Field
 from sparkseq.examples.names import Names
+from sparkseq.settings import Settings
 
 Overlong = Literal["keep_last", "keep_first", "split", "error"]
+
+
+class HistorySpec(Settings):
+    """An example is read as summaries of all its events, and its latest moments. It is stored, so its keys stay."""
+
+    window: int
+    """The most moments that the encoder reads."""
+    merges: bool
+    """Whether the events of one moment are one token."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class DataSpec:
     label_table: bool
     """Whether the examples are the rows of a second table, each with its key's events."""
     as_of: str | None
+    history: HistorySpec | None = None
     split_columns: dict[str, str] = attribute(default_factory=dict, compare=False)
     """The columns that say which rows are held out, each with its config key. Only prepare has them: they are
     never stored, so a model does not ask for them."""
@@ -40,6 +51,11 @@ class DataSpec:
     @cached_property
     def inputs(self) -> dict[str, Column]:
         return {field.name: field.column for field in self.fields if field.role == "input" and field.column}
+
+    @cached_property
+    def label_inputs(self) -> list[str]:
+        """The inputs that training took from the label table."""
+        return [name for name, column in self.inputs.items() if column.table == "labels"]
 
     @cached_property
     def targets(self) -> dict[str, Field]:
@@ -73,8 +89,8 @@ class DataSpec:
 
     @property
     def shortens(self) -> bool:
-        """Whether `max_length` leaves tokens out."""
-        return bool(self.max_length) and self.overlong.startswith("keep")
+        """Whether `max_length` leaves tokens out. Summaries are of all the events, whatever it is."""
+        return bool(self.max_length) and self.overlong.startswith("keep") and not self.history
 
     @property
     def keeps_last(self) -> bool:
@@ -101,9 +117,13 @@ class DataSpec:
         return replace(self, fields=[field for field in self.fields if field.role != "weight"])
 
     def with_label_table(self, label_table: bool) -> Self:
-        """A label table holds the targets and their weights. Without one, the main table does."""
+        """A label table holds the targets, their weights and its own inputs. Without one, the main table does."""
         table: Literal["main", "labels"] = "labels" if label_table else "main"
-        fields = [own if own.role == "input" or own.is_shifted else replace(own, table=table) for own in self.fields]
+
+        def moves(field: Field) -> bool:
+            return field.name in self.label_inputs if field.role == "input" else not field.is_shifted
+
+        fields = [replace(field, table=table) if moves(field) else field for field in self.fields]
         return replace(self, fields=fields, label_table=label_table)
 
     def read(self, with_targets: bool) -> list[Field]:
@@ -127,16 +147,21 @@ class DataSpec:
 
     def names(self, with_targets: bool) -> list[str]:
         """The columns that the table of sequences or of events must have."""
-        clocks = filter(None, map(self.clock_of, self.inputs))
-        own = (field.name for field in self.read(with_targets) if field.table == "main")
+        own = self._read_from("main", with_targets)
         splits = self.split_columns if with_targets and not self.label_table else {}
-        return list(dict.fromkeys([*self.group_by, *self.order_by, *self.inputs, *clocks, *own, *splits]))
+        return list(dict.fromkeys([*self.group_by, *self.order_by, *own, *splits]))
 
     def label_names(self, with_targets: bool) -> list[str]:
         """The columns that the label table must have."""
-        own = (field.name for field in self.read(with_targets) if field.table == "labels")
+        own = self._read_from("labels", with_targets)
         splits = self.split_columns if with_targets else {}
         return list(dict.fromkeys([*self.group_by, *filter(None, [self.as_of]), *own, *splits]))
+
+    def _read_from(self, table: str, with_targets: bool) -> list[str]:
+        """The inputs, their clocks, and then the other fields."""
+        names = [field.name for field in self.read(with_targets) if field.table == table]
+        inputs = [name for name in names if name in self.inputs]
+        return [*inputs, *filter(None, map(self.clock_of, inputs)), *names[len(inputs) :]]
 
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
@@ -147,6 +172,12 @@ class DataSpec:
                     f'{self.key_of(name)}: {table} has no column "{name}".\n'
                     "With a label table, its rows are what is held out, so the column must be there and not only in "
                     f"the events. {suggest(name, available, 'Its columns')}"
+                )
+        for name in () if self.label_table else set(names).intersection(self.label_inputs):
+            if set(columns.matching(name)) <= set(self.inputs) - {name}:
+                raise InputError(
+                    f'inputs.{name}: this model reads "{name}" from a label table, and {table} has no such column.\n'
+                    "Pass a label table with it: --labels, or labels= in Python. Or add it to each key's events."
                 )
         return {name: columns.locate(name, table, self.key_of(name)) for name in names}
 

@@ -1,4 +1,4 @@
-"""Which split each example of a source belongs to."""
+"""The splits, and the cutoffs that hold out a part of a source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.category import as_text
-from sparkseq.examples.examples import Examples
 from sparkseq.examples.ordering import Instants
 from sparkseq.examples.rows import Rows
 
@@ -25,8 +24,21 @@ class TimeCutoff:
     at: str | float
 
     @property
+    def key(self) -> str:
+        """What names it in an error."""
+        return f"data.{self.split}.after"
+
+    @property
     def instant(self) -> Instants:
         return Instants.of(arrays.widened(pa.array([self.at])))
+
+
+class AsOf(TimeCutoff):
+    """One moment of prediction for every key. What happens at it, or later, is not read."""
+
+    @property
+    def key(self) -> str:
+        return "as_of"
 
 
 @dataclass(frozen=True)
@@ -69,29 +81,3 @@ def column_periods(rows: Rows, cutoffs: Sequence[Cutoff]) -> Ints:
         if isinstance(cutoff, ColumnCutoff):
             periods[cutoff.takes(rows)] = period
     return periods
-
-
-@dataclass(frozen=True)
-class SplitAssigner:
-    """Sends a source's examples to the split `home`, but for the shares and periods that go to another."""
-
-    home: str
-    validation: float = 0.0
-    test: float = 0.0
-    cutoffs: tuple[Cutoff, ...] = ()
-
-    def __call__(self, examples: Examples) -> Ints:
-        """For each example, an index into `SPLITS`.
-
-        The two shares come from opposite ends of the hash's range, so changing one leaves the other alone.
-        Neither takes what a column holds out.
-        """
-        by_period = [SPLITS.index(name) for name in (self.home, *(cutoff.split for cutoff in self.cutoffs))]
-        splits = np.array(by_period)[examples.periods]
-        if self.validation or self.test:
-            place = (examples.identities >> np.uint64(11)) / 2.0**53
-            has_key = examples.skipped.get("null_key", np.zeros(len(examples))) == 0
-            may_move = has_key & (examples.periods == 0) if by_column(self.cutoffs) else has_key
-            splits[may_move & (place < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
-            splits[may_move & (place >= 1 - self.test)] = SPLITS.index("test")
-        return splits

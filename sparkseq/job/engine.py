@@ -36,6 +36,9 @@ class Engine(Protocol[Table]):
     def source_files(self) -> str | None:
         """A digest that changes when any source does, or None if that cannot be known."""
 
+    def columns(self, key: str, spec: DataSpec, names: list[str]) -> list[str]:
+        """All those of a table that must have these. It reads as little as it can."""
+
     def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[Table]:
         """The `kept_columns` of a table that must have these."""
 

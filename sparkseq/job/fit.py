@@ -18,6 +18,7 @@ from sparkseq.job.local_launcher import LocalLauncher
 from sparkseq.job.memory_engine import MemoryEngine
 from sparkseq.job.observer import LoggingObserver, in_python
 from sparkseq.job.sections import config_with_tables, plain_sections
+from sparkseq.job.tables import placed_spec
 from sparkseq.run.life_cycle import Flags
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.worker.in_process import own_torch_state
@@ -64,7 +65,7 @@ def _job(config: Config, tables: dict[str, Any], observer: LoggingObserver, is_k
 
     from sparkseq.job.reporter import Reporter
 
-    flags = Flags(overwrite=overwrite, tables_digest=engine.digest(config.spec()))
+    flags = Flags(overwrite=overwrite, tables_digest=engine.digest(placed_spec(engine, config)))
     return Job(config, engine, launcher, observer, flags, Reporter(RunFolder(config.output), observer.warn))
 
 

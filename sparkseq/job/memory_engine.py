@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,7 +21,7 @@ from sparkseq.examples.spec import DataSpec
 from sparkseq.files.arrow_reader import spark_type
 from sparkseq.job.engine import OpenTable, kept_columns
 from sparkseq.job.passes import AssignShards, GatherStatistics
-from sparkseq.job.prepare import columns_read
+from sparkseq.job.tables import columns_read
 from sparkseq.storage import Folder
 
 
@@ -38,6 +39,10 @@ class MemoryEngine:
 
     def source_files(self) -> None:
         """So a new run always prepares anew, which costs little here."""
+
+    def columns(self, key: str, spec: DataSpec, names: list[str]) -> list[str]:
+        frame = self._frames[key]
+        return list(map(str, frame.columns)) if isinstance(frame, pd.DataFrame) else frame.schema.names
 
     def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[pa.Table]:
         table = tables.to_arrow(self._frames[key], names, f"data.{key}")

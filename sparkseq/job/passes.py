@@ -8,9 +8,9 @@ import pyarrow as pa
 from sparkseq.dataset import shards
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
+from sparkseq.examples.assigner import SplitAssigner
 from sparkseq.examples.reading import read_examples
 from sparkseq.examples.spec import DataSpec
-from sparkseq.examples.splits import SplitAssigner
 
 
 @dataclass(frozen=True)

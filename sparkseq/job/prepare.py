@@ -6,41 +6,39 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
 
+import pyarrow as pa
+
 from sparkseq.config.defaults import check_fits
 from sparkseq.config.schema import Config
 from sparkseq.config.unused_keys import unused_keys
 from sparkseq.dataset import shards
 from sparkseq.dataset.data_warnings import data_warnings, skipped_row_warnings, vocabulary_warnings
+from sparkseq.dataset.history.ranks import Ranks
+from sparkseq.dataset.leaks import leak_warnings
 from sparkseq.dataset.manifest import Manifest, Split, load_preprocessor, remove_prepared
 from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.sample import sample_rows
 from sparkseq.dataset.statistics import DatasetStatistics
+from sparkseq.dataset.tabular import ranked_features
 from sparkseq.errors import InputError
 from sparkseq.examples import split_values
-from sparkseq.examples.binding import Schema, bind
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import by_column
-from sparkseq.job.engine import Engine, OpenTable, Table
+from sparkseq.job.engine import Engine, Table
 from sparkseq.job.observer import Observer
 from sparkseq.job.passes import AssignShards, GatherStatistics
 from sparkseq.job.retry import retrying
 from sparkseq.job.state import JobState
+from sparkseq.job.tables import for_split, open_tables
 from sparkseq.model.network import Network
 from sparkseq.model.store import model_folder
 from sparkseq.run.lease import Lease
 from sparkseq.run.life_cycle import Resume, Reuse, Sources, decide, other_data
 from sparkseq.run.run_folder import CONFIG, RunFolder
 
-
-@dataclass(frozen=True)
-class Tables(Generic[Table]):
-    """A config's sources, opened and checked against it."""
-
-    spec: DataSpec
-    splits: dict[str, Table]
-    """Of the splits that have a source of their own."""
-    labels: Table | None
-    warnings: list[str]
+_SAMPLE_ROWS = 10_000
+"""The encoded rows that the driver reads back, to rank the summaries and to look for leaks."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class Preparation(Generic[Table]):
 
             written = []
             for split, snapshot in snapshots.items():
-                own = preprocessor.with_spec(_for_split(preprocessor.spec, split))
+                own = preprocessor.with_spec(for_split(preprocessor.spec, split))
                 assign = AssignShards(own, config.data.assigner(split), layouts)
                 written += self.engine.write(snapshot, assign, self.run.data)
 
@@ -102,9 +100,15 @@ class Preparation(Generic[Table]):
         for name, layout in layouts.items():
             own_shards = (shard for split, shard in written if split == name)
             splits[name] = Split.of(statistics.row_counts(name), statistics.histogram(name), layout.buckets, own_shards)
+        if preprocessor.has_members or tables.spec.label_inputs:
+            sample = sample_rows(self.run.data, splits["train"], _SAMPLE_ROWS)
+            preprocessor = _with_ranks(preprocessor, sample)
+            for warning in leak_warnings(sample, preprocessor):
+                self.observer.warn(warning)
+                warnings.append(warning)
         manifest = Manifest(
             splits=splits,
-            targets=statistics.known_targets()[config.task[0].target],
+            targets=statistics.first_targets(),
             events=statistics.row_counts("events") if tables.spec.label_table else None,
             origin=self.state.origin,
             source_files=source_files,
@@ -116,7 +120,7 @@ class Preparation(Generic[Table]):
     def _gather_statistics(self, snapshots: dict[str, Table], spec: DataSpec) -> DatasetStatistics:
         pairs = self.state.config.task.paired_inputs(spec)
         passes = [
-            (snapshot, GatherStatistics(_for_split(spec, split), pairs, self.state.config.data.assigner(split)))
+            (snapshot, GatherStatistics(for_split(spec, split), pairs, self.state.config.data.assigner(split)))
             for split, snapshot in snapshots.items()
         ]
         return DatasetStatistics.from_rows(
@@ -127,8 +131,10 @@ class Preparation(Generic[Table]):
         if not self.state.robust_fit:
             statistics.forget_samples()
         tasks = self.state.config.task
-        if self.state.warm_start:
-            return tasks.fit_preprocessor(statistics, partial(self.state.warm_start.codecs, statistics.spec))
+        if warm_start := self.state.warm_start:
+            return warm_start.with_layout(
+                tasks.fit_preprocessor(statistics, partial(warm_start.codecs, statistics.spec))
+            )
         return tasks.fit_preprocessor(statistics)
 
     def _begin_run(self, preprocessor: Preprocessor, warnings: Iterable[str]) -> None:
@@ -161,38 +167,23 @@ class Preparation(Generic[Table]):
             raise InputError(other_data(self.state.contents.path))
 
 
-def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
-    spec, data = config.spec(), config.data
-    opened: dict[str, OpenTable[Table]] = {}
-    labels, label_schema = None, None
-    if data.labels:
-        opened["labels"] = engine.read("labels", spec, columns_read(spec, "labels"))
-        labels = opened["labels"].table
-        label_schema = Schema(opened["labels"].schema, str(data.labels.source))
-    for split, source in data.sources().items():
-        own = _for_split(spec, split)
-        opened[split] = engine.read(split, spec, columns_read(spec, split))
-        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, data.assigner(split).cutoffs)
-        if split == "train":
-            spec = bound
-    splits = {split: opened[split].table for split in data.sources()}
-    return Tables(spec, splits, labels, [warning for table in opened.values() for warning in table.warnings])
-
-
-def columns_read(spec: DataSpec, key: str) -> list[str]:
-    """Of the table with this key in `data`."""
-    if key == "labels":
-        return spec.label_names(with_targets=True)
-    return _for_split(spec, key).names(with_targets=True)
-
-
-def _for_split(spec: DataSpec, split: str) -> DataSpec:
-    """A source that is only scored needs no weights, and no column to be split by."""
-    return spec if split == "train" else replace(spec.unweighted(), split_columns={})
+def _with_ranks(preprocessor: Preprocessor, sample: pa.RecordBatch) -> Preprocessor:
+    """A warm start may have brought its own."""
+    history = preprocessor.history
+    if not (history and preprocessor.has_members) or history.ranks:
+        return preprocessor
+    ranks = list(map(Ranks.fit, ranked_features(sample, preprocessor).T))
+    return replace(preprocessor, history=history.model_copy(update={"ranks": ranks}))
 
 
 def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[str]) -> None:
     row_counts = statistics.row_counts("train")
+    if row_counts.used and row_counts.without_events == row_counts.used:
+        raise InputError(
+            f"data.train: no event comes before any of the {row_counts.used:,} label rows to train on.\n"
+            "Check that both tables spell their keys alike, and that events come before data.labels.as_of."
+            + "".join(f"\n{sentence}" for sentence in [*skipped_row_warnings(statistics), *warnings])
+        )
     if not row_counts.used:
         skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in row_counts.skipped.items())
         held_out = sum(statistics.row_counts(name).read for name in config.data.cut_from_train())

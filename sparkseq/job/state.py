@@ -11,7 +11,7 @@ from sparkseq.model.encoders import make_encoder
 from sparkseq.model.user_modules import import_modules
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.run.contents import Contents, Run
-from sparkseq.run.life_cycle import Finished, Flags, Prepare, Refuse, Resume, Reuse, decide
+from sparkseq.run.life_cycle import Decision, Finished, Flags, Prepare, Refuse, Resume, Reuse, decide
 from sparkseq.run.run_folder import RunFolder
 
 
@@ -43,10 +43,11 @@ class JobState:
 
         # Once a run has weights and data of its own, the model that it started from may go.
         has_weights = isinstance(decision, Finished) or (isinstance(decision, Resume) and decision.has_weights)
-        warm_start, config = None, given
+        warm_start, config = None, _as_it_began(given, decision, earlier, flags)
         if given.train.warm_start and (is_data_lost or not has_weights):
-            warm_start = WarmStart(given.train.warm_start, recounts=robust_fit)
-            config = warm_start.adopted_by(given)
+            grows = config.train.grow_vocabularies is not False
+            warm_start = WarmStart(given.train.warm_start, recounts=robust_fit, grows=grows)
+            config = warm_start.adopted_by(config)
 
         built = decision.config if isinstance(decision, Finished | Resume) else config
         import_modules(built.model.modules)
@@ -57,3 +58,16 @@ class JobState:
     def origin(self) -> dict[str, Any]:
         """All that the prepared data depends on, but for the sources' content."""
         return self.config.origin() | ({"warm_start": self.warm_start.digest} if self.warm_start else {})
+
+
+def _as_it_began(given: Config, decision: Decision, earlier: Run, flags: Flags) -> Config:
+    """A run, or prepared data, that an earlier release began does not get the defaults that came since."""
+    if isinstance(decision, Finished | Resume):
+        own = decision.config
+        config = given.with_keys("data", summaries=bool(own.data.summaries))
+        return config.with_keys("train", grow_vocabularies=bool(own.train.grow_vocabularies))
+    if flags.trust_prepared and earlier.data and given.data.summaries is None:
+        plain = given.with_keys("data", summaries=False)
+        if all(earlier.data.origin.get(key) == value for key, value in plain.origin().items()):
+            return plain
+    return given

@@ -33,7 +33,7 @@ class Embedded(EmbeddingTable):
 
     def __init__(self, vocabulary: Vocabulary, widest: int, dropout: float) -> None:
         super().__init__()
-        self.width = embedding_width(len(vocabulary.values), widest)
+        self.width = embedding_width(vocabulary.first_size or len(vocabulary.values), widest)
         self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
         self.weight.data[:FIRST_ID] = 0
         self.dropout = Dropout(dropout)
@@ -89,8 +89,12 @@ class Standardised(nn.Module):
         self.marks = scale.has_missing
         self.width = scale.width * (2 if self.marks else 1)
 
-    def forward(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor, carries: bool = False) -> Tensor:
+        """If it `carries`, a missing number is shown as the last known one of its sequence, still with its mark."""
         known = values.nan_to_num()
+        if carries:
+            steps = torch.arange(values.shape[1], device=values.device)[:, None]
+            known = known.gather(1, (steps * ~values.isnan()).cummax(dim=1).values)
         if self.bounds is not None:
             known = known.clamp(*self.bounds)
         return torch.cat([known, values.isnan().to(known.dtype)], dim=-1) if self.marks else known

@@ -1,4 +1,4 @@
-"""The whole model as one torch module: inputs, encoder, and a head for each task."""
+"""The whole model as one torch module: inputs, encoder, any members, and a head for each task."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,9 @@ from torch import Tensor, nn
 from sparkseq.columns.column import Per
 from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
-from sparkseq.dataset.bags import Bags, ids_of
+from sparkseq.dataset.bags import ids_of
 from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import (
@@ -26,13 +28,15 @@ from sparkseq.model.encoders import (
     make_decoder,
     make_encoder,
 )
-from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
+from sparkseq.model.inputs import is_on
+from sparkseq.model.members import Members
 from sparkseq.model.tf32 import gpu_arithmetic
-from sparkseq.nn import Layer, Padded, detach_state
+from sparkseq.model.tokens import Inputs
+from sparkseq.nn import Layer, Padded, detach_state, share_batch_statistics
 from sparkseq.nn.layers.pooling import POOLINGS
 from sparkseq.nn.state import State, map_state
 from sparkseq.tasks.encoder_output import EncoderOutput, StreamState
-from sparkseq.tasks.head import Features
+from sparkseq.tasks.head import Features, Peers
 from sparkseq.tasks.metrics.names import UNSEEN_RATE
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
 from sparkseq.tasks.task_list import TaskList
@@ -48,25 +52,25 @@ class Network(nn.Module):
         self.config = config
         self.tasks = tasks
         self._is_stored = is_stored
-        codecs = {name: preprocessor.codecs[name] for name in preprocessor.spec.inputs}
-        self._categories = [name for name, codec in codecs.items() if isinstance(codec, Vocabulary)]
-        inputs: list[Embedded | Standardised] = [
-            Embedded(c, config.embedding, config.dropout) if isinstance(c, Vocabulary) else Standardised(c)
-            for c in codecs.values()
-        ]
-        self.inputs = nn.ModuleList(inputs)
+        codecs = preprocessor.codecs
+        self._categories = [name for name in preprocessor.spec.inputs if isinstance(codecs[name], Vocabulary)]
+        self.inputs = Inputs(preprocessor, config)
 
         self.encoder = make_encoder(config, tasks)
-        dims = grid_dims(self.encoder)
-        self._grid = grid_of(codecs, dims) if dims else ()
-        self._on_grid = [is_on(self._grid, codec) for codec in codecs.values()]
-        sample = self._join([torch.zeros(1, 1, layer.width) for layer in inputs])
-        self._token = tuple(sample.shape[2:])
+        if dims := grid_dims(self.encoder):
+            self.inputs.put_on_grid(dims)
+        self._token = self.inputs.token_shape
         width, *grid = fit_encoder(self.encoder, config, self._token)
         self._keeps_grid = self._targets_are_on(tuple(grid))
+        self.members = self._make_members(width) if preprocessor.has_members else None
 
-        kept_grid = tuple(grid) if self._keeps_grid else ()
-        features = Features(width, kept_grid, config.dropout, self.encoder.state_widths, partial(make_decoder, config))
+        features = Features(
+            width=self.members.width if self.members else width,
+            grid=tuple(grid) if self._keeps_grid else (),
+            dropout=config.dropout,
+            state_widths=self.encoder.state_widths,
+            make_decoder=partial(make_decoder, config),
+        )
         self.heads = {task.name: task.head(target, features) for task, target in tasks.with_targets(preprocessor)}
         """By the task's name, or None for a lone task. `head` registers them, and gives their weights their names."""
         self.head = nn.ModuleList(self.heads.values()) if tasks.are_named else self.heads[None]
@@ -75,9 +79,16 @@ class Network(nn.Module):
         if not is_stored:
             self._check_hides_the_answer()
 
+    def _make_members(self, encoder_width: int) -> Members:
+        history, codecs = self.preprocessor.history, self.preprocessor.codecs
+        assert history
+        count = len(self.preprocessor.summaries) + sum(codecs[name].width for name in self.inputs.example_numbers)
+        ranks = history.ranks or [Ranks.fit(np.empty(0, np.float32))] * count  # Before there are shards to fit them on.
+        return Members(ranks, sum(self.inputs.example_categories.values()) + encoder_width, self.config)
+
     def _targets_are_on(self, grid: tuple[int, ...]) -> bool:
         """A target on the encoder's grid is predicted at each position. For any other, the positions are averaged."""
-        by_answer = {is_on(grid, self.preprocessor.codecs[task.target]): task for task in self.tasks}
+        by_answer = {is_on(grid, target.codec): task for task, target in self.tasks.with_targets(self.preprocessor)}
         if len(by_answer) > 1:
             raise InputError(
                 f"task: {by_answer[True].name} and {by_answer[False].name} cannot share an encoder, because one needs "
@@ -109,13 +120,21 @@ class Network(nn.Module):
     @cached_property
     def is_streamable(self) -> bool:
         """Whether a sequence can be read in pieces."""
-        return not (
-            self.encoder.looks_ahead or self.tasks.has_decoder or is_found_to_read_ahead(self.config, self._token)
-        )
+        if self.encoder.looks_ahead or self.tasks.has_decoder or self.preprocessor.history:
+            return False
+        return not is_found_to_read_ahead(self.config, self._token)
+
+    def share_with(self, peers: Peers) -> None:
+        """For training: what is computed over a batch then spans the ranks."""
+        share_batch_statistics(self, peers.sum)
+        for head in self.heads.values():
+            head.peers = peers
 
     def take(self, weights: Mapping[str, Tensor]) -> None:
         """`load_state_dict`, part by part. torch's own looks through all the weights for each input."""
         parts = {"encoder": self.encoder, "head": self.head} | {f"inputs.{i}": own for i, own in enumerate(self.inputs)}
+        if self.members:
+            parts["members"] = self.members
         by_part: dict[str, dict[str, Tensor]] = {part: {} for part in parts}
         for name, weight in weights.items():
             *part, own = name.split(".", 2 if name.startswith("inputs.") else 1)
@@ -127,7 +146,18 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> EncoderOutput:
         """With `mixed`, the encoder computes in bfloat16."""
-        tokens = self._tokens(batch)
+        tokens = self.inputs.tokens(batch)
+        return self.encode(tokens, self.described(batch), state, mixed)
+
+    def described(self, batch: Batch) -> list[Tensor]:
+        """What the members read beside the encoder's output: the ranked features, and the embedded categories."""
+        if not self.members:
+            return []
+        return [self.members.scale(self.inputs.ranked_features(batch)), self.inputs.embedded(batch)]
+
+    def encode(
+        self, tokens: Padded, described: list[Tensor], state: State = None, mixed: bool = False
+    ) -> EncoderOutput:
         with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
             outputs, state = self.encoder(tokens, state)
         if mixed:
@@ -135,34 +165,14 @@ class Network(nn.Module):
             state = map_state(lambda part: part.float() if part.is_floating_point() else part, state)
         if outputs.values.dim() > 3 and not self._keeps_grid:
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
-        return EncoderOutput(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
-
-    def _tokens(self, batch: Batch) -> Padded:
-        names, first = list(self.preprocessor.spec.inputs), self.inputs[0]
-        # A tree of the user's own layers gets a plain batch, and is free to change it in place.
-        is_alone = len(names) == 1 and names[0] in batch.aligned and not self.config.encoder
-        if is_alone and isinstance(first, Embedded) and (looked_up := first.looked_up(batch.columns[names[0]])):
-            return looked_up
-        vectors = [
-            layer(column if isinstance(column, Bags) else column.values).expand(-1, batch.total_length, -1)
-            for column, layer in zip(map(batch.columns.__getitem__, names), self.inputs, strict=True)
-        ]
-        return Padded(self._join(vectors), batch.lengths)
-
-    def _join(self, vectors: list[Tensor]) -> Tensor:
-        """Side by side. On a grid they are channels, and an input that is no frame is the same everywhere."""
-        channels = []
-        for vector, on_grid in zip(vectors, self._on_grid, strict=True):
-            own = self._grid if on_grid else (1,) * len(self._grid)
-            shaped = vector.unflatten(2, (vector.shape[2] // math.prod(own), *own))
-            channels.append(shaped.expand(-1, -1, -1, *self._grid))
-        return torch.cat(channels, dim=2) if channels[1:] else channels[0]
+        encoded = EncoderOutput(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
+        return replace(encoded, members=self.members(*described, encoded.pooled())) if self.members else encoded
 
     def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""
         self.check_truncate(window)
         for encoded, part in self._read(batch, window, mixed):
-            losses = (head.loss(encoded, part) for head in self.heads.values())
+            losses = (_mean([head.loss(own, part) for own in encoded.by_member()]) for head in self.heads.values())
             scaled = (
                 loss if scale == 1 else scale * loss for loss, scale in zip(losses, self._loss_scales, strict=True)
             )
@@ -172,7 +182,7 @@ class Network(nn.Module):
         decoders = [
             part.penalty() for head in self.heads.values() for part in head.children() if isinstance(part, Layer)
         ]
-        return sum(decoders, self.encoder.penalty())
+        return sum([*decoders, self.members.penalty()] if self.members else decoders, self.encoder.penalty())
 
     def _window(self, batch: Batch, window: int | None) -> int | None:
         """For reading without learning: `window` if the batch needs it, and it changes no result."""
@@ -182,10 +192,11 @@ class Network(nn.Module):
         """The state is carried from each window into the next, and its gradient is not."""
         state = None
         for part in batch.windows(window):
-            part = part.to(self.device)
-            encoded = self(part, state, mixed)
+            views = next(iter(self.heads.values())).views(part)
+            on_device = part.to(self.device)
+            encoded = self(on_device if views is part else views.to(self.device), state, mixed)
             state = detach_state(encoded.state)
-            yield encoded, part
+            yield encoded, on_device
 
     @torch.no_grad()
     def predict(
@@ -233,3 +244,7 @@ class Network(nn.Module):
             by_task.append({name: found[name] for name in task.metric_names(target)} | found)
         unseen = {f"{UNSEEN_RATE}.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
         return self.tasks.joined_metrics(by_task) | {"sequences": int(sums["sequences"])} | unseen
+
+
+def _mean(losses: list[Tensor]) -> Tensor:
+    return torch.stack(losses).mean() if losses[1:] else losses[0]

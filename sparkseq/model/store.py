@@ -21,7 +21,7 @@ from sparkseq.settings import Settings
 from sparkseq.storage import Folder
 from sparkseq.tasks.task_list import TaskList
 
-FORMAT = Format("model", "model.json", version=2)
+FORMAT = Format("model", "model.json", version=3)
 WEIGHTS = "weights.safetensors"
 
 
@@ -38,13 +38,13 @@ class Description(Settings):
 
     def check(self, spec: DataSpec) -> None:
         """Raise a ValueError unless this is a model of the data that `spec` reads."""
-        targets = [task.target for task in self.task]
+        targets = [task.target for task in self.task if task.target]
         if targets != list(spec.targets):
             raise ValueError(
                 f"its task has the target {', '.join(targets)}, and its encoding {', '.join(spec.targets)}."
             )
         for task in self.task:
-            if not _is_read_as(task.fields()[0], spec.targets[task.target]):
+            if task.target and not _is_read_as(task.fields()[0], spec.targets[task.target]):
                 raise ValueError(f'its encoding does not read "{task.target}" for {task.type} per {task.per}.')
         self.model.check(self.task)
         self.task.check(spec.inputs, self.model.bidirectional)

@@ -2,29 +2,26 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import safetensors.torch
-import torch
-
-from sparkseq.columns import arrays
+from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec, Column
-from sparkseq.columns.scale import Scale
-from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
+from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.files import make_config
 from sparkseq.config.schema import DECODER_KEYS, Config, ModelConfig
 from sparkseq.dataset import preprocessor
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.examples.spec import DataSpec
 from sparkseq.model import store
+from sparkseq.model.inherited_codecs import answers_alike, covers, grown, reads_alike, recounted
+from sparkseq.model.inherited_weights import take_encoder, take_head, take_inputs
 from sparkseq.model.network import Network
 from sparkseq.model.user_modules import import_modules
 from sparkseq.storage import Folder
-from sparkseq.tasks.outputs.quantities import Quantities
 from sparkseq.tasks.target import Target
 from sparkseq.tasks.task import Task
-from sparkseq.tasks.task_list import TaskList
 
 _KEY = "train.warm_start"
 _LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "batch_norm", "encoder", "embedding")
@@ -32,19 +29,19 @@ _LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "bat
 
 
 class WarmStart:
-    def __init__(self, path: str, recounts: bool = True) -> None:
+    def __init__(self, path: str, recounts: bool = True, grows: bool = True) -> None:
         """Without `recounts` it lends its counts and its target's mean too, for a run that began with those."""
-        self._folder, self._recounts = store.model_folder(path), recounts
+        self._folder, self._recounts, self._grows = store.model_folder(path), recounts, grows
         try:
             self._description = store.Description.load(self._folder)
-            self._preprocessor = preprocessor.Preprocessor.load(self._folder, store.FORMAT)
+            self._preprocessor = Preprocessor.load(self._folder, store.FORMAT)
         except (InputError, FileNotFoundError) as error:
             raise InputError(f"{_KEY}: {error}") from None
 
     @property
     def digest(self) -> str:
         """Of all that it lends to a prepared data set."""
-        mark = b"recounted" if self._recounts else b""
+        mark = (b"recounted" if self._recounts else b"") + (b"" if self._grows else b"fixed")
         return hashlib.sha256(self._folder.read(preprocessor.FILE) + mark).hexdigest()
 
     def adopted_by(self, config: Config) -> Config:
@@ -59,15 +56,7 @@ class WarmStart:
             store.load_network(self._folder)
         except InputError as error:
             raise InputError(f"{_KEY}: {error}") from None
-        theirs = self._preprocessor.spec.inputs
-        if set(theirs) != set(config.inputs):
-            raise InputError(
-                f"{_KEY}: that model reads {', '.join(theirs)}, and this one {', '.join(config.inputs)}.\n"
-                "Give this run the same inputs."
-            )
-        inputs = {name: config.inputs[name] for name in theirs}
-        for name, column in inputs.items():
-            self._check_same(name, column)
+        config = self._with_inputs(config)
         layers = self._layers(config)
         for key in layers.keys() & config.model.model_fields_set:
             if getattr(config.model, key) not in (layers[key], None):
@@ -88,8 +77,32 @@ class WarmStart:
         is_continued = any(map(self._counterpart, config.task))
         if is_continued and "pooling" not in config.model.model_fields_set:
             layers["pooling"] = self._description.model.pooling
-        adopted = make_config(config.model_dump() | {"inputs": inputs, "model": config.model.model_dump() | layers})
+        if self._description.model.members and not config.model.members:
+            layers["members"] = self._description.model.members
+        adopted = self._with_summaries(config.with_keys("model", **layers), is_continued)
+        make_config(adopted.model_dump())  # It checks that the keys go together.
         return adopted.model_copy(update={"task": config.task.replaced(list(map(self._continued, config.task)))})
+
+    def _with_inputs(self, config: Config) -> Config:
+        """The two may differ in the inputs that describe a whole example, which events with no labels do not have."""
+        spec = self._preprocessor.spec
+        lacking = [name for name in spec.inputs if name not in config.inputs and name not in spec.label_inputs]
+        added = [name for name, own in config.inputs.items() if name not in spec.inputs and own.per != "sequence"]
+        if lacking or (added and not config.data.labels):
+            raise InputError(
+                f"{_KEY}: that model reads {', '.join(spec.inputs)}, and this one {', '.join(config.inputs)}.\n"
+                "Give this run the same inputs."
+            )
+        shared = {name: config.inputs[name] for name in spec.inputs if name in config.inputs}
+        for name, column in shared.items():
+            self._check_same(name, column)
+        return config.model_copy(update={"inputs": shared | config.inputs})
+
+    def _with_summaries(self, config: Config, is_continued: bool) -> Config:
+        """A model that goes on learning its task reads the events as it did."""
+        if not (is_continued and config.data.summaries is None and config.has_summaries):
+            return config
+        return config.with_keys("data", summaries=bool(self._preprocessor.history))
 
     def _continued(self, task: Task) -> Task:
         if not (source := self._counterpart(task)):
@@ -102,50 +115,65 @@ class WarmStart:
         The counts, and a target's mean and outliers, are this run's own: baselines and weights come from them.
         """
         theirs = self._preprocessor.codecs
-        for name in spec.inputs:
+        shared = [name for name in spec.inputs if name in self._preprocessor.spec.inputs]
+        for name in shared:
             if (own := learned[name].shape) != (other := theirs[name].shape):
                 raise InputError(f"inputs.{name}: a token has the shape {own}, but {other} in the model of {_KEY}.")
-        shared = list(spec.inputs)
         for name, target in spec.targets.items():
             source = self._preprocessor.spec.targets.get(name)
             is_read_alike = source and (target.column, target.is_set) == (source.column, source.is_set)
-            if is_read_alike and _covers(theirs[name], learned[name]):
+            if is_read_alike and covers(theirs[name], learned[name]):
                 shared.append(name)
         if not self._recounts:
             return learned | {name: theirs[name] for name in shared}
-        return learned | {name: _recounted(theirs[name], learned[name], name in spec.inputs) for name in shared}
+        codecs = dict(learned)
+        for name in shared:
+            codec, new, column = theirs[name], learned[name], spec.inputs.get(name)
+            if self._grows and isinstance(column, Category):
+                assert isinstance(codec, Vocabulary)
+                assert isinstance(new, Vocabulary)
+                codec = grown(codec, new, column.max_vocab)
+            codecs[name] = recounted(codec, new, is_input=column is not None)
+        return codecs
+
+    def with_layout(self, own: Preprocessor) -> Preprocessor:
+        """With that model's summaries if its members can serve, and else with its unit of time."""
+        theirs = self._preprocessor.history
+        if not (own.history and theirs and own.history.kind == theirs.kind):
+            return own
+        if own.has_members and self._preprocessor.has_members and _roles(own.spec) == _roles(self._preprocessor.spec):
+            return replace(own, history=theirs)
+        return replace(own, history=own.history.model_copy(update={"span": theirs.span}))
 
     def load_into(self, network: Network) -> str:
         """Returns a note that says what was taken."""
-        weights = safetensors.torch.load(store.FORMAT.read_file(self._folder, store.WEIGHTS))
-        codecs, theirs = network.preprocessor.codecs, self._preprocessor.codecs
-        if not all(_reads_alike(codecs[name], theirs.get(name)) for name in network.preprocessor.spec.inputs):
+        source = store.load_network(self._folder)
+        codecs, theirs = network.preprocessor.codecs, source.preprocessor.codecs
+        shared = network.inputs.by_name.keys() & source.inputs.by_name.keys()
+        if not all(reads_alike(codecs[name], theirs[name]) for name in shared):
             raise InputError(f"{_KEY}: {self._folder} has changed since the data was prepared.\nPass --overwrite.")
-        network.take(
-            network.state_dict() | {name: own for name, own in weights.items() if not name.startswith("head.")}
-        )
+        take_inputs(network, source)
+        take_encoder(network, source)
+        has_same_vectors = _take_members(network, source)
         heads = []
         for task in network.tasks:
-            is_taken = self._load_head(network, task, weights)
+            is_taken = has_same_vectors and self._load_head(network, task, source)
             heads.append(f"{'its' if is_taken else 'a new'} head" + (f" for {task.name}" if task.name else ""))
         note = f"Starting from the model in {self._folder}, with {' and '.join(heads)}."
         changes = "; ".join(self._changes(network))
         return f"{note} It predicts otherwise than that model: {changes}." if changes else note
 
-    def _load_head(self, network: Network, task: Task, weights: dict[str, torch.Tensor]) -> bool:
+    def _load_head(self, network: Network, task: Task, trained: Network) -> bool:
         """Returns whether that model has a head that serves this task."""
         source = self._counterpart(task)
         if not source or source.per not in task.answers_per:
             return False
-        head, codec = network.heads[task.name], self._preprocessor.codecs[task.target]
-        prefix = _head_prefix(self._description.task, source)
-        theirs = {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}
-        fits = {name: own.shape for name, own in head.state_dict().items()} == {n: w.shape for n, w in theirs.items()}
-        if not (fits and _answers_alike(network.preprocessor.codecs[task.target], codec)):
+        head, target = network.heads[task.name], Target.of(self._preprocessor, task.target)
+        if not answers_alike(Target.of(network.preprocessor, task.target).codec, target.codec):
             return False
-        head.load_state_dict(theirs)
-        _recentre(head, codec)
-        task.adapt_head(head, source, Target.of(self._preprocessor, task.target))
+        if not take_head(head, trained.heads[source.name], target.codec):
+            return False
+        task.adapt_head(head, source, target)
         return True
 
     def _counterpart(self, task: Task) -> Task | None:
@@ -187,52 +215,26 @@ class WarmStart:
     def _check_same(self, name: str, own: Column) -> None:
         theirs = self._preprocessor.spec.inputs[name]
         for key in type(own).model_fields:
-            if key != "per" and getattr(own, key) != getattr(theirs, key, None):
+            if key not in ("per", "table") and getattr(own, key) != getattr(theirs, key, None):
                 raise InputError(
                     f"inputs.{name}: its {key} is {getattr(own, key)}, but {getattr(theirs, key, None)} in the model "
                     f"of {_KEY}.\nMake them alike."
                 )
 
 
-def _head_prefix(tasks: TaskList, task: Task) -> str:
-    """Of the names of its head's weights."""
-    return f"head.{list(tasks).index(task)}." if tasks.are_named else "head."
+def _roles(spec: DataSpec) -> list[object]:
+    """All that the order of the summaries depends on."""
+    return [spec.order_by[0], *((name, spec.is_aligned(name), name in spec.label_inputs) for name in spec.inputs)]
 
 
-def _covers(theirs: Codec, learned: Codec) -> bool:
-    if isinstance(theirs, Vocabulary) and isinstance(learned, Vocabulary):
-        return set(learned.values) <= set(theirs.values)
-    return type(theirs) is type(learned) and theirs.shape == learned.shape
-
-
-def _recounted(theirs: Codec, learned: Codec, is_input: bool) -> Codec:
-    if isinstance(theirs, Scale):
-        assert isinstance(learned, Scale)
-        return theirs.model_copy(update={"bounds": learned.bounds} | ({} if is_input else {"mean": learned.mean}))
-    assert isinstance(learned, Vocabulary)
-    counts = np.zeros(FIRST_ID + len(theirs.values), np.int64)
-    np.add.at(counts, arrays.to_numpy(theirs.encode(learned.array)), np.array(learned.counts, np.int64))
-    return Vocabulary(values=theirs.values, counts=counts[FIRST_ID:].tolist())
-
-
-def _reads_alike(own: Codec, theirs: Codec | None) -> bool:
-    if isinstance(own, Vocabulary) and isinstance(theirs, Vocabulary):
-        return own.values == theirs.values
-    if isinstance(own, Scale) and isinstance(theirs, Scale):
-        return own.model_copy(update={"bounds": theirs.bounds}) == theirs
-    return False
-
-
-def _answers_alike(own: Codec, theirs: Codec) -> bool:
-    if isinstance(own, Scale) and isinstance(theirs, Scale):
-        return (own.shape, own.deviation) == (theirs.shape, theirs.deviation)
-    return _reads_alike(own, theirs)
-
-
-@torch.no_grad()
-def _recentre(head: torch.nn.Module, theirs: Codec) -> None:
-    """A head that estimated the distance from the old mean gives the same numbers from the new one."""
-    for output in head.modules():
-        if isinstance(output, Quantities) and isinstance(theirs, Scale):
-            shift = np.subtract(theirs.mean, output.scale.mean) / theirs.deviation
-            output.bias.add_(torch.from_numpy(shift.reshape(output.out_features, -1)[:, 0]).to(output.bias))
+def _take_members(network: Network, source: Network) -> bool:
+    """Returns whether a head now gets the vectors that it got in that model."""
+    if not (network.members and source.members):
+        return network.members is source.members
+    own, theirs = network.preprocessor.history, source.preprocessor.history
+    assert own
+    assert theirs
+    if own.model_dump() != theirs.model_dump() or network.members.count != source.members.count:
+        return False
+    network.members.load_state_dict(source.members.state_dict())
+    return True

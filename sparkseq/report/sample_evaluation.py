@@ -1,6 +1,5 @@
 """The kept model, tried on a bounded sample of a split: its score by length, and each answer beside the truth."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,7 +12,7 @@ import torch
 from sparkseq.columns import arrays
 from sparkseq.dataset.batch import Batch, by_length
 from sparkseq.dataset.manifest import Split
-from sparkseq.dataset.shards import read_block
+from sparkseq.dataset.sample import share_of
 from sparkseq.inference.scorer import batch_tokens_for
 from sparkseq.model.network import Network
 from sparkseq.storage import Folder
@@ -63,16 +62,9 @@ class SampleEvaluation:
 
 
 def _sample(folder: Folder, split: Split, tokens: float) -> Iterator[pa.RecordBatch]:
-    """The same share of each bucket of one shard. Rows are stored by their hash, so the first are as good as any."""
-    shard, first_block = max(split.shards, key=lambda shard: sum(shard.rows)), 0
+    shard = max(split.shards, key=lambda shard: sum(shard.rows))
     share = min(tokens / sum(bucket.positions * n for bucket, n in zip(split.buckets, shard.rows, strict=True)), 1)
-    surplus = 0.0
-    for bucket, rows in zip(split.buckets, shard.rows, strict=True):
-        wanted = min(math.ceil(share * rows - surplus), rows)
-        surplus += wanted - share * rows  # What one bucket is given too much, the next is given less.
-        for start in range(0, wanted, bucket.block_rows):
-            yield read_block(folder, shard, first_block + start // bucket.block_rows)[: wanted - start]
-        first_block += math.ceil(rows / bucket.block_rows)
+    return share_of(folder, split, shard, share)
 
 
 def _answers(network: Network, batch: Batch, window: int) -> list[Answers]:

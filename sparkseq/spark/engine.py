@@ -57,6 +57,13 @@ class SparkEngine:
         return sources.digest(self.spark(), self.config.data.tables().values(), Folder(self.config.output))
 
     @translated("the run")
+    def columns(self, key: str, spec: DataSpec, names: list[str]) -> list[str]:
+        if key in self.dataframes:
+            return self.dataframes[key].columns
+        request = ReadRequest(f"data.{key}", names)
+        return sources.columns(self.spark(), self.config.data.tables()[key], request, Folder(self.config.output))
+
+    @translated("the run")
     def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[DataFrame]:
         source = self.config.data.tables()[key]
         if key in self.dataframes:

@@ -155,6 +155,14 @@ class Classify(Supervised):
             names = ["auc", *names, "average_precision", "brier", "calibration_error"]
         return ["span_f1", *names] if self.has_spans(target) else names
 
+    def noise(self, target: Target) -> float:
+        """For two classes with no weights, the deviation of the label."""
+        shares = np.array(target.vocabulary.counts) / sum(target.vocabulary.counts)
+        weights = self.weights_by_class(target)
+        weighted = shares if weights is None else shares * weights.numpy()
+        distances = 1 - 2 * weighted + weighted @ weighted
+        return float(np.sqrt((weighted**2 / shares.clip(min=1e-12)) @ distances / 2))
+
     def head(self, target: Target, features: Features) -> Head:
         return _Head(self.resolve(target), target, features)
 
@@ -207,6 +215,7 @@ class _Head(SupervisedHead):
         self.positive = None if task.positive is None else labels.index(str(task.positive))
         self.spans = Spans(labels) if task.has_spans(target) else None
         self.weighted_by = task.weight
+        self._gives_positive = task.calibrate is not None  # A model that was stored without the column stays so.
         weights = task.weights_by_class(target)
         shift = None if weights is None or task.has_weighted_logits else _shift_of(weights)
         self.register_buffer("class_weights", weights, persistent=False)
@@ -320,6 +329,16 @@ class _Head(SupervisedHead):
         self.output.rescale(slope)
         self.output.bias.data[self.positive] += intercept
 
+    def scores(self, encoded: EncoderOutput, batch: Batch) -> Tensor | None:
+        """The log-odds of the positive class or, among more classes, each logit's lead over their mean."""
+        if self.per == "token":
+            return None
+        logits = self.output(self.vectors(encoded, batch))
+        if self.positive is not None:
+            return (logits[:, self.positive] - logits[:, 1 - self.positive])[:, None]
+        leads = logits - logits.mean(dim=1, keepdim=True)
+        return leads if self.shift is None else leads + self.shift
+
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         logits = self.output(self.vectors(encoded, batch))
         probabilities, classes = logits.double().softmax(dim=1), self._decide(logits)
@@ -328,6 +347,6 @@ class _Head(SupervisedHead):
             "probability": doubles(probabilities.gather(1, classes[:, None])),
             "probabilities": arrays.nest(doubles(probabilities), np.full(len(classes), self.outputs)),
         }
-        if self.positive is not None:
+        if self.positive is not None and self._gives_positive:
             columns["positive_probability"] = doubles(probabilities[:, self.positive])
         return pa.record_batch(columns)

@@ -1,6 +1,6 @@
 """What the encoder hands a head, and what is kept of it so that a sequence can be carried on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torch import Tensor
@@ -34,6 +34,16 @@ class EncoderOutput:
     """Of the tokens before these, if there were any."""
     carried: State = None
     """With a `past`, what this head carried from those tokens."""
+    members: Tensor | None = None
+    """(members, batch, width): where there are summaries, what each member makes of them and of `pooled`."""
+
+    def whole(self) -> Tensor:
+        """One vector for all that is known of each sequence. A linear head's mean is that of the members' mean."""
+        return self.pooled() if self.members is None else self.members.mean(dim=0)
+
+    def by_member(self) -> list["EncoderOutput"]:
+        """Each must learn the answer by itself, or together they would overfit as one large network does."""
+        return [self] if self.members is None else [replace(self, members=own) for own in self.members.split(1)]
 
     def pooled(self) -> Tensor:
         """One vector for each sequence, of all its tokens so far."""

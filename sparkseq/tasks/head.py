@@ -30,6 +30,16 @@ class Features:
     """The config's named layers, in one direction, that read this many ids."""
 
 
+@dataclass(frozen=True)
+class Peers:
+    """The ranks that share a global batch. Outside training, a process is alone."""
+
+    rank: int = 0
+    size: int = 1
+    sum: Callable[[Tensor], Tensor] = Tensor.clone
+    """Across the ranks, and differentiable. Every rank must call it."""
+
+
 class Head(nn.Module, ABC):
     """From the encoder's outputs to a loss, metrics and predictions. Each method must take a batch of no sequences."""
 
@@ -39,6 +49,13 @@ class Head(nn.Module, ABC):
     """Those of its predictions' columns that are left out where the name is taken. Any other clash is refused."""
     wants_calibration: bool = False
     """Whether `calibrate` is worth a pass over the validation split."""
+
+    peers = Peers()
+    """For a loss that sets sequences against one another."""
+
+    def views(self, batch: Batch) -> Batch:
+        """What the encoder reads of a batch, for the loss and the metrics. Only a lone task may change it."""
+        return batch
 
     @abstractmethod
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
@@ -62,6 +79,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         """A row for each sequence, or for each token. One of the columns is `prediction`."""
+
+    def scores(self, encoded: EncoderOutput, batch: Batch) -> Tensor | None:
+        """(sequences, candidates), of which `explain` accounts for each sequence's highest. None if it cannot."""
+        return None
 
     def carried(self, batch: Batch) -> State:
         """What it must know of this batch to go on with later tokens. It gets that back as `EncoderOutput.carried`."""

@@ -79,6 +79,10 @@ class Multilabel(Supervised):
     def metric_names(self, target: Target) -> list[str]:
         return ["micro_f1", "macro_f1"]
 
+    def noise(self, target: Target) -> float:
+        shares = np.array(target.vocabulary.counts) / target.baseline["sequences"]
+        return float(np.sqrt(shares @ (1 - shares)))
+
     def head(self, target: Target, features: Features) -> Head:
         return _Head(self, target, features)
 
@@ -158,6 +162,9 @@ class _Head(SupervisedHead):
             metrics[f"{prefix}macro_f1"] = ratio(f1.sum(), (predicted + true > 0).sum())
             metrics[f"{prefix}loss"] = ratio(sums[f"{prefix}loss"], sums["targets"])
         return metrics | {"unseen_target_rate": ratio(unseen, true.sum() + unseen)}
+
+    def scores(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
+        return self.output(self.vectors(encoded, batch))
 
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         probabilities = self.output(self.vectors(encoded, batch)).double().sigmoid()

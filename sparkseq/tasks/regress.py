@@ -55,5 +55,11 @@ class _Head(SupervisedHead):
     def metrics(self, sums: MetricSums) -> Metrics:
         return self.output.metrics(sums)
 
+    def scores(self, encoded: EncoderOutput, batch: Batch) -> Tensor | None:
+        """A single number, in its own unit."""
+        if self.per == "token" or self.outputs > 1:
+            return None
+        return self.output(self.vectors(encoded, batch)) * self.output.scale.deviation[0]
+
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         return self.output.predictions(self.output(self.vectors(encoded, batch)))

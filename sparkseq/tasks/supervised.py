@@ -22,6 +22,10 @@ class Supervised(Task):
     """For a per-sequence target that varies among a key's events: `last` takes the last value that is not null.
     Default: such a target is refused. It has no effect on sequence rows, or with a label table."""
 
+    @property
+    def takes_histories(self) -> bool:
+        return self.per == "sequence" and not self.has_decoder
+
     def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
         if matching(self.target, list(inputs)):
             raise ValueError(
@@ -54,7 +58,7 @@ class SupervisedHead(Head):
 
     def vectors(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         """(predictions, width)"""
-        return self.dropout(batch.scored(encoded.outputs) if self.per == "token" else encoded.pooled())
+        return self.dropout(batch.scored(encoded.outputs) if self.per == "token" else encoded.whole())
 
     def targets(self, batch: Batch) -> Tensor:
         return self.at_predictions(batch, self.target)

@@ -24,6 +24,9 @@ class Target:
 
     @classmethod
     def of(cls, preprocessor: Preprocessor, name: str) -> Self:
+        """A task that names no target gets one with no values."""
+        if not name:
+            return cls(Field(name, "target", None), Vocabulary(values=[], counts=[]), {}, None)
         baseline = preprocessor.baselines.get(name, {})
         return cls(preprocessor.spec.targets[name], preprocessor.codecs[name], baseline, preprocessor.target_lengths)
 
@@ -35,7 +38,7 @@ class Target:
     @property
     def has_labels(self) -> bool:
         """Otherwise, it has numbers."""
-        return isinstance(self.codec, Vocabulary)
+        return bool(self.name) and isinstance(self.codec, Vocabulary)
 
     @property
     def vocabulary(self) -> Vocabulary:

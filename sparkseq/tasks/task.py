@@ -86,6 +86,11 @@ class Task(Settings, ABC):
         return self.per == "token"
 
     @property
+    def takes_histories(self) -> bool:
+        """Whether it can learn from one vector for a key's events, and so from summaries and merged moments."""
+        return False
+
+    @property
     def answers_per(self) -> tuple[Per, ...]:
         """What `predict` may be asked for."""
         return (self.per,)
@@ -140,6 +145,10 @@ class Task(Settings, ABC):
         return self
 
     # The model
+
+    def noise(self, target: Target) -> float:
+        """The deviation of the loss's gradient by the head's outputs, under the baseline. It sets `model.sparsity`."""
+        return 1.0
 
     @abstractmethod
     def metric_names(self, target: Target) -> list[str]:

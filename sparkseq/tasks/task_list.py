@@ -1,5 +1,6 @@
 """A config's `task`: one task, or a list of named tasks on one encoder. A lone task is a list of one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
@@ -106,6 +107,11 @@ class TaskList(RootModel[list[AnyTask]]):
         ratios = [preprocessor.target_ratios.get(task.target, 1) for task in self]
         return [weight / ratio for weight, ratio in zip(self.loss_weights, ratios, strict=True)]
 
+    def noise(self, preprocessor: Preprocessor) -> float:
+        """Of the weighted sum of the losses."""
+        pairs = zip(self.loss_weights, self.with_targets(preprocessor), strict=True)
+        return math.hypot(*(weight * task.noise(target) for weight, (task, target) in pairs))
+
     def looks_ahead(self, events: bool) -> bool:
         return all(task.looks_ahead(events) for task in self)
 
@@ -113,6 +119,11 @@ class TaskList(RootModel[list[AnyTask]]):
         """Raise a ValueError for a task that cannot work, or for tasks that cannot share an encoder."""
         for task in self:
             task.check(inputs, bidirectional)
+            if not task.target and len(self) > 1:
+                raise ValueError(
+                    f"{task.section}: {task.type} cannot share an encoder, because it reads slices of the sequences.\n"
+                    "Train it in a run of its own. Another run can warm-start from that."
+                )
         earlier: dict[str, Field] = {}
         for task in self:
             for field in task.fields():
@@ -144,8 +155,8 @@ class TaskList(RootModel[list[AnyTask]]):
 
     def fit_preprocessor(self, statistics: DatasetStatistics, inherit: Inherit = dict) -> Preprocessor:
         """With each target checked by its task, and with the task's baseline."""
-        for task, known in zip(self, statistics.known_targets().values(), strict=True):
-            if not known:
+        for task in self:
+            if statistics.known_targets().get(task.target) == 0:
                 raise InputError(
                     f'{task.section}.target: the training split has no value of "{task.target}" to learn from.\n'
                     "Check that it is not all null and, for next, that sequences have more than one token."

@@ -13,8 +13,8 @@ from sparkseq.model.network import Network
 from sparkseq.model.store import save_network
 from sparkseq.model.user_modules import import_modules
 from sparkseq.model.warm_start import WarmStart
-from sparkseq.nn import share_batch_statistics
 from sparkseq.run.run_folder import METRICS, RunFolder
+from sparkseq.tasks.head import Peers
 from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.gradients import Gradients
 from sparkseq.training.logger import TrainingLogger
@@ -42,7 +42,7 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
     loaders = {}
     for name, split in manifest.splits.items():
         if split.sequences:
-            plan = Plan(split, settings.batch_tokens, settings.seed, settings.truncate)
+            plan = Plan(split, settings.batch_tokens, settings.seed, settings.truncate, settings.batch_sequences)
             loaders[name] = Loader(run.data, preprocessor, plan, rank_info.rank, rank_info.size)
     plan = loaders["train"].plan
     notes = setup.notes + _idle_warning(plan, rank_info.size)
@@ -51,7 +51,7 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
     seed_device(setup.device, settings.seed)
     network = Network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(setup.device)
     chrono_init(network.encoder, config.model.memory or 1)
-    share_batch_statistics(network, setup.collective.differentiable_sum)
+    network.share_with(Peers(rank_info.rank, rank_info.size, setup.collective.differentiable_sum))
 
     is_leader = rank_info.rank == 0
     gradients = Gradients(network, setup.collective, sparse=bool(settings.sparse))
@@ -87,7 +87,7 @@ def _idle_warning(plan: Plan, workers: int) -> list[Note]:
         return []
     text = (
         f"workers sit idle in {idle:.0%} of their steps, which have fewer sequences than there are workers. "
-        "Raise train.batch_tokens, or lower train.workers."
+        "Raise train.batch_tokens and any train.batch_sequences, or lower train.workers."
     )
     return [Note(text, is_warning=True)]
 

@@ -13,7 +13,7 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from sparkseq import InputError, SparkseqError, load
 from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.plan import Plan
-from sparkseq.examples.splits import SplitAssigner
+from sparkseq.examples.assigner import SplitAssigner
 from sparkseq.model.initialisation import chrono_init
 from sparkseq.model.network import Network
 from sparkseq.nn.kernel.library import library

@@ -92,6 +92,12 @@ def read(
         return opened.typed(others | {own: rules_for(name, spec) for name, own in located.items()}, source)
 
 
+def columns(spark: SparkSession, source: Source, request: ReadRequest, output: Folder | None) -> list[str]:
+    """Their names, without the pass that gives them their types."""
+    with translated(request.key):
+        return _open(spark, source, request, output).table.frame.columns
+
+
 def read_unknown(spark: SparkSession, source: Source, names: dict[str, str], key: str) -> SourceTable:
     """The source's rows with no config to go by. `names` has some of its columns, each with what asked for it."""
     with translated(key):

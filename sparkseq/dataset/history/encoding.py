@@ -1,0 +1,126 @@
+"""Histories as the columns of a shard."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sparkseq.columns import arrays
+from sparkseq.columns.arrays import Floats, Ints
+from sparkseq.columns.column import Codec
+from sparkseq.columns.time import Time
+from sparkseq.columns.vocabulary import MISSING, Vocabulary
+from sparkseq.dataset.history import totals
+from sparkseq.dataset.history.histories import Histories, read_histories
+from sparkseq.dataset.history.layout import HistoryLayout
+from sparkseq.dataset.history.summaries import Summariser, Summary
+from sparkseq.examples.examples import Examples
+from sparkseq.examples.spec import DataSpec
+
+TIMING, SUMMARIES = "timing", "summaries"
+"""The columns that a shard gains."""
+AGE, GAP, EVENT_COUNT = TIMING_FEATURES = range(3)
+"""Of each token: its time before the moment of prediction and after the token before, in spans, and its events."""
+
+_LARGEST = 1e30
+
+
+@dataclass(frozen=True)
+class SummarisedHistories:
+    """The histories of a chunk's sequences, at their moments of prediction."""
+
+    spec: DataSpec
+    layout: HistoryLayout
+    histories: Histories
+    nows: Floats
+    summaries: list[Summary]
+
+    @classmethod
+    def of(
+        cls, examples: Examples, layout: HistoryLayout, codecs: Mapping[str, Codec], past: Histories | None = None
+    ) -> Self:
+        assert examples.prefixes
+        histories = read_histories(examples.prefixes, layout, codecs, past)
+        _, as_of = examples.prefixes.times(layout.kind)
+        nows = histories.last_times if as_of is None else as_of
+        dates = {name: _dates(examples, name) for name in _label_times(examples.spec)}
+        summaries = Summariser(layout, examples.spec, histories.totals, nows, dates).summaries()
+        return cls(examples.spec, layout, histories, nows, summaries)
+
+    @property
+    def lengths(self) -> Ints:
+        """A history with no event is one blank token."""
+        return self.histories.lengths.clip(min=1)
+
+    @cached_property
+    def matrix(self) -> NDArray[np.float32]:
+        """(histories, summaries)"""
+        return np.column_stack([own.values for own in self.summaries]).clip(-_LARGEST, _LARGEST).astype(np.float32)
+
+    def inputs(self, codecs: Mapping[str, Codec]) -> dict[str, pa.Array]:
+        """Those with a value for each token: a bag of ids, or the mean of the moment's known numbers."""
+        moments, columns = self.histories.moments, {}
+        means = self._at_tokens(moments.sums / np.where(moments.counts > 0, moments.counts, np.nan), np.nan)
+        bags, start = iter(moments.bags), 0
+        for name in filter(self.spec.is_aligned, self.spec.inputs):
+            codec = codecs[name]
+            if isinstance(codec, Vocabulary):
+                own = next(bags)
+                with_blank = pa.concat_arrays([own, pa.array([[MISSING]], own.type)])
+                columns[name] = arrays.nest(with_blank.take(self._token_rows), self.lengths)
+            else:
+                columns[name] = _lists(means[:, start : start + codec.width], self.lengths)
+                start += codec.width
+        return columns
+
+    def columns(self) -> dict[str, pa.Array]:
+        moments = self.histories.moments
+        ages = (self.nows.repeat(self.histories.lengths) - moments.times).clip(min=0)
+        timing = np.column_stack([ages / self.layout.span, moments.gaps / self.layout.span, moments.events])
+        return {
+            TIMING: _lists(self._at_tokens(timing.clip(max=_LARGEST), 0), self.lengths),
+            SUMMARIES: _lists(self.matrix, np.ones_like(self.lengths)),
+        }
+
+    @cached_property
+    def _token_rows(self) -> Ints:
+        """Each token's moment, or for a blank one the row after the last."""
+        lengths = self.histories.lengths
+        return arrays.spans(np.where(lengths > 0, arrays.starts_of(lengths), lengths.sum()), self.lengths)
+
+    def _at_tokens(self, values: Floats, blank: float) -> Floats:
+        return np.concatenate([values, np.full((1, values.shape[1]), blank)])[self._token_rows]
+
+
+def summary_inputs(layout: HistoryLayout, spec: DataSpec) -> dict[str, str]:
+    """Each summary's name, with the input that it summarises. The names serve as columns in Spark and in LightGBM."""
+    dates = dict.fromkeys(_label_times(spec), np.empty(0))
+    inputs: dict[str, str] = {}
+    taken = set()
+    for summary in Summariser(layout, spec, totals.blank(layout, 0), np.empty(0), dates).summaries():
+        name = re.sub(r"\W+", "_", summary.name)
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        inputs[name] = summary.input
+    return inputs
+
+
+def _label_times(spec: DataSpec) -> list[str]:
+    return [name for name in spec.label_inputs if isinstance(spec.inputs[name], Time)]
+
+
+def _dates(examples: Examples, name: str) -> Floats:
+    cells = examples.cells[name]
+    with cells.rows.row_context(name, cells.holders):
+        dates = examples.spec.inputs[name].comparable(cells.values)
+    return arrays.to_numpy(dates.cast(pa.float64(), safe=False))[examples.owners]
+
+
+def _lists(rows: np.ndarray, counts: Ints) -> pa.Array:
+    return arrays.nest(pa.array(rows.astype(np.float32).ravel()), counts * rows.shape[1])

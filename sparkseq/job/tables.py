@@ -1,0 +1,61 @@
+"""A config's tables, opened by an engine and checked against it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic
+
+from sparkseq.config.schema import Config
+from sparkseq.examples.binding import Schema, bind
+from sparkseq.examples.placement import placed
+from sparkseq.examples.spec import DataSpec
+from sparkseq.job.engine import Engine, OpenTable, Table
+
+
+@dataclass(frozen=True)
+class Tables(Generic[Table]):
+    """A config's sources, opened and checked against it."""
+
+    spec: DataSpec
+    splits: dict[str, Table]
+    """Of the splits that have a source of their own."""
+    labels: Table | None
+    warnings: list[str]
+
+
+def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
+    spec, data = placed_spec(engine, config), config.data
+    opened: dict[str, OpenTable[Table]] = {}
+    labels, label_schema = None, None
+    if data.labels:
+        opened["labels"] = engine.read("labels", spec, columns_read(spec, "labels"))
+        labels = opened["labels"].table
+        label_schema = Schema(opened["labels"].schema, str(data.labels.source))
+    for split, source in data.sources().items():
+        own = for_split(spec, split)
+        opened[split] = engine.read(split, spec, columns_read(spec, split))
+        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, data.assigner(split).cutoffs)
+        if split == "train":
+            spec = bound
+    splits = {split: opened[split].table for split in data.sources()}
+    return Tables(spec, splits, labels, [warning for table in opened.values() for warning in table.warnings])
+
+
+def placed_spec(engine: Engine[Table], config: Config) -> DataSpec:
+    """The config's, with each input in the table that has it."""
+    spec = config.spec()
+    if not spec.label_table:
+        return spec
+    event_columns = partial(engine.columns, "train", spec, [*spec.group_by, *spec.order_by])
+    return placed(spec, engine.columns("labels", spec, spec.label_names(with_targets=True)), event_columns)
+
+
+def columns_read(spec: DataSpec, key: str) -> list[str]:
+    """Of the table with this key in `data`."""
+    if key == "labels":
+        return spec.label_names(with_targets=True)
+    return for_split(spec, key).names(with_targets=True)
+
+
+def for_split(spec: DataSpec, split: str) -> DataSpec:
+    """A source that is only scored needs no weights, and no column to be split by."""
+    return spec if split == "train" else replace(spec.unweighted(), split_columns={})

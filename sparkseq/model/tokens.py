@@ -1,0 +1,120 @@
+"""A batch's columns, side by side: the tokens that the encoder reads, and what describes each example as a whole."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.config.schema import ModelConfig
+from sparkseq.dataset.bags import Bags
+from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.history.encoding import AGE, EVENT_COUNT, GAP, TIMING_FEATURES
+from sparkseq.dataset.history.layout import example_numbers
+from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.errors import InputError
+from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
+from sparkseq.nn import Padded
+
+
+class Channel(NamedTuple):
+    """One position on a token's first axis."""
+
+    input: str
+    index: int
+    """Among that input's. A history's timing belongs to its first `order_by` column, and counts down from -1."""
+
+
+class Inputs(nn.ModuleList):
+    """A layer for each input. Beside summaries, one that describes the whole example goes past the encoder."""
+
+    def __init__(self, preprocessor: Preprocessor, config: ModelConfig) -> None:
+        spec = preprocessor.spec
+        self._codecs = {name: preprocessor.codecs[name] for name in spec.inputs}
+        layers: dict[str, Embedded | Standardised] = {
+            name: Embedded(own, config.embedding, config.dropout) if isinstance(own, Vocabulary) else Standardised(own)
+            for name, own in self._codecs.items()
+        }
+        super().__init__(layers.values())
+        self.by_name, self._spec = layers, spec
+        self._in_tokens = [name for name in spec.inputs if spec.is_aligned(name) or not spec.history]
+        self._carried = preprocessor.history.sparse if preprocessor.history else []
+        self._is_tree = bool(config.encoder)
+        self._grid: tuple[int, ...] = ()
+
+        self.example_numbers = example_numbers(spec, self._codecs)
+        self.example_categories = {
+            name: layer.width
+            for name, layer in layers.items()
+            if isinstance(layer, Embedded) and name not in self._in_tokens
+        }
+        """With their widths."""
+
+    def put_on_grid(self, dims: int) -> None:
+        """For an encoder that reads frames or volumes with this many axes."""
+        if self._spec.history:
+            raise InputError("data.summaries: a convolutional cell reads frames alone.\nRemove the key.")
+        self._grid = grid_of(self._codecs, dims)
+
+    @property
+    def channels(self) -> list[Channel]:
+        channels = []
+        for name in self._in_tokens:
+            channels += [Channel(name, index) for index in range(self._channels_of(name))]
+        if self._spec.history:
+            channels += [Channel(self._spec.order_by[0], -1 - index) for index in TIMING_FEATURES]
+        return channels
+
+    @property
+    def token_shape(self) -> tuple[int, ...]:
+        return (len(self.channels), *self._grid)
+
+    def _grid_of(self, name: str) -> tuple[int, ...]:
+        return self._grid if is_on(self._grid, self._codecs[name]) else (1,) * len(self._grid)
+
+    def _channels_of(self, name: str) -> int:
+        return self.by_name[name].width // math.prod(self._grid_of(name))
+
+    def tokens(self, batch: Batch) -> Padded:
+        """On a grid the inputs are channels, and one that is no frame is the same everywhere."""
+        if looked_up := self._looked_up(batch):
+            return looked_up
+        channels = []
+        for name in self._in_tokens:
+            vectors = self._vectors(batch, name).expand(-1, batch.total_length, -1)
+            shaped = vectors.unflatten(2, (self._channels_of(name), *self._grid_of(name)))
+            channels.append(shaped.expand(-1, -1, -1, *self._grid))
+        if batch.timing is not None:
+            channels.append(_timing(batch.timing))
+        return Padded(torch.cat(channels, dim=2) if channels[1:] else channels[0], batch.lengths)
+
+    def _looked_up(self, batch: Batch) -> Padded | None:
+        """A tree of the user's own layers gets a plain batch, and is free to change it in place."""
+        if len(self) > 1 or self._is_tree or self._spec.history:
+            return None
+        ((name, layer),) = self.by_name.items()
+        return layer.looked_up(batch.columns[name]) if isinstance(layer, Embedded) and name in batch.aligned else None
+
+    def _vectors(self, batch: Batch, name: str) -> Tensor:
+        column, layer = batch.columns[name], self.by_name[name]
+        if name in self._carried:
+            return layer(column.values, carries=True)
+        return layer(column if isinstance(column, Bags) else column.values)
+
+    def ranked_features(self, batch: Batch) -> Tensor:
+        """(batch, features): the summaries, and then the numbers that describe the example."""
+        assert batch.summaries is not None
+        return torch.cat([batch.summaries, *(batch.columns[name].values[:, 0] for name in self.example_numbers)], dim=1)
+
+    def embedded(self, batch: Batch) -> Tensor:
+        """(batch, width): the categories that describe the example."""
+        assert batch.summaries is not None
+        vectors = (self._vectors(batch, name)[:, 0] for name in self.example_categories)
+        return torch.cat([batch.summaries[:, :0], *vectors], dim=1)
+
+
+def _timing(timing: Tensor) -> Tensor:
+    """On logarithmic scales that begin at a twentieth of a span for an age, and at a hundredth for a gap."""
+    ages, gaps, events = timing[..., AGE], timing[..., GAP], timing[..., EVENT_COUNT]
+    return torch.stack([(20 * ages).log1p() - 2, (100 * gaps).log1p() - 1, events.log1p() / 2 - 0.5], dim=2)
