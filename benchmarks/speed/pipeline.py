@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed import jobs, tables
 from benchmarks.speed.measure import Options, Row, race
 from sparkseq.columns import arrays
-from sparkseq.inference.scorer import Request
+from sparkseq.inference.request import Request
 from sparkseq.model.store import load_network, model_folder
 from sparkseq.spark.scoring import SparkScorer
 

@@ -148,21 +148,25 @@ def predict(
         typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
     ] = None,
     labels: Labels = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Without --labels: score each key on its events before this.")
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main inputs.")] = False,
+    evidence: Annotated[bool, typer.Option("--evidence", help="Add the events that mattered most.")] = False,
+    summaries: Annotated[bool, typer.Option("--summaries", help="Add the summaries of each history.")] = False,
     modules: Modules = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
     """Write a table with a model's predictions added."""
-    from sparkseq.inference.scorer import Request
+    from sparkseq.inference.request import Request, moment
     from sparkseq.spark import scoring
     from sparkseq.spark.io import paths
     from sparkseq.spark.session import get_session
 
-    inputs, request = (
-        _inputs(model, modules, table, labels, device),
-        Request(prefix, embeddings, per, labels is not None),
-    )
+    inputs = _inputs(model, modules, table, labels, device)
+    request = Request(prefix, embeddings, per, labels is not None, (), moment(as_of), explain, evidence, summaries)
     spark = partial(get_session, verbose=verbose)
     for warning in scoring.predict(spark, inputs, request, output, overwrite):
         print(f"warning: {warning}", file=sys.stderr)

@@ -56,7 +56,7 @@ def _model(folder: Folder) -> None:
     named = f"{config.layers} {config.cell} layer(s) of {config.hidden}, in {directions}"
     print(f"Model {folder}")
     for task in description.task:
-        print(f"  {task.section}: {task.type} {task.target}, per {task.per}")
+        print(f"  {task.section}: {' '.join(filter(None, [task.type, task.target]))}, per {task.per}")
     print(f"  encoder: {json.dumps(config.encoder) if config.encoder else named}")
     _columns(preprocessor)
 
@@ -68,6 +68,9 @@ def _columns(preprocessor: Preprocessor) -> None:
         print(f"  events: {grouped}, ordered by {', '.join(spec.order_by)}")
     if spec.label_table:
         print(f"  labels: from a table{f', as of {spec.as_of}' if spec.as_of else ''}")
+    if spec.history:
+        read = "moments" if spec.history.merges else "events"
+        print(f"  history: {len(preprocessor.summaries):,} summaries, and the latest {spec.history.window:,} {read}")
     for name, column in spec.columns(with_targets=True).items():
         learned = preprocessor.codecs[name].describe()
         print(f"  {spec.stored[name].role} {name}: {column.type} per {column.per}, {learned}")

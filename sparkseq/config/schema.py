@@ -78,6 +78,9 @@ class ModelConfig(Settings):
     members: PositiveInt | None = added_key(None)
     """With `data.summaries`: how many small networks read the summaries and the encoder's output. They train side by
     side, and their outputs are averaged. Default: 4."""
+    learned_values: PositiveInt | None = added_key(None)
+    """Of each category, only this many of the commonest values train their embeddings. Rarer ones would let the model
+    recognise its training keys. Default: all; with `data.summaries`, one for every 100 examples, and at least 32."""
     sparsity: NonNegativeFloat | None = added_key(None)
     """With `data.summaries`: the rate of the group lasso that makes the members ignore most summaries. Default: it
     falls with the square root of the number of examples."""

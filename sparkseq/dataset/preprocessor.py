@@ -63,7 +63,7 @@ class Preprocessor:
 
     def summarise(self, examples: Examples, past: Histories | None = None) -> SummarisedHistories | None:
         """`past` has what came before each run of the examples' events."""
-        return self.history and SummarisedHistories.of(examples, self.history, self.codecs, past)
+        return SummarisedHistories.of(examples, self.history, self.codecs, past) if self.history else None
 
     @property
     def has_members(self) -> bool:
@@ -84,15 +84,15 @@ class Preprocessor:
         tokens = summarised.inputs(self.codecs) if summarised else {}
         encoded = {"length": pa.array(summarised.lengths if summarised else examples.lengths, pa.int64())}
         for index, name in enumerate(examples.columns):
-            if name in tokens:
-                encoded[f"c{index}"] = tokens[name]
-            else:
-                encoded[f"c{index}"] = examples.read(name, partial(_encode, self.codecs[name]))
+            encoded[f"c{index}"] = tokens[name] if name in tokens else self.encode_field(examples, name)
         if summarised:
             encoded |= summarised.columns()
         elif examples.contexts is not None:
             encoded["context"] = pa.array(examples.contexts, pa.int64())
         return pa.record_batch(encoded)
+
+    def encode_field(self, examples: Examples, name: str) -> pa.Array:
+        return examples.read(name, partial(_encode, self.codecs[name]))
 
     def with_spec(self, spec: DataSpec) -> Self:
         return replace(self, spec=spec)

@@ -59,6 +59,7 @@ class LabelRows(Examples):
     ) -> None:
         super().__init__(groups.rows, with_targets, len(labels))
         rows, spec = self.rows, self.spec
+        self.groups = groups
         self.subjects = rows.take(labels).labels()
         self.whole_lengths, self.firsts = ends, groups.firsts[owners]
         for field in self.fields:

@@ -1,5 +1,6 @@
 """A trained model, used on tables in memory. It needs neither Spark nor Java."""
 
+import logging
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,12 @@ from sparkseq.examples.binding import Schema
 from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
 from sparkseq.inference import saving
-from sparkseq.inference.scorer import Request, Scorer
-from sparkseq.inference.state_table import STATE, Records, StateTable
+from sparkseq.inference.extras import attributor_for
+from sparkseq.inference.history_states import HistoryStates
+from sparkseq.inference.recurrent_states import Records, RecurrentStates
+from sparkseq.inference.request import Request, moment
+from sparkseq.inference.scorer import Scorer, States
+from sparkseq.inference.state_table import STATE, digest_of
 from sparkseq.model import store
 from sparkseq.model.gpu_faults import gpu_fault
 from sparkseq.model.network import Network
@@ -49,29 +54,74 @@ class Model:
         return self._network.tasks.labels(self._network.preprocessor)
 
     def predict(
-        self, frame: Any, *, prefix: str = "", embeddings: bool = False, per: Per | None = None, labels: Any = None
+        self,
+        frame: Any,
+        *,
+        prefix: str = "",
+        embeddings: bool = False,
+        per: Per | None = None,
+        labels: Any = None,
+        as_of: Any = None,
+        explain: bool = False,
+        evidence: bool = False,
+        summaries: bool = False,
     ) -> Any:
         """`frame` with the predictions added, in its own order and of its own kind.
 
-        Event rows under a per-sequence task give one row for each group instead, sorted by its keys. With
-        `labels`, a table of keys and `as_of`, it is that table that gets the predictions.
+        Event rows under a per-sequence task give one row for each group instead, sorted by its keys. `as_of` is then
+        the moment of prediction: only earlier events are read. With `labels`, a table of keys and moments, it is that
+        table that gets the predictions.
+
+        `explain` adds each prediction's main inputs as `reasons`, `evidence` the events that mattered, and
+        `summaries` those of each history.
         """
-        scorer = self._scorer(Request(prefix, embeddings, per, label_table=labels is not None))
+        more = {"explain": explain, "evidence": evidence, "summaries": summaries}
+        scorer = self._scorer(Request(prefix, embeddings, per, labels is not None, (), moment(as_of), **more))
         return _answered(scorer, frame if labels is None else labels, *_read(scorer, frame, labels, with_targets=False))
 
     def advance(
-        self, frame: Any, state: Any = None, *, prefix: str = "", embeddings: bool = False, per: Per | None = None
+        self,
+        frame: Any,
+        state: Any = None,
+        *,
+        prefix: str = "",
+        embeddings: bool = False,
+        per: Per | None = None,
+        labels: Any = None,
+        as_of: Any = None,
     ) -> tuple[Any, Any]:
         """Predictions from only the new events, as if their whole histories were given; and the new state.
 
-        `state` is the table that the call before returned.
+        `state` is the table that the call before returned. A model with summaries also takes `as_of` or `labels`, as
+        `predict` does. A key in `labels` needs no new event.
         """
-        scorer = self._scorer(Request(prefix, embeddings, per))
-        table, _ = _read(scorer, frame, None, with_targets=False)
-        states = StateTable(self._records, table, None if state is None else tables.to_arrow(state, [STATE], "state"))
-        predictions = _answered(scorer, frame, table, None, states)
-        state = states.table()
-        return predictions, state.to_pandas() if isinstance(frame, pd.DataFrame) else state
+        preprocessor = self._network.preprocessor
+        if not preprocessor.history and (labels is not None or as_of is not None):
+            raise InputError("advance: only a model with summaries takes labels or as_of.\nUse predict.")
+        scorer = self._scorer(Request(prefix, embeddings, per, labels is not None, as_of=moment(as_of)))
+        table, rows = _read(scorer, frame, labels, with_targets=False)
+        saved = None if state is None else tables.to_arrow(state, [STATE], "state")
+        if preprocessor.history:
+            states: States = HistoryStates(preprocessor, self._digest, table, rows, saved)
+        else:
+            states = RecurrentStates(self._records, table, saved)
+        predictions = _answered(scorer, frame if labels is None else labels, table, rows, states)
+        return predictions, _of_its_kind(states.table(), frame)
+
+    def importance(self, frame: Any, labels: Any = None, *, as_of: Any = None) -> Any:
+        """A table of each `input` and its `importance`, the highest first: the mean size of its contribution.
+
+        The rows are read as `predict` reads them. For named tasks, the column `task` comes first.
+        """
+        scorer = self._scorer(Request(label_table=labels is not None, as_of=moment(as_of)))
+        attributor = attributor_for(self._network, "importance")
+        rows = tables.stream(*_read(scorer, frame, labels, with_targets=False), scorer.spec)
+        found = [
+            ({"task": task.name} if task.name else {}) | {"input": name, "importance": importance}
+            for task, by_input in zip(attributor.tasks, attributor.importance(scorer.batches(rows)), strict=True)
+            for name, importance in by_input.items()
+        ]
+        return _of_its_kind(pa.Table.from_pylist(found), frame)
 
     def evaluate(self, frame: Any, *, labels: Any = None) -> Metrics:
         """The task's metrics on a table that has the target, or on events and a label table that has it."""
@@ -88,10 +138,25 @@ class Model:
     def _records(self) -> Records:
         return Records(self._network)
 
+    @cached_property
+    def _digest(self) -> bytes:
+        return digest_of(self._network)
+
+    def _make_scorer(self, request: Request) -> Scorer:
+        scorer = Scorer(self._network, request)
+        for warning in scorer.warnings:
+            logging.getLogger("sparkseq").warning("warning: %s", warning)
+        return scorer
+
     def _scorer(self, request: Request) -> Scorer:
-        if request not in self._scorers:
-            self._scorers[request] = Scorer(self._network, request)
-        return self._scorers[request]
+        scorer = self._scorers.get(request) or self._make_scorer(request)
+        if not request.as_of:  # A service may pass another with every call.
+            self._scorers[request] = scorer
+        return scorer
+
+
+def _of_its_kind(table: pa.Table, frame: Any) -> Any:
+    return table.to_pandas() if isinstance(frame, pd.DataFrame) else table
 
 
 def _read(scorer: Scorer, frame: Any, labels: Any, with_targets: bool) -> tuple[pa.Table, pa.Table | None]:
@@ -108,7 +173,7 @@ def _read(scorer: Scorer, frame: Any, labels: Any, with_targets: bool) -> tuple[
 
 
 def _answered(
-    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, states: StateTable | None = None
+    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, states: States | None = None
 ) -> Any:
     """`frame`, or the rows of it that stand for the groups, with the predictions beside it."""
     is_pandas = isinstance(frame, pd.DataFrame)

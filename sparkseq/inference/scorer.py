@@ -1,15 +1,14 @@
 """Predictions and metrics for a stream of rows: the same code in a Spark task and without Spark."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from sparkseq.columns import arrays
-from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch, by_length
+from sparkseq.dataset.history.encoding import SummarisedHistories
 from sparkseq.errors import InputError, quoted
 from sparkseq.examples.binding import Schema, bind
 from sparkseq.examples.event_rows import EventRows
@@ -17,29 +16,20 @@ from sparkseq.examples.examples import Examples
 from sparkseq.examples.reading import read_examples
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import matching
-from sparkseq.inference.state_table import StateTable
+from sparkseq.inference.extras import Extras
+from sparkseq.inference.history_states import HistoryStates
+from sparkseq.inference.recurrent_states import RecurrentStates
+from sparkseq.inference.request import Request
 from sparkseq.model.network import Network
-from sparkseq.tasks.encoder_output import StreamState
 from sparkseq.tasks.metrics.names import SKIPPED
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, add
+
+States = RecurrentStates | HistoryStates
 
 _CPU_BATCH = (8_192, 1 << 24)
 """The most tokens, and the most numbers in their outputs."""
 _GPU_BATCH = (65_536, 1 << 25)
 """Enough to outlast the Python that launches it, and little enough for several tasks to share a GPU."""
-
-
-@dataclass(frozen=True)
-class Request:
-    """What is asked of a model."""
-
-    prefix: str = ""
-    embeddings: bool = False
-    per: Per | None = None
-    label_table: bool = False
-    """Whether label rows come with the events, and are what is answered."""
-    targets: tuple[str, ...] = ()
-    """The targets that a group's row should get from its events."""
 
 
 def batch_tokens_for(network: Network) -> int:
@@ -60,26 +50,41 @@ class Scorer:
         self.spec = network.preprocessor.spec.unweighted().with_label_table(request.label_table)
         if request.label_table and not self.by_group:
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
+        if request.as_of and not self.by_group:
+            raise InputError("as_of: it goes with event rows, and one prediction for each sequence.")
+        if request.as_of and request.label_table:
+            raise InputError("as_of: each row of a label table has its own moment.\nGive one or the other.")
         self.preprocessor = network.preprocessor.with_spec(self.spec)
         self._batch_tokens = batch_tokens_for(network)
-        self._nothing, self._no_past = network.predict(Batch.empty(self.preprocessor, 1), request.per)
+        self._nothing, _ = network.predict(Batch.empty(self.preprocessor, 1), request.per)
+        self._extras = Extras(network, request)
+        self._cutoffs = [request.as_of] if request.as_of else []
 
     @property
     def by_group(self) -> bool:
         """Whether `predict` gives a row for each group of events, or each label row, rather than for each row."""
         return self.spec.events and "token" not in self._pers
 
+    @property
+    def warnings(self) -> list[str]:
+        if self.spec.history and self.spec.as_of and not (self.request.as_of or self.request.label_table):
+            return [
+                f'this model learned from the silence before "{self.spec.as_of}", and no moment was given. So each key '
+                "is scored as of its own last event. Pass --as-of or --labels: as_of= or labels= in Python."
+            ]
+        return []
+
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
-        as_of = None if labels else self.spec.as_of
+        as_of = None if labels or self.request.as_of else self.spec.as_of
         if as_of and matching(as_of, main.fields.names) and not matching(as_of, self.spec.names(with_targets=False)):
             raise InputError(
                 f'{main.table} has "{as_of}", but every event in it would be read, the later ones too.\n'
                 "Give the events and the label rows as two tables: --labels, or labels= in Python."
             )
-        bind(self.spec, main, with_targets, labels)
+        bind(self.spec, main, with_targets, labels, self._cutoffs)
 
     def check_evaluable(self) -> None:
-        if self.network.preprocessor.spec.label_table and not self.request.label_table:
+        if self.network.preprocessor.spec.label_table and self.spec.targets and not self.request.label_table:
             targets = " and ".join(map(quoted, self.spec.targets))
             raise InputError(
                 f"this model takes {targets} from a label table.\nPass one: --labels, or labels= in Python."
@@ -116,8 +121,8 @@ class Scorer:
                 name = self.request.prefix + task.column_prefix + field.name
                 is_optional = field.name in self.network.heads[task.name].optional_columns
                 yield pa.field(name, pa.large_list(field.type) if as_lists else field.type), is_optional
-        if self.request.embeddings:
-            yield pa.field(f"{self.request.prefix}embedding", pa.large_list(pa.float32())), False
+        for field in self._extras.fields():
+            yield field.with_name(self.request.prefix + field.name), False
 
     def _taken(self, columns: Sequence[str]) -> set[str]:
         return {columns[position].casefold() for position in self.kept(columns)}
@@ -132,11 +137,11 @@ class Scorer:
                 )
 
     def predict(
-        self, batches: Iterable[pa.RecordBatch], columns: Sequence[str], states: StateTable | None = None
+        self, batches: Iterable[pa.RecordBatch], columns: Sequence[str], states: States | None = None
     ) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
         """Chunks of the rows that are answered, with what is `added` to a table that has these `columns`."""
         chosen = self._chosen(columns)
-        for examples in read_examples(batches, self.spec, with_targets=False):
+        for examples in read_examples(batches, self.spec, False, self._cutoffs):
             rows = (examples.subjects if self.by_group else examples.rows).table
             if self.by_group and isinstance(examples, EventRows):
                 if examples.groups.surplus:
@@ -147,6 +152,12 @@ class Scorer:
                     rows = rows.set_column(rows.column_names.index(name), name, labels)
             offered = self._spread(examples, states)
             yield rows, [offered[position] for position in chosen]
+
+    def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
+        """What the model reads of these rows, with no targets."""
+        for examples in read_examples(batches, self.spec, False, self._cutoffs):
+            encoded = self.preprocessor.encode(examples)
+            yield from (batch for _, batch in by_length(encoded, self.preprocessor, self._batch_tokens))
 
     def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
@@ -162,14 +173,14 @@ class Scorer:
         skipped = zip(SKIP_REASONS, total["skipped"].tolist(), strict=True)
         return self.network.metrics(total) | {f"{SKIPPED}.{reason}": round(rows) for reason, rows in skipped if rows}
 
-    def _spread(self, examples: Examples, states: StateTable | None) -> list[pa.Array]:
+    def _spread(self, examples: Examples, states: States | None) -> list[pa.Array]:
         """Predictions at their rows, and nulls where nothing was scored."""
-        by_task, embeddings = self._predict(examples, states)
+        by_task, extras = self._predict(examples, states)
         columns = []
         for per, predictions in zip(self._pers, by_task, strict=True):
             at_rows = self._tokens_at_rows if per == "token" else self._sequences_at_rows
             columns += at_rows(examples, predictions.columns)
-        return columns + self._sequences_at_rows(examples, embeddings)
+        return columns + self._sequences_at_rows(examples, extras)
 
     def _sequences_at_rows(self, examples: Examples, columns: list[pa.Array]) -> list[pa.Array]:
         """An example that was split answers with its last piece. Where each event is a row, all of a key's have it."""
@@ -189,24 +200,30 @@ class Scorer:
             return columns
         return [arrays.nest(column, examples.whole_lengths, null=examples.whole_lengths == 0) for column in columns]
 
-    def _predict(self, examples: Examples, states: StateTable | None) -> tuple[list[pa.RecordBatch], list[pa.Array]]:
-        """Each task's predictions, and any embeddings, in the order of the sequences."""
+    def _predict(self, examples: Examples, states: States | None) -> tuple[list[pa.RecordBatch], list[pa.Array]]:
+        """Each task's predictions, and any further columns, in the order of the sequences."""
+        recurrent = states if isinstance(states, RecurrentStates) else None
+        has_past = recurrent.open(examples) if recurrent else np.zeros(len(examples.lengths), bool)
+        summarised: SummarisedHistories | None
+        if isinstance(states, HistoryStates):
+            encoded, summarised = states.encode(self.preprocessor, examples)
+        else:
+            summarised = self.preprocessor.summarise(examples)
+            encoded = self.preprocessor.encode(examples, summarised)
+
         batches = [self._nothing]
-        embeddings = [_embedding(self._no_past)]
+        extras = [[pa.nulls(0, field.type) for field in self._extras.fields()]]
         order = [np.empty(0, np.int64)]
-        has_past = states.open(examples) if states else np.zeros(len(examples.lengths), bool)
-        encoded = self.preprocessor.encode(examples)
         for among in filter(len, (np.flatnonzero(~has_past), np.flatnonzero(has_past))):
             for rows, batch in by_length(encoded.take(among), self.preprocessor, self._batch_tokens):
                 chosen = among[rows]
-                past = states.recall(chosen) if states and has_past[chosen[0]] else None
+                past = recurrent.recall(chosen) if recurrent and has_past[chosen[0]] else None
                 predictions, past = self.network.predict(batch, self.request.per, self._batch_tokens, past)
                 batches.append(predictions)
+                extras.append(list(self._extras.columns(examples, summarised, chosen, batch, past)))
                 order.append(chosen)
-                if self.request.embeddings:
-                    embeddings.append(_embedding(past))
-                if states:
-                    states.remember(chosen, past)
+                if recurrent:
+                    recurrent.remember(chosen, past)
 
         computed = np.concatenate(order)
         sequences = np.argsort(computed)
@@ -216,9 +233,4 @@ class Scorer:
             if per == "token":
                 rows = arrays.spans(arrays.starts_of(examples.lengths[computed])[sequences], examples.lengths)
             by_task.append(pa.concat_batches(list(parts)).take(rows))
-        return by_task, [pa.concat_arrays(embeddings).take(sequences)] if self.request.embeddings else []
-
-
-def _embedding(past: StreamState) -> pa.Array:
-    vectors = past.pooled.flatten(1).float().cpu().numpy()
-    return arrays.nest(pa.array(vectors.ravel()), np.full(len(vectors), vectors.shape[1]))
+        return by_task, [pa.concat_arrays(list(parts)).take(sequences) for parts in zip(*extras, strict=True)]

@@ -30,8 +30,11 @@ class Embedded(EmbeddingTable):
     """
 
     unseen_rate: Tensor
+    shares: Tensor
+    is_frozen: Tensor | None
 
-    def __init__(self, vocabulary: Vocabulary, widest: int, dropout: float) -> None:
+    def __init__(self, vocabulary: Vocabulary, widest: int, dropout: float, most_learned: int | None = None) -> None:
+        """Past the `most_learned` commonest values, an embedding stays at 0, or as a warm start has it."""
         super().__init__()
         self.width = embedding_width(vocabulary.first_size or len(vocabulary.values), widest)
         self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
@@ -40,16 +43,31 @@ class Embedded(EmbeddingTable):
         counts = torch.tensor(vocabulary.counts, dtype=torch.float32).clamp(min=1)  # A warm start may have a 0.
         rate = (dropout / (dropout + counts)).clamp(min=dropout / 100)
         self.register_buffer("unseen_rate", torch.cat([torch.zeros(FIRST_ID), rate]), persistent=False)
+        self.register_buffer("shares", counts / counts.sum(), persistent=False)
+        is_frozen = None
+        if most_learned is not None and most_learned < len(counts):
+            is_frozen = torch.zeros(len(self.weight), 1, dtype=torch.bool)
+            is_frozen[FIRST_ID + counts.argsort(descending=True, stable=True)[most_learned:]] = True
+            self.weight.data.masked_fill_(is_frozen, 0)
+        self.register_buffer("is_frozen", is_frozen, persistent=False)
 
     def forward(self, tokens: Tensor | Bags) -> Tensor:
         ids = tokens.ids if isinstance(tokens, Bags) else tokens
         if self.training and self.dropout.p:
             ids = ids.masked_fill(_draws(tokens) < self.unseen_rate[ids], UNSEEN)
-        ids, (weight,) = self.gather_rows(ids)
+        rows, (weight,) = self.gather_rows(ids, always=self.training and self.is_frozen is not None)
+        if self.training and self.is_frozen is not None:
+            is_frozen = self.is_frozen.new_zeros(len(weight), 1).index_put_((rows,), self.is_frozen[ids])
+            weight = weight.detach().where(is_frozen, weight)
+        ids = rows
         if not isinstance(tokens, Bags):
             return self.dropout(functional.embedding(ids, weight, padding_idx=PADDING))
         means = functional.embedding_bag(ids.long(), weight, tokens.starts.flatten(), mode="mean", padding_idx=PADDING)
         return self.dropout(means.view(*tokens.starts.shape, self.width))
+
+    def typical(self, vectors: Tensor) -> Tensor:
+        """What `vectors` would be if they said nothing: the mean embedding in training."""
+        return (self.shares @ self.weight[FIRST_ID:]).expand_as(vectors)
 
     def looked_up(self, ids: Padded) -> EmbeddedBatch | None:
         """The same vectors with their table, if the kernel can use it: each token has one id, and no noise."""
@@ -98,6 +116,11 @@ class Standardised(nn.Module):
         if self.bounds is not None:
             known = known.clamp(*self.bounds)
         return torch.cat([known, values.isnan().to(known.dtype)], dim=-1) if self.marks else known
+
+    def typical(self, vectors: Tensor) -> Tensor:
+        """What `vectors` would be if each number were the usual one. The marks stay."""
+        numbers = self.width // 2 if self.marks else self.width
+        return functional.pad(vectors[..., numbers:], (numbers, 0))
 
 
 def grid_of(codecs: dict[str, Codec], dims: int) -> tuple[int, ...]:

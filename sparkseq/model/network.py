@@ -149,11 +149,12 @@ class Network(nn.Module):
         tokens = self.inputs.tokens(batch)
         return self.encode(tokens, self.described(batch), state, mixed)
 
-    def described(self, batch: Batch) -> list[Tensor]:
+    def described(self, batch: Batch, typical: bool = False) -> list[Tensor]:
         """What the members read beside the encoder's output: the ranked features, and the embedded categories."""
         if not self.members:
             return []
-        return [self.members.scale(self.inputs.ranked_features(batch)), self.inputs.embedded(batch)]
+        ranked = self.members.scale(self.inputs.ranked_features(batch))
+        return [torch.zeros_like(ranked) if typical else ranked, self.inputs.embedded(batch, typical)]
 
     def encode(
         self, tokens: Padded, described: list[Tensor], state: State = None, mixed: bool = False

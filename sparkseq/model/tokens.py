@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sparkseq.columns.column import Codec
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.bags import Bags
@@ -22,7 +23,7 @@ class Channel(NamedTuple):
     """One position on a token's first axis."""
 
     input: str
-    index: int
+    place: int
     """Among that input's. A history's timing belongs to its first `order_by` column, and counts down from -1."""
 
 
@@ -32,10 +33,7 @@ class Inputs(nn.ModuleList):
     def __init__(self, preprocessor: Preprocessor, config: ModelConfig) -> None:
         spec = preprocessor.spec
         self._codecs = {name: preprocessor.codecs[name] for name in spec.inputs}
-        layers: dict[str, Embedded | Standardised] = {
-            name: Embedded(own, config.embedding, config.dropout) if isinstance(own, Vocabulary) else Standardised(own)
-            for name, own in self._codecs.items()
-        }
+        layers = {name: _layer(codec, config) for name, codec in self._codecs.items()}
         super().__init__(layers.values())
         self.by_name, self._spec = layers, spec
         self._in_tokens = [name for name in spec.inputs if spec.is_aligned(name) or not spec.history]
@@ -76,17 +74,20 @@ class Inputs(nn.ModuleList):
     def _channels_of(self, name: str) -> int:
         return self.by_name[name].width // math.prod(self._grid_of(name))
 
-    def tokens(self, batch: Batch) -> Padded:
-        """On a grid the inputs are channels, and one that is no frame is the same everywhere."""
-        if looked_up := self._looked_up(batch):
+    def tokens(self, batch: Batch, typical: bool = False) -> Padded:
+        """On a grid the inputs are channels, and one that is no frame is the same everywhere.
+
+        With `typical`, each input has its usual value in place of the batch's.
+        """
+        if not typical and (looked_up := self._looked_up(batch)):
             return looked_up
         channels = []
         for name in self._in_tokens:
-            vectors = self._vectors(batch, name).expand(-1, batch.total_length, -1)
+            vectors = self._vectors(batch, name, typical).expand(-1, batch.total_length, -1)
             shaped = vectors.unflatten(2, (self._channels_of(name), *self._grid_of(name)))
             channels.append(shaped.expand(-1, -1, -1, *self._grid))
         if batch.timing is not None:
-            channels.append(_timing(batch.timing))
+            channels.append(torch.zeros_like(batch.timing) if typical else _timing(batch.timing))
         return Padded(torch.cat(channels, dim=2) if channels[1:] else channels[0], batch.lengths)
 
     def _looked_up(self, batch: Batch) -> Padded | None:
@@ -96,22 +97,30 @@ class Inputs(nn.ModuleList):
         ((name, layer),) = self.by_name.items()
         return layer.looked_up(batch.columns[name]) if isinstance(layer, Embedded) and name in batch.aligned else None
 
-    def _vectors(self, batch: Batch, name: str) -> Tensor:
+    def _vectors(self, batch: Batch, name: str, typical: bool) -> Tensor:
         column, layer = batch.columns[name], self.by_name[name]
         if name in self._carried:
-            return layer(column.values, carries=True)
-        return layer(column if isinstance(column, Bags) else column.values)
+            vectors = layer(column.values, carries=True)
+        else:
+            vectors = layer(column if isinstance(column, Bags) else column.values)
+        return layer.typical(vectors) if typical else vectors
 
     def ranked_features(self, batch: Batch) -> Tensor:
         """(batch, features): the summaries, and then the numbers that describe the example."""
         assert batch.summaries is not None
         return torch.cat([batch.summaries, *(batch.columns[name].values[:, 0] for name in self.example_numbers)], dim=1)
 
-    def embedded(self, batch: Batch) -> Tensor:
+    def embedded(self, batch: Batch, typical: bool = False) -> Tensor:
         """(batch, width): the categories that describe the example."""
         assert batch.summaries is not None
-        vectors = (self._vectors(batch, name)[:, 0] for name in self.example_categories)
+        vectors = (self._vectors(batch, name, typical)[:, 0] for name in self.example_categories)
         return torch.cat([batch.summaries[:, :0], *vectors], dim=1)
+
+
+def _layer(codec: Codec, config: ModelConfig) -> Embedded | Standardised:
+    if isinstance(codec, Vocabulary):
+        return Embedded(codec, config.embedding, config.dropout, config.learned_values)
+    return Standardised(codec)
 
 
 def _timing(timing: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ def leading_metric(task: Task, preprocessor: Preprocessor, metric: str) -> str:
     """The one by which to judge a task: `metric`, which picks the epoch, if it is this task's, and else its first."""
     if split_name(metric)[0] == task.metric_prefix:
         return metric
-    return task.metric_prefix + task.metric_names(Target.of(preprocessor, task.target))[0]
+    return task.metric_prefix + next(iter(task.metric_names(Target.of(preprocessor, task.target))), "loss")
 
 
 def advice(

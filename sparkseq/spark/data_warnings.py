@@ -47,7 +47,8 @@ def _count_spellings(key: str) -> Column:
 def _novelties(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
     """Values that training never saw. Among a few known ones, they are often misspelt."""
     spec, dtypes, known = preprocessor.spec, dict(frame.dtypes), {}
-    for name, own in spec.locate(list(spec.inputs), frame.columns).items():
+    in_events = [name for name in spec.inputs if spec.stored[name].table == "main"]
+    for name, own in spec.locate(in_events, frame.columns).items():
         codec, is_single = preprocessor.codecs[name], not dtypes[own].startswith("array")
         is_few = isinstance(codec, Vocabulary) and len(codec.values) <= FEW_VALUES
         if isinstance(codec, Vocabulary) and is_few and is_single and not isinstance(spec.inputs[name], Text):

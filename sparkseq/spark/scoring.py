@@ -20,7 +20,8 @@ from sparkseq.distributed.devices import choose_for_task
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.spec import matching
 from sparkseq.files.predictions import Columns
-from sparkseq.inference.scorer import Request, Scorer
+from sparkseq.inference.request import Request
+from sparkseq.inference.scorer import Scorer
 from sparkseq.model.store import FORMAT, load_network, model_folder
 from sparkseq.model.user_modules import import_modules, is_file
 from sparkseq.spark.cluster import is_this_machine
@@ -133,7 +134,7 @@ def predict(
     sink.output.check_is_not_read([], [*files, *(Folder.at(uri) for own in frames for uri in own.inputFiles())])
     answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
     sink.write(scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names))
-    warnings = [line for table in tables for line in table.warnings]
+    warnings = [*scorer.local.warnings, *(line for table in tables for line in table.warnings)]
     return warnings + data_warnings(
         with_fields(frames[0], scorer.local.spec.names(with_targets=False)), scorer.local.preprocessor
     )

@@ -62,6 +62,13 @@ class SummarisedHistories:
         """(histories, summaries)"""
         return np.column_stack([own.values for own in self.summaries]).clip(-_LARGEST, _LARGEST).astype(np.float32)
 
+    @cached_property
+    def witnesses(self) -> Ints:
+        """(histories, summaries): the position of the event that does most to make each what it is, or -1."""
+        pairs = zip(self.summaries, self.layout.ranks, strict=False)  # The example's own numbers have ranks too.
+        chosen = [np.where(own.values > ranks.median, own.if_high, own.if_low) for own, ranks in pairs]
+        return np.column_stack(chosen).astype(np.int64)
+
     def inputs(self, codecs: Mapping[str, Codec]) -> dict[str, pa.Array]:
         """Those with a value for each token: a bag of ids, or the mean of the moment's known numbers."""
         moments, columns = self.histories.moments, {}

@@ -149,7 +149,8 @@ class _Reader:
         stretches = totals.of_stretches(
             self._layout, sizes, self._times, self._positions, self._signals, self._slots, self._ids
         )
-        return totals.accumulated(stretches, prefixes.runs, self._past and self._past.totals, self._layout)
+        before = self._past.totals if self._past else None
+        return totals.accumulated(stretches, prefixes.runs, before, self._layout)
 
     def _windows(self, events: Moments) -> tuple[Moments, Ints]:
         """Each sequence's latest moments, and how many they are."""

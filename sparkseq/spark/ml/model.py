@@ -17,7 +17,7 @@ from sparkseq.config.files import make_source
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.examples.spec import matching
-from sparkseq.inference.scorer import Request
+from sparkseq.inference.request import Request, moment
 from sparkseq.model import store
 from sparkseq.run.run_folder import METRICS
 from sparkseq.spark.frames import column, with_fields
@@ -68,15 +68,18 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
                     dataset = with_fields(dataset, [name])
         targets = tuple(name for name in own_columns if matching(name, dataset.columns))
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
-        request = Request(**asked, label_table=labels is not None, targets=targets)
+        asked |= {name: bool(self._value(name)) for name in ("explain", "evidence", "summaries")}
+        request = Request(**asked, label_table=labels is not None, targets=targets, as_of=moment(self._value("as_of")))
         scorer = SparkScorer(self._files, [], request, self._value("device"))
+        warnings = scorer.local.warnings
         if not (labels is None or isinstance(labels, DataFrame)):
             own, source = scorer.local.spec, make_source(labels, "label_table")
             needs = ReadRequest("label_table", own.label_names(with_targets=False))
             table = sources.read(dataset.sparkSession, source, own, needs, types_others=True)
             labels = table.frame
-            for warning in table.warnings:
-                logging.getLogger("sparkseq").warning("warning: %s", warning)
+            warnings += table.warnings
+        for warning in warnings:
+            logging.getLogger("sparkseq").warning("warning: %s", warning)
         answered = scorer.predict(dataset, labels)
         numeric: dict[str, Column] = {}
         for task, target in self._tasks.with_targets(self._preprocessor):
