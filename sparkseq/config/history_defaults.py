@@ -1,44 +1,81 @@
-"""The defaults for histories, which often have only a few thousand labels. docs/quality.md has their measurements."""
+"""The defaults for histories, which often have only a few thousand labels. docs/events.md gives the reasons."""
 
 import math
+from typing import Any
 
 from sparkseq.config.schema import Config
-from sparkseq.dataset.manifest import Manifest
+from sparkseq.dataset.manifest import Split
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.preprocessor import Preprocessor
 
 _FEWEST_SEQUENCES, _MOST_SEQUENCES = 16, 1_024
 _FEWEST_TO_CONTRAST = 128
 _MOST_TOKENS = 65_536
-_MEMBERS = 4
-_SPARSITY = 0.5
-"""Times the standard error of a useless summary's gradient, which is what a lasso must outweigh."""
 _STEPS_PER_RUN = 500
 _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 30
 
+_MEMBERS = 6
+_SPARSITY = 0.5
+"""Times the standard error of a useless summary's gradient, which is what a lasso must outweigh."""
+_NOISY_UP_TO = 5_000
+_EXAMPLES_PER_VALUE, _FEWEST_VALUES = 100, 32
+_MANY_EXAMPLES = 50_000
+_SMALL_HIDDEN, _SMALL_EMBEDDING, _SHORT_RUN_LR = 48, 16, 0.01
 
-def with_history_defaults(config: Config, manifest: Manifest, preprocessor: Preprocessor) -> Config:
-    """For the keys that are not set. It changes nothing where there are neither summaries nor contrasts."""
-    split, contrasts = manifest.splits["train"], not preprocessor.spec.targets
-    if preprocessor.history:
-        config = config.with_keys("data", summaries=True)
-    elif config.has_summaries:  # A warm start, or data that an earlier release prepared, has turned them off.
-        config = config.with_keys("data", summaries=False)
-    if (preprocessor.history or contrasts) and not config.train.batch_tokens:
-        fewest = _FEWEST_TO_CONTRAST if contrasts else _FEWEST_SEQUENCES
-        usual = min(max(2 ** round(math.log2(split.sequences) / 2), fewest), _MOST_SEQUENCES)
-        sequences = config.train.batch_sequences or usual
-        tokens = min(sequences * split.buckets[-1].total_length, _MOST_TOKENS)
-        config = config.with_keys("train", batch_sequences=sequences, batch_tokens=tokens)
-    if not preprocessor.has_members:
+
+def with_history_defaults(config: Config, split: Split, preprocessor: Preprocessor) -> Config:
+    """For the keys that are not set, given the training split. `embed` has a part in them, whatever a row is."""
+    if preprocessor.history or config.has_summaries:  # A warm start, or data of an earlier release, may rule them out.
+        config = config.with_keys("data", summaries=bool(preprocessor.history))
+    if preprocessor.spec.targets and not preprocessor.history:
         return config
+    config = _with_batch(config, split, _FEWEST_SEQUENCES if preprocessor.spec.targets else _FEWEST_TO_CONTRAST)
+    if preprocessor.has_members:
+        config = _with_members(config, split.sequences, config.task.gradient_deviation(preprocessor))
+    if preprocessor.history and config.train.batch_tokens:
+        steps = Plan(split, config.train.batch_tokens, config.train.seed, most_rows=config.train.batch_sequences).steps
+        config = _filled(config, "train", epochs=min(max(round(_STEPS_PER_RUN / steps), _FEWEST_EPOCHS), _MOST_EPOCHS))
+    return config
 
-    model, train = config.model, config.train
-    assert train.batch_tokens
-    steps = Plan(split, train.batch_tokens, train.seed, most_rows=train.batch_sequences).steps
-    epochs = min(max(round(_STEPS_PER_RUN / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    sparsity = float(f"{_SPARSITY * config.task.noise(preprocessor) / math.sqrt(split.sequences):.2g}")
-    config = config.with_keys(
-        "model", members=model.members or _MEMBERS, sparsity=sparsity if model.sparsity is None else model.sparsity
+
+def _with_batch(config: Config, split: Split, fewest: int) -> Config:
+    """By sequences, since each has one target and summaries of one size, however short it is."""
+    if config.train.batch_tokens:
+        return config
+    usual = min(max(2 ** round(math.log2(split.sequences) / 2), fewest), _MOST_SEQUENCES)
+    sequences = config.train.batch_sequences or usual
+    tokens = min(sequences * split.buckets[-1].total_length, _MOST_TOKENS)
+    return config.with_keys("train", batch_sequences=sequences, batch_tokens=tokens)
+
+
+def _with_members(config: Config, examples: int, gradient_deviation: float) -> Config:
+    config = _filled(
+        config,
+        "model",
+        members=_MEMBERS,
+        sparsity=_rounded(_SPARSITY * gradient_deviation / math.sqrt(examples)),
+        noise=_rounded(2 * config.model.dropout * min(math.sqrt(_NOISY_UP_TO / examples), 1)),
+        learned_values=max(examples // _EXAMPLES_PER_VALUE, _FEWEST_VALUES),
+        memory=1,
     )
-    return config.with_keys("train", epochs=train.epochs or epochs)
+    train = config.train
+    if not (train.epochs or train.metric or train.patience):
+        config = _filled(config, "train", keep="last")  # A small validation split would pick a lucky epoch.
+    if not config.model.encoder:
+        config = _filled(config, "model", bidirectional=False)
+    if examples < _MANY_EXAMPLES:
+        config = _filled(config, "model", embedding=_SMALL_EMBEDDING)
+        config = _filled(config, "train", lr=_SHORT_RUN_LR)
+        if not config.model.encoder:
+            config = _filled(config, "model", hidden=_SMALL_HIDDEN)
+    return config
+
+
+def _filled(config: Config, name: str, **defaults: Any) -> Config:
+    section = getattr(config, name)
+    given = {key for key in section.model_fields_set if getattr(section, key) is not None}
+    return config.with_keys(name, **{key: value for key, value in defaults.items() if key not in given})
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.2g}")

@@ -47,10 +47,10 @@ class ModelConfig(Settings):
     layers: PositiveInt = 1
     """How many recurrent layers."""
     hidden: PositiveInt = 128
-    """The width of each layer, in each direction."""
+    """The width of each layer, in each direction. With `data.summaries` and under 50,000 examples, the default is 48."""
     bidirectional: bool | None = None
     """Whether the encoder reads in both directions. Default: true, except for `next`, for per-token tasks on event
-    rows, under `train.truncate` and with `task.bridge: identity`."""
+    rows, with `data.summaries`, under `train.truncate` and with `task.bridge: identity`."""
     batch_norm: bool = False
     """Batch normalisation of each layer's input projection, with statistics over the real tokens of all workers."""
     input_dropout: Rate = 0.0
@@ -68,16 +68,21 @@ class ModelConfig(Settings):
     """How a sequence's outputs become one vector, for a task with one target for each sequence. For `next`, `seq2seq`
     and per-token tasks it shapes only the `embedding` of a prediction."""
     embedding: PositiveInt = 128
-    """The largest embedding size. A vocabulary of V values gets about 4√V dimensions, up to this."""
+    """The largest embedding size. A vocabulary of V values gets about 4√V dimensions, up to this. With
+    `data.summaries` and under 50,000 examples, the default is 16."""
     memory: PositiveInt | None = None
     """The longest time scale for chrono initialisation of LSTM and GRU gates; 1 keeps torch's initial weights.
-    Default: the mean length, up to 500. It has no effect on other cells, on a decoder or on a warm start."""
+    Default: the mean length, up to 500; 1 with `data.summaries`. It has no effect on other cells, on a decoder or on a
+    warm start."""
     dropout: Rate = 0.3
     """Dropout on embeddings, between layers and before the head. 0 also stops training from showing rare values as
     unseen. A tree in `encoder` has only the dropout that it names."""
     members: PositiveInt | None = added_key(None)
-    """With `data.summaries`: how many small networks read the summaries and the encoder's output. They train side by
-    side, and their outputs are averaged. Default: 4."""
+    """With `data.summaries`: how many small networks read the summaries. Half of them read the
+    encoder's output too, and their answers are averaged. Default: 6."""
+    noise: NonNegativeFloat | None = added_key(None)
+    """With `data.summaries`: the deviation of the noise that training adds to the scaled summaries. Default: twice
+    `dropout`, and less above 5,000 examples."""
     learned_values: PositiveInt | None = added_key(None)
     """Of each category, only this many of the commonest values train their embeddings. Rarer ones would let the model
     recognise its training keys. Default: all; with `data.summaries`, one for every 100 examples, and at least 32."""
@@ -114,7 +119,8 @@ class TrainConfig(Settings):
     precision: Literal["float32", "bfloat16"] = "float32"
     """The type of the encoder's matrix products in training. States, weights, losses and predictions stay float32."""
     epochs: PositiveInt | None = None
-    """Passes over the training data. Default: enough for about 2,500 steps, from 2 to 100."""
+    """Passes over the training data. Default: enough for about 2,500 steps, from 2 to 100. With `data.summaries`, for
+    about 500 steps, from 4 to 30."""
     batch_tokens: PositiveInt | None = None
     """The global batch size in tokens, padding included. A longer sequence is a batch by itself. Default: about a
     400th of the training tokens, up to 8,192 on CPUs, and 65,536 on GPUs."""
@@ -133,7 +139,7 @@ class TrainConfig(Settings):
     """Exchange and update only the embedding rows that a step read. Default: true if an input has over 8,192 values
     and there is no weight decay."""
     lr: PositiveFloat = 0.003
-    """The peak learning rate."""
+    """The peak learning rate. With `data.summaries` and under 50,000 examples, the default is 0.01."""
     weight_decay: NonNegativeFloat = 0.0
     """Weight decay, applied as the chosen torch optimiser applies it."""
     schedule: Literal["one_cycle", "cosine", "linear", "constant"] = "one_cycle"
@@ -147,7 +153,7 @@ class TrainConfig(Settings):
     or the summed `loss` of several tasks that are all `next`."""
     keep: Literal["best", "last"] | None = None
     """Which epoch's weights make the model. By default the best; but the last if validation has under about 100
-    targets, and neither `metric` nor `patience` is set."""
+    targets, or with `data.summaries` and the default `epochs`. Setting `metric` or `patience` makes it the best."""
     patience: PositiveInt | None = None
     """Stop after this many epochs with no better `metric`."""
     checkpoint_steps: PositiveInt | None = None

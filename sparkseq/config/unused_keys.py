@@ -33,7 +33,7 @@ def _unused(config: Config, preprocessor: Preprocessor) -> Iterator[tuple[str, s
         for name in spec.inputs:
             if not spec.is_aligned(name):
                 yield f"inputs.{name}", "an embedding is of the events alone"
-    for key in ("members", "sparsity"):
+    for key in ("members", "sparsity", "noise"):
         if getattr(model, key) is not None and not preprocessor.has_members:
             yield f"model.{key}", "the model reads no summaries"
     for task, target in config.task.with_targets(preprocessor):

@@ -31,7 +31,8 @@ from sparkseq.storage import Folder, StorageError
 
 BLOCK_BYTES = 256 << 10
 SHARD_BYTES = 64 << 20
-_HISTORIES_PER_BUCKET = int(__import__("os").environ.get("HPB", 512))
+_HISTORIES_PER_BUCKET = 512
+"""At least this many on average. Their steps are limited in rows, so a small bucket would give a small step."""
 UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
 SORT_KEY = ["split", "shard", "bucket", "hash"]

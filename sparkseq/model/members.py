@@ -5,6 +5,8 @@ order, so each summary is scaled by its rank. They can bend, so its two halves h
 ignore most features, which a group lasso makes each member do.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,12 +15,14 @@ from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.nn.layers.dropout import Dropout
 
-X = {}
 PARTS = 3
 """Of each ranked feature: the positive part of its score, the negative part, and the mark for a missing value."""
-_GAINS = (1.5, 1.5, 1.0)
-_SMOOTHING = float(__import__("os").environ.get("SM", 1e-6))
+_PART_GAINS = (1.5, 1.5, 1.0)
+_SMOOTHING = 1e-6
 """It rounds the lasso's corner. At a sharp one, Adam would blow rounding errors up into whole steps."""
+_NARROWEST = 64
+_ENCODER_SHARES = (0.25, 0.5, 0.0, 0.75, 1.0)
+"""The candidates, of which the first wins a tie."""
 
 
 class RankScale(nn.Module):
@@ -41,7 +45,7 @@ class RankScale(nn.Module):
         # A part that never varied in training has weights that nothing has taught.
         has_varied = means != 0
         has_varied[:, 2] &= means[:, 2] != 1
-        self.register_buffer("gains", has_varied * torch.tensor(_GAINS), persistent=False)
+        self.register_buffer("gains", has_varied * torch.tensor(_PART_GAINS), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
         is_missing = values.isnan()
@@ -54,30 +58,51 @@ class RankScale(nn.Module):
 
 
 class Members(nn.Module):
-    """Each is one hidden layer of `model.hidden` units. They share the heads."""
+    """Each is one hidden layer of `model.hidden` units, or 64 if that is more. They share the heads.
 
-    def __init__(self, ranks: list[Ranks], others: int, config: ModelConfig) -> None:
-        """`others` is the width of all else that they read: embeddings of the example, and the encoder's output."""
+    The first half also read the encoder. On a few thousand labels it may overfit where the summaries do not, or find
+    what they cannot show, so the validation split decides how much those members count.
+    """
+
+    encoder_share: Tensor
+
+    def __init__(self, ranks: list[Ranks], embedded_width: int, encoder_width: int, config: ModelConfig) -> None:
         super().__init__()
-        self.count, self.width, self._sparsity = config.members or 1, max(config.hidden, 64), config.sparsity or 0.0
+        self.count = config.members or 1
+        self.width = max(config.hidden, _NARROWEST)
+        self._readers = -(-self.count // 2)
+        self._sparsity = config.sparsity or 0.0
+        self._noise = config.noise or 0.0
         self.scale = RankScale(ranks)
         self.ranked = nn.Parameter(torch.randn(len(ranks), PARTS, self.count, self.width) / (10 * len(ranks) ** 0.5))
-        self.others = nn.Linear(others, self.count * self.width)
+        self.embedded = nn.Parameter(torch.randn(embedded_width, self.count * self.width) / (embedded_width + 1) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(self.count * self.width))
+        self.pooled = nn.Linear(encoder_width, self._readers * self.width, bias=False)
         self.dropout = Dropout(config.dropout)
+        self.register_buffer("encoder_share", torch.tensor(self._readers / self.count))
 
     def forward(self, ranked: Tensor, embedded: Tensor, pooled: Tensor) -> Tensor:
-        """`ranked` is what `scale` gave. Returns (members, batch, width)."""
-        if self.training:
-            ranked = ranked * self.dropout(ranked.new_ones(*ranked.shape[:2], 1))
-        if self.training and X.get("pd"):
-            pooled = pooled * functional.dropout(pooled.new_ones(len(pooled), 1), X["pd"])
-        pooled = pooled * X.get("pg", 1)
-        hidden = self.others(torch.cat([embedded, self.dropout(pooled)], dim=1))
-        hidden = hidden.addmm(ranked.flatten(1), self.ranked.view(-1, self.count * self.width))
-        return functional.relu(hidden).view(len(hidden), self.count, self.width).transpose(0, 1)
+        """`ranked` is what `scale` gave. Returns (members, batch, width) in training, and else (1, batch, width)."""
+        if self.training and self._noise:
+            ranked = ranked.add(torch.randn_like(ranked), alpha=self._noise)
+        hidden = self.bias.addmm(embedded, self.embedded).addmm(ranked.flatten(1), self.ranked.view(-1, len(self.bias)))
+        hidden = hidden + functional.pad(
+            self.pooled(self.dropout(pooled)), (0, (self.count - self._readers) * self.width)
+        )
+        members = functional.relu(hidden).view(len(hidden), self.count, self.width).transpose(0, 1)
+        if self.training or self.count == 1:
+            return members
+        readers, others = members[: self._readers], members[self._readers :]
+        return others.mean(dim=0).lerp(readers.mean(dim=0), self.encoder_share)[None]
 
     def penalty(self) -> Tensor:
         """A group is all of one member's weights on one feature. The loss is the members' mean, so this is too."""
         norms = (self.ranked.square().sum(dim=(1, 3)) + _SMOOTHING).sqrt() - _SMOOTHING**0.5
-        e = (self.others.weight.view(self.count, self.width, -1).square().sum(dim=1) + _SMOOTHING).sqrt()
-        return self._sparsity * (norms.sum() + X.get("el", 0) * e.sum()) / self.count
+        return self._sparsity * norms.sum() / self.count
+
+    def choose_encoder_share(self, validation_loss: Callable[[], float | None]) -> None:
+        losses = {}
+        for share in _ENCODER_SHARES if self.count > 1 else (1.0,):
+            self.encoder_share.fill_(share)
+            losses[share] = validation_loss() or 0.0
+        self.encoder_share.fill_(min(losses, key=losses.__getitem__))

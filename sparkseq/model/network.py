@@ -84,7 +84,7 @@ class Network(nn.Module):
         assert history
         count = len(self.preprocessor.summaries) + sum(codecs[name].width for name in self.inputs.example_numbers)
         ranks = history.ranks or [Ranks.fit(np.empty(0, np.float32))] * count  # Before there are shards to fit them on.
-        return Members(ranks, sum(self.inputs.example_categories.values()) + encoder_width, self.config)
+        return Members(ranks, sum(self.inputs.example_categories.values()), encoder_width, self.config)
 
     def _targets_are_on(self, grid: tuple[int, ...]) -> bool:
         """A target on the encoder's grid is predicted at each position. For any other, the positions are averaged."""

@@ -155,7 +155,7 @@ class Classify(Supervised):
             names = ["auc", *names, "average_precision", "brier", "calibration_error"]
         return ["span_f1", *names] if self.has_spans(target) else names
 
-    def noise(self, target: Target) -> float:
+    def gradient_deviation(self, target: Target) -> float:
         """For two classes with no weights, the deviation of the label."""
         shares = np.array(target.vocabulary.counts) / sum(target.vocabulary.counts)
         weights = self.weights_by_class(target)

@@ -35,10 +35,11 @@ class EncoderOutput:
     carried: State = None
     """With a `past`, what this head carried from those tokens."""
     members: Tensor | None = None
-    """(members, batch, width): where there are summaries, what each member makes of them and of `pooled`."""
+    """(members, batch, width): where there are summaries, what each member makes of them and of `pooled`. Outside
+    training they come as one, their weighted mean. A linear head then gives the mean of their answers."""
 
     def whole(self) -> Tensor:
-        """One vector for all that is known of each sequence. A linear head's mean is that of the members' mean."""
+        """One vector for all that is known of each sequence."""
         return self.pooled() if self.members is None else self.members.mean(dim=0)
 
     def by_member(self) -> list["EncoderOutput"]:

@@ -79,7 +79,7 @@ class Multilabel(Supervised):
     def metric_names(self, target: Target) -> list[str]:
         return ["micro_f1", "macro_f1"]
 
-    def noise(self, target: Target) -> float:
+    def gradient_deviation(self, target: Target) -> float:
         shares = np.array(target.vocabulary.counts) / target.baseline["sequences"]
         return float(np.sqrt(shares @ (1 - shares)))
 

@@ -146,7 +146,7 @@ class Task(Settings, ABC):
 
     # The model
 
-    def noise(self, target: Target) -> float:
+    def gradient_deviation(self, target: Target) -> float:
         """The deviation of the loss's gradient by the head's outputs, under the baseline. It sets `model.sparsity`."""
         return 1.0
 

@@ -107,10 +107,10 @@ class TaskList(RootModel[list[AnyTask]]):
         ratios = [preprocessor.target_ratios.get(task.target, 1) for task in self]
         return [weight / ratio for weight, ratio in zip(self.loss_weights, ratios, strict=True)]
 
-    def noise(self, preprocessor: Preprocessor) -> float:
+    def gradient_deviation(self, preprocessor: Preprocessor) -> float:
         """Of the weighted sum of the losses."""
         pairs = zip(self.loss_weights, self.with_targets(preprocessor), strict=True)
-        return math.hypot(*(weight * task.noise(target) for weight, (task, target) in pairs))
+        return math.hypot(*(weight * task.gradient_deviation(target) for weight, (task, target) in pairs))
 
     def looks_ahead(self, events: bool) -> bool:
         return all(task.looks_ahead(events) for task in self)

@@ -120,13 +120,15 @@ class Trainer:
 
     def _calibrate(self) -> None:
         """No checkpoint follows, so a run that resumes after its last epoch calibrates the same weights again."""
-        heads = self.network.heads
-        if not (self.validation and any(head.wants_calibration for head in heads.values())):
+        heads, members, validation = self.network.heads, self.network.members, self.validation
+        if not (validation and (members or any(head.wants_calibration for head in heads.values()))):
             return
-        total = self._metric_sums(self.validation)
+        if members:
+            members.choose_encoder_share(lambda: self.evaluate(validation)["loss"])
+        total = self._metric_sums(validation)
         for task in self.network.tasks:
             heads[task.name].calibrate(sums.under(f"{task.section}/", total))
-        self.state.best = self.evaluate(self.validation)
+        self.state.best = self.evaluate(validation)
 
     def _begin(self) -> None:
         """Check that all ranks stand at the same step, and give them rank 0's weights."""

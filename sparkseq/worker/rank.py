@@ -110,6 +110,8 @@ def _summary(trainer: Trainer, manifest: Manifest, ranks: list[Any]) -> dict[str
         "restarts": state.restarts,
         "ranks": ranks,
     }
+    if trainer.network.members:
+        training["encoder_share"] = float(trainer.network.members.encoder_share)
     data = {
         name: split.row_counts.model_dump() | {"sequences": split.sequences, "tokens": split.tokens}
         for name, split in manifest.splits.items()
