@@ -73,11 +73,16 @@ def advice(
     for name in preprocessor.spec.inputs:
         if (rate := scores.get(f"unseen_rate.{name}") or 0) > _MANY_UNSEEN:
             yield f'{rate:.0%} of the held-out values of "{name}" are new. {_on_new_values(name, preprocessor, config)}'
-    yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history], config)
+    yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history], preprocessor, config)
     if training["phases"]["data"] > _LONG_WAIT * max(training["seconds"], _SHORT_RUN_SECONDS):
         yield "The workers often waited for data. Put output on a faster store."
     if metrics["validation"] and not metrics["test"]:
         yield "Validation scores flatter a model once you have tuned by them. For a final figure, set data.test."
+    if not preprocessor.spec.targets:
+        yield (
+            "This loss shows only that the embeddings tell sequences apart. To learn from labels, train a classifier "
+            "on the same inputs, with this run's folder as its train.warm_start."
+        )
 
 
 def _on_the_baseline(scores: dict[str, Any], metric: str, task: Task | None) -> Iterator[str]:
@@ -90,24 +95,26 @@ def _on_the_baseline(scores: dict[str, Any], metric: str, task: Task | None) -> 
 
 
 def _on_new_values(name: str, preprocessor: Preprocessor, config: Config | None) -> str:
-    if config and config.train.warm_start:
-        return "A warm start knows only the values of its first model. To learn the new ones, remove train.warm_start."
+    if config and config.train.warm_start and not config.train.grow_vocabularies:
+        return "This run kept its first model's values. To learn the new ones, set train.grow_vocabularies to true."
     if name in preprocessor.spec.targets:
         return "The model can never predict those, so train on data that has more of them."
     others = (other for other in preprocessor.spec.inputs if other != name)
-    if any(map(preprocessor.spec.is_aligned, others)):
+    if any(preprocessor.history or preprocessor.spec.is_aligned(other) for other in others):
         return "If it is an identifier, leave it out."
     return "If it is an identifier, the model needs another input."
 
 
-def _on_the_curve(maybe_losses: list[float | None], config: Config | None) -> Iterator[str]:
+def _on_the_curve(maybe_losses: list[float | None], preprocessor: Preprocessor, config: Config | None) -> Iterator[str]:
     losses = [loss for loss in maybe_losses if loss is not None]
     if len(losses) < 2:
         return
     if losses[-1] > (1 + _CLEAR_CHANGE) * min(losses):
+        sparser = "raise model.sparsity, " if preprocessor.has_members else ""
+        remedies = f"{sparser}lower train.epochs or raise model.dropout"
         yield (
             f"The validation loss was lowest after epoch {losses.index(min(losses)) + 1} and then rose, so the model "
-            "overfits. Lower train.epochs or raise model.dropout."
+            f"overfits. {remedies.capitalize()}."
         )
     elif losses[-1] < (1 - _CLEAR_CHANGE) * min(losses[: len(losses) * 2 // 3]):
         can_widen = config and not (config.model.encoder or config.train.warm_start)

@@ -11,10 +11,13 @@ from sparkseq.dataset.manifest import Manifest, Split
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.model.store import load_network
 from sparkseq.report import charts, plots
-from sparkseq.report.advice import advice, beats_baseline, missed
+from sparkseq.report.advice import advice, beats_baseline, leading_metric, missed
 from sparkseq.report.figures import figure, score_table
+from sparkseq.report.input_ranking import InputRanking
+from sparkseq.report.rival.comparison import Rival
 from sparkseq.report.sample_evaluation import SampleEvaluation
 from sparkseq.report.task_sections import TaskSection
+from sparkseq.report.wording import token_word
 from sparkseq.run.run_folder import METRICS, REPORT, RunFolder
 from sparkseq.tasks.metrics.names import baseline_of
 
@@ -25,15 +28,18 @@ def write_report(run: RunFolder) -> None:
     metrics, network = run.root.read_json(METRICS), load_network(run.model)
     scores = {split: metrics[split] for split in ("validation", "test") if metrics[split]}
     training, tried_on = metrics["training"], next(iter(scores), "train")
-    evaluation = SampleEvaluation.of(network, run.data, manifest.splits[tried_on])
-    metric = config.train.metric or network.tasks.metric_names(network.preprocessor)[0]
-    curves = [plots.loss_curves(history)] if history else []
+    preprocessor, tasks = network.preprocessor, list(network.tasks.with_targets(network.preprocessor))
+    metric = config.train.metric or network.tasks.metric_names(preprocessor)[0]
+    curves = [plots.loss_curves(history, bool(network.members and config.model.sparsity))] if history else []
     if history and metrics["validation"]:
         curves.append(plots.score_curve(history, metric, training["best_epoch"]))
-    sections = [
-        TaskSection.of(task, network.preprocessor, metric, evaluation.bands, answers)
-        for task, answers in zip(network.tasks, evaluation.answers, strict=True)
-    ]
+    evaluation, sections = None, []
+    if preprocessor.spec.targets:  # With no target, no prediction is right or wrong.
+        evaluation = SampleEvaluation.of(network, run.data, manifest.splits[tried_on])
+        sections = [
+            TaskSection.of(task, preprocessor, metric, evaluation.bands, answers)
+            for task, answers in zip(network.tasks, evaluation.answers, strict=True)
+        ]
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("sparkseq.report", ""),
@@ -53,13 +59,20 @@ def write_report(run: RunFolder) -> None:
         warnings=metrics.get("warnings", []),
         scores=scores,
         score_rows=score_table(scores, metric) if scores else [],
-        advice=list(advice(metrics, history, network.preprocessor, metric, config)),
+        advice=list(advice(metrics, history, preprocessor, metric, config)),
         curves=curves,
         tried_on=tried_on,
         evaluation=evaluation,
         sections=sections,
+        headlines=[leading_metric(task, preprocessor, metric) for task in network.tasks],
+        baselines=[(task.name, task.baseline_in_words(target)) for task, target in tasks],
+        ranking=InputRanking.of(network, run.data, manifest.splits[tried_on]),
+        rival=Rival.of(network, run.data, manifest),
+        spec=preprocessor.spec,
+        has_members=preprocessor.has_members,
+        token=token_word(preprocessor.spec),
         split=manifest.splits["train"],
-        lengths=plots.lengths(manifest.splits["train"]),
+        lengths=plots.lengths(manifest.splits["train"], token_word(preprocessor.spec)),
         padding=paddings(manifest.splits["train"], config.train.batch_tokens or 1),
         reasons=SKIP_REASONS,
         phases={phase: spent / training["seconds"] for phase, spent in training["phases"].items()},

@@ -17,16 +17,22 @@ _BINS = 40
 _LAST_BAR = 20
 
 
-def loss_curves(history: History) -> Chart:
+def loss_curves(history: History, has_lasso: bool) -> Chart:
     epochs = [line for line in history if line["kind"] == "epoch"]
     steps_each = epochs[-1]["step"] / epochs[-1]["epoch"]
     steps = [(line["step"] / steps_each, line["loss"]) for line in history if line["kind"] == "step"]
     means = [np.mean(part, axis=0) for part in np.array_split(steps, min(len(steps), 100))] if steps else []
     series = [
-        Series("training", "line", "training", [(float(x), float(y)) for x, y in means]),
+        Series(
+            "training",
+            "line",
+            "training",
+            [(float(x), float(y)) for x, y in means],
+        ),
         Series("validation", "dots", "model", _validated(history, "loss")),
     ]
-    return Chart.of("Loss", Axis.linear("epoch", [0, len(epochs)], whole=True), "loss", series)
+    title = "Loss, with the lasso's penalty in training" if has_lasso else "Loss"
+    return Chart.of(title, Axis.linear("epoch", [0, len(epochs)], whole=True), "loss", series)
 
 
 def score_curve(history: History, metric: str, kept: int) -> Chart:
@@ -43,12 +49,12 @@ def _validated(history: History, name: str) -> list[Point]:
     return [(epoch, score) for epoch, score in scores if score is not None]
 
 
-def by_length(bands: list[Band], metric: str) -> Chart:
+def by_length(bands: list[Band], metric: str, token: str) -> Chart:
     def points(name: str) -> list[Point]:
         return [(place, score) for place, band in enumerate(bands) if (score := band.metrics.get(name)) is not None]
 
     names = [f"{b.shortest}-{b.longest}" if b.shortest < b.longest else str(b.longest) for b in bands]
-    axis = Axis("tokens in a sequence", -0.5, len(bands) - 0.5, dict(enumerate(names)))
+    axis = Axis(f"{token}s in a sequence", -0.5, len(bands) - 0.5, dict(enumerate(names)))
     series = [
         Series("model", "dots", "model", points(metric)),
         Series("baseline", "dashes", "baseline", points(baseline_of(metric))),
@@ -90,7 +96,7 @@ def histogram(figure: Histogram) -> Chart:
     return Chart.of(figure.title, Axis(figure.unit, -0.5, len(counts) - 0.5, ticks), "sequences", [series])
 
 
-def lengths(split: Split) -> Chart:
+def lengths(split: Split, token: str) -> Chart:
     """Where lengths spread widely, on a logarithmic axis. A bar's height is per length, so its width hides nothing."""
     edges = sorted({bucket.total_length for bucket in split.buckets})
     counted = list(split.lengths.items()) or [
@@ -104,7 +110,7 @@ def lengths(split: Split) -> Chart:
     bounds = np.unique([low, high, *(min(float(f"{round(bound):.2g}"), high) for bound in rough)]).clip(min=low) + 0.5
     bounds = np.unique(bounds)
     heights = np.histogram(values, bounds, weights=counts)[0] / np.diff(bounds)
-    label = "tokens in a sequence"
+    label = f"{token}s in a sequence"
     axis = Axis.logarithmic(label, bounds[0], bounds[-1]) if is_wide else Axis.linear(label, bounds.tolist(), True)
     series = [
         Series("sequences", "bars", "model", bars(bounds.tolist(), heights.tolist())),

@@ -45,9 +45,7 @@ class SampleEvaluation:
 
     @classmethod
     def of(cls, network: Network, folder: Folder, split: Split) -> Self:
-        weights = sum(p.numel() for part in (network.encoder, network.head) for p in part.parameters())
-        budget = min(max(_WORK / weights, _FEWEST_TOKENS), _MOST_TOKENS)
-        rows = pa.concat_batches(list(_sample(folder, split, budget)))
+        rows = pa.concat_batches(list(_sample(folder, split, token_budget(network))))
         lengths, window = arrays.to_numpy(rows["length"]), batch_tokens_for(network)
         count = min(max(len(rows) // _FEWEST_IN_A_BAND[network.tasks.learns_per_token], 1), _BANDS)
         edges = np.unique(np.quantile(lengths, np.arange(1, count + 1) / count, method="inverted_cdf"))
@@ -59,6 +57,12 @@ class SampleEvaluation:
             bands.append(Band(int(lengths[own].min()), int(edge), network.metrics(total)))
             answers += [_answers(network, batch, window) for batch in batches]
         return cls(len(rows), bands, [list(own) for own in zip(*answers, strict=True)])
+
+
+def token_budget(network: Network) -> float:
+    """How many tokens the report may have the network read for one of its sections."""
+    weights = sum(p.numel() for part in (network.encoder, network.head) for p in part.parameters())
+    return min(max(_WORK / weights, _FEWEST_TOKENS), _MOST_TOKENS)
 
 
 def _sample(folder: Folder, split: Split, tokens: float) -> Iterator[pa.RecordBatch]:

@@ -11,6 +11,7 @@ from sparkseq.columns.text import Text
 from sparkseq.columns.time import Time
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.history.encoding import EVENT_COUNT
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.tasks.answers import Answers
 from sparkseq.tasks.task import Task
@@ -31,14 +32,17 @@ class SamplePrediction:
 
 
 def shown_input(task: Task, preprocessor: Preprocessor) -> str:
-    """The input that a reader makes most of: the target's own past, or else words before numbers before times."""
+    """The input that a reader makes most of: the target's own past, or else words before numbers before times.
+
+    One that describes the whole example is shown only where there is no other.
+    """
     spec = preprocessor.spec
 
     def merit(name: str) -> tuple[bool, ...]:
         is_words = not isinstance(preprocessor.codecs[name], Scale)
-        return name == task.target, is_words, not isinstance(spec.inputs[name], Time)
+        return spec.is_aligned(name), name == task.target, is_words, not isinstance(spec.inputs[name], Time)
 
-    return max(filter(spec.is_aligned, spec.inputs), key=merit)
+    return max(spec.inputs, key=merit)
 
 
 def samples(task: Task, preprocessor: Preprocessor, answers: list[Answers]) -> list[SamplePrediction]:
@@ -73,11 +77,16 @@ def _sample(
     def joined(column: str, tokens: list[str]) -> list[str]:
         declared = preprocessor.spec.column(column)
         joint = "" if isinstance(declared, Text) and declared.split == "chars" else " "
+        if preprocessor.history and isinstance(answers.batch.columns[column], Bags):
+            joint = " | "  # Spaces part the values of one moment.
         text = joint.join(tokens[:_TOKENS_WHOLE])
         return [f"{text} …" if len(tokens) > _TOKENS_WHOLE else text]
 
-    shown = slice(max(length - _TOKENS_WHOLE, 0), length)
-    given = joined(name, _tokens(preprocessor, answers.batch, name, row, shown))
+    timing = answers.batch.timing
+    if timing is not None and not timing[row, 0, EVENT_COUNT]:  # A history with no event is read as one blank token.
+        length = 0
+    shown = slice(max(length - _TOKENS_WHOLE, 0), length) if preprocessor.spec.is_aligned(name) else slice(0, 1)
+    given = joined(name, _tokens(preprocessor, answers.batch, name, row, shown)) if shown.stop else ["(no events)"]
     true, predicted = (joined(task.target, _texts(side)) for side in (true.to_pylist(), predicted))
     return SamplePrediction(length, shown.start, given, true, predicted)
 

@@ -9,6 +9,7 @@ from sparkseq.report.advice import leading_metric
 from sparkseq.report.charts import Chart
 from sparkseq.report.sample_evaluation import Band
 from sparkseq.report.samples import SamplePrediction, samples, shown_input
+from sparkseq.report.wording import explained_score, token_word
 from sparkseq.tasks.answers import Answers
 from sparkseq.tasks.figures import Confusion, Deciles, Histogram, Residuals, ScoreTable
 from sparkseq.tasks.target import Target
@@ -18,10 +19,8 @@ from sparkseq.tasks.task import Task
 @dataclass(frozen=True)
 class TaskSection:
     task: Task
-    metric: str
-    """The one that it is judged by."""
     has_labels: bool
-    baseline: str
+    explained_score: str
     """In words."""
     by_length: Chart
     matrices: list[Confusion]
@@ -48,10 +47,9 @@ class TaskSection:
                 charts.append(plots.calibration(figure))
         return cls(
             task=task,
-            metric=leading,
             has_labels=target.has_labels,
-            baseline=task.baseline_in_words(target),
-            by_length=plots.by_length(bands, banded),
+            explained_score=explained_score(task, target),
+            by_length=plots.by_length(bands, banded, token_word(preprocessor.spec)),
             matrices=[figure for figure in figures if isinstance(figure, Confusion)],
             charts=charts,
             tables=[figure for figure in figures if isinstance(figure, ScoreTable)],

@@ -178,7 +178,7 @@ class Classify(Supervised):
 
     def figures(self, target: Target, answers: list[Answers]) -> list[Figure]:
         figures, positive = super().figures(target, answers), self.resolve(target).positive
-        bins = None if positive is None else deciles(answers, str(positive))
+        bins = None if positive is None else deciles(answers, target.vocabulary, str(positive))
         return [*figures, bins, lift(bins)] if bins else figures
 
     def advice(self, metric: str, wins: bool, scores: dict[str, Any]) -> Iterator[str]:

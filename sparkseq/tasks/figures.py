@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
 from sparkseq.columns.vocabulary import Vocabulary
@@ -73,10 +75,16 @@ def confusion(answers: list[Answers], vocabulary: Vocabulary) -> Confusion:
     return Confusion(labels, counts.tolist())
 
 
-def deciles(answers: list[Answers], positive: str) -> Deciles | None:
+def class_probabilities(predictions: pa.RecordBatch, index: int) -> pa.Array:
+    """Of one class. A model that an earlier release stored has no `positive_probability`."""
+    return pc.list_element(predictions["probabilities"], index)
+
+
+def deciles(answers: list[Answers], vocabulary: Vocabulary, positive: str) -> Deciles | None:
     """None with too few targets to fill the bins."""
+    index = vocabulary.values.index(positive)
     scored = [
-        replace(own, predicted=arrays.nest(own.predictions["positive_probability"], arrays.lengths_of(own.true)))
+        replace(own, predicted=arrays.nest(class_probabilities(own.predictions, index), arrays.lengths_of(own.true)))
         for own in answers
     ]
     true, probabilities = known_pairs(scored)

@@ -17,7 +17,7 @@ TREE = {"hidden": 128, "encoder": {"type": "rnn_encoder.v1", "cell": "gru", "hid
 JOBS = support.EVERY_KIND_OF_STEP | {
     "many classes": {"task": {"type": "classify", "target": "total"}},
     "a tree": {"model": TREE},
-    "a warm start": {"train": {"warm_start": "/unused"}},
+    "a warm start": {"train": {"warm_start": "/unused", "grow_vocabularies": False}},
     "two inputs": {"inputs": {"words": "category", "tags": "category", "label": "category"}, "task": NEXT},
 }
 CHANGED = {"train.epochs": 9, "model.dropout": 0.5, "model.hidden": 256, "data.test": 0.1, "data.validation": 0.2}
@@ -67,6 +67,22 @@ def test_every_key_that_is_advised_makes_a_valid_config(name):
     assert keys >= {"train.epochs", "model.dropout", "data.test"}
     assert ("task.class_weights" in keys) == ("train.metric" in keys) == (job.task[0].type == "classify")
     assert ("model.hidden" in keys) == (name not in ("a tree", "a warm start"))
+
+
+@pytest.mark.parametrize("grows", [True, False])
+def test_new_values_are_blamed_on_a_warm_start_only_if_it_kept_its_vocabularies(grows):
+    job = support.config(train={"warm_start": "/unused", "grow_vocabularies": grows})
+    advised = said(support.untrained(support.sentences(), job), job, "auc", {"unseen_rate.words": 0.5})
+    assert ("set train.grow_vocabularies to true" in advised, "identifier" in advised) == (not grows, grows)
+
+
+@pytest.mark.parametrize("summaries", [True, False])
+def test_sparsity_is_advised_against_overfitting_only_where_there_are_members(summaries):
+    task = {"type": "classify", "target": "churned"}
+    job = support.config({"page": "category"}, task, data=support.EVENTS | {"summaries": summaries})
+    advised = said(support.untrained(support.clicks(), job), job, "auc", {}, [1, 2, 3])
+    remedies = "Raise model.sparsity, lower" if summaries else "Lower"
+    assert f"overfits. {remedies} train.epochs or raise model.dropout." in advised
 
 
 def test_a_win_in_perplexity_does_not_hide_a_loss_in_accuracy():

@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 from sparkseq import load
+from sparkseq.dataset.manifest import Manifest
+from sparkseq.model.network import Network
+from sparkseq.model.store import load_network
 from sparkseq.report.page import write_report
+from sparkseq.report.sample_evaluation import SampleEvaluation
 from sparkseq.tasks.figures import Deciles, lift
 from tests import support
 
@@ -32,6 +36,23 @@ def test_it_names_the_positive_class_and_its_chart_and_table_match_the_predictio
     assert np.array(cells, float).reshape(10, 4) == pytest.approx(np.transpose(expected), abs=1e-4)
     dots = re.findall("<title>(.*?)</title>", between(page, 'aria-label="Calibration"', "</svg>"))
     assert np.array(dots, float) == pytest.approx(observed[::-1], abs=1e-4)
+
+
+def test_a_stored_model_with_no_positive_probability_has_the_same_deciles(trained):
+    run = trained(support.sentences(100), data={"validation": 0})
+    network, split, found = load_network(run.model), Manifest.load(run.data).splits["train"], []
+    ((task, target),) = network.tasks.with_targets(network.preprocessor)
+    for calibrate in (True, None):
+        own = Network(
+            network.preprocessor,
+            network.config,
+            network.tasks.replaced([task.model_copy(update={"calibrate": calibrate})]),
+        )
+        own.load_state_dict(network.state_dict())
+        (answers,) = SampleEvaluation.of(own.eval(), run.data, split).answers
+        assert ("positive_probability" in answers[0].predictions.schema.names) == bool(calibrate)
+        found.append(task.figures(target, answers)[-1])
+    assert found[0] == found[1]
 
 
 def test_with_no_positives_there_is_no_lift():
