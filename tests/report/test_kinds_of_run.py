@@ -53,3 +53,12 @@ def test_inputs_that_all_describe_the_example_are_shown_as_they_are(tmp_path, na
     if name == "plan":
         assert sorted(row[1:3] for row in samples) == sorted(labels[["plan", "left"]].to_numpy().tolist())
     assert {row[0] for row in cells(page, "inputs")} == {name, "at"}
+
+
+def test_several_labels_have_a_ranking_and_no_rival(tmp_path):
+    events, labels = histories.tables(40)
+    labels["tags"] = [[plan, left] for plan, left in zip(labels.plan, labels.left, strict=True)]
+    _, page = histories.fit(tmp_path, events, labels, {"type": "multilabel", "target": "tags"})
+    assert {row[0] for row in cells(page, "inputs")} == {*histories.INPUTS, "at"}
+    assert "the log-odds of the likeliest label" in page
+    assert "LightGBM" not in page

@@ -60,7 +60,7 @@ class Rival:
             name: own for name in ("validation", "test") if (own := manifest.splits.get(name)) and own.sequences
         }
         tasks = network.tasks.with_targets(network.preprocessor) if network.members and held_out else []
-        contests = [(task, own) for task, target in tasks if (own := contest_for(task, target))]
+        contests = [(task, contest) for task, target in tasks if (contest := contest_for(task, target))]
         if not contests:
             return cls()
         try:
