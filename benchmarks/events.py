@@ -57,7 +57,7 @@ class DataSet:
 
 
 def online_retail(folder: Path) -> DataSet:
-    """The labels come split into train and test. A fifth of the training customers are the validation split.
+    """The labels come split into train and test. The trees validate on a fifth of the training customers.
 
     The last training date would not do: its 90 days overlap the earlier labels', which rewards learning them by heart.
     """
@@ -77,7 +77,7 @@ def online_retail(folder: Path) -> DataSet:
         event_inputs={"at": "time", "quantity": "number", "unit_price": "number"} | categories,
         label_inputs={},
         label_keys={"as_of": "as_of"},
-        splits={name: {"column": "split", "value": name} for name in ("validation", "test")},
+        splits={"test": {"column": "split", "value": "test"}},
         unlabelled=events[events["at"] < test.as_of.min()],
         next_targets=["product", "quantity", "unit_price"],
         rival=partial(trees.on_retail, events, labels),
@@ -136,9 +136,7 @@ def run_sparkseq(data: DataSet, labels: pd.DataFrame, train: dict[str, Any]) -> 
         train=train,
     )
     found = model.predict(data.test_events, labels=data.test_labels.drop(columns=data.target)).positive_probability
-    learned = labels.drop(data.test_labels.index) if data.splits else labels
-    # A label with no events gets no prediction. It still counts, with the share of positives as its probability.
-    return {"probabilities": found.fillna(learned[data.target].mean()).tolist(), "metrics": model.metrics}
+    return {"probabilities": found.tolist(), "metrics": model.metrics}
 
 
 def pretrain(data: DataSet, task: dict[str, Any], seed: int, folder: Path) -> Result:

@@ -93,6 +93,32 @@ def _draws(tokens: Tensor | Bags) -> Tensor:
     return torch.rand(len(sizes) * tokens.largest, device=device)[places]
 
 
+class Indicators(nn.Module):
+    """A mark for each id, or for each of a bag's. It has no weights that could grow to escape a penalty behind it."""
+
+    shares: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        counts = torch.tensor(vocabulary.counts[: vocabulary.first_size], dtype=torch.float32)
+        self.width = FIRST_ID + len(counts)
+        shares = functional.pad(counts / counts.sum().clamp(min=1), (FIRST_ID, 0))
+        self.register_buffer("shares", shares, persistent=False)
+
+    def forward(self, tokens: Tensor | Bags) -> Tensor:
+        """A value that a warm start has added counts as unseen."""
+        ids = (tokens.ids if isinstance(tokens, Bags) else tokens).long()
+        ids = ids.where(ids < self.width, UNSEEN)
+        marks = torch.eye(self.width, device=ids.device)
+        if not isinstance(tokens, Bags):
+            return marks[ids]
+        means = functional.embedding_bag(ids, marks, tokens.starts.flatten(), mode="mean")
+        return means.view(*tokens.starts.shape, self.width)
+
+    def typical(self, vectors: Tensor) -> Tensor:
+        return self.shares.expand_as(vectors)
+
+
 class Standardised(nn.Module):
     """A missing number is shown as the mean, with a mark beside it if training saw any to learn from."""
 

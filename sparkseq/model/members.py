@@ -14,15 +14,19 @@ from torch.nn import functional
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.nn.layers.dropout import Dropout
+from sparkseq.tasks.metrics.sums import Metrics
 
 PARTS = 3
 """Of each ranked feature: the positive part of its score, the negative part, and the mark for a missing value."""
 _PART_GAINS = (1.5, 1.5, 1.0)
+_CATEGORY_GAIN = 2.0
+"""With these gains, all that the lasso weighs has about the same spread."""
 _SMOOTHING = 1e-6
 """It rounds the lasso's corner. At a sharp one, Adam would blow rounding errors up into whole steps."""
 _NARROWEST = 64
-_ENCODER_SHARES = (0.25, 0.5, 0.0, 0.75, 1.0)
-"""The candidates, of which the first wins a tie."""
+_ENCODER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+_DOUBT = 3.0
+"""How much of the summed validation loss the encoder must save for a full share: in log loss, odds of 20 to 1."""
 
 
 class RankScale(nn.Module):
@@ -75,7 +79,7 @@ class Members(nn.Module):
         self._noise = config.noise or 0.0
         self.scale = RankScale(ranks)
         self.ranked = nn.Parameter(torch.randn(len(ranks), PARTS, self.count, self.width) / (10 * len(ranks) ** 0.5))
-        self.embedded = nn.Parameter(torch.randn(embedded_width, self.count * self.width) / (embedded_width + 1) ** 0.5)
+        self.embedded = nn.Parameter(torch.randn(embedded_width, self.count, self.width) / 100)
         self.bias = nn.Parameter(torch.zeros(self.count * self.width))
         self.pooled = nn.Linear(encoder_width, self._readers * self.width, bias=False)
         self.dropout = Dropout(config.dropout)
@@ -85,7 +89,8 @@ class Members(nn.Module):
         """`ranked` is what `scale` gave. Returns (members, batch, width) in training, and else (1, batch, width)."""
         if self.training and self._noise:
             ranked = ranked.add(torch.randn_like(ranked), alpha=self._noise)
-        hidden = self.bias.addmm(embedded, self.embedded).addmm(ranked.flatten(1), self.ranked.view(-1, len(self.bias)))
+        hidden = self.bias.addmm(ranked.flatten(1), self.ranked.view(-1, len(self.bias)))
+        hidden = hidden.addmm(embedded, self.embedded.flatten(1), alpha=_CATEGORY_GAIN)
         hidden = hidden + functional.pad(
             self.pooled(self.dropout(pooled)), (0, (self.count - self._readers) * self.width)
         )
@@ -97,12 +102,14 @@ class Members(nn.Module):
 
     def penalty(self) -> Tensor:
         """A group is all of one member's weights on one feature. The loss is the members' mean, so this is too."""
-        norms = (self.ranked.square().sum(dim=(1, 3)) + _SMOOTHING).sqrt() - _SMOOTHING**0.5
+        squares = torch.cat([self.ranked.square().sum(dim=(1, 3)), self.embedded.square().sum(dim=2)])
+        norms = (squares + _SMOOTHING).sqrt() - _SMOOTHING**0.5
         return self._sparsity * norms.sum() / self.count
 
-    def choose_encoder_share(self, validation_loss: Callable[[], float | None]) -> None:
-        losses = {}
+    def choose_encoder_share(self, validate: Callable[[], Metrics]) -> None:
+        costs = {}
         for share in _ENCODER_SHARES if self.count > 1 else (1.0,):
             self.encoder_share.fill_(share)
-            losses[share] = validation_loss() or 0.0
-        self.encoder_share.fill_(min(losses, key=losses.__getitem__))
+            metrics = validate()
+            costs[share] = (metrics["loss"] or 0) * (metrics["sequences"] or 0) + _DOUBT * share
+        self.encoder_share.fill_(min(costs, key=costs.__getitem__))

@@ -15,8 +15,11 @@ from sparkseq.dataset.history.encoding import AGE, EVENT_COUNT, GAP, TIMING_FEAT
 from sparkseq.dataset.history.layout import example_numbers
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
-from sparkseq.model.inputs import Embedded, Standardised, grid_of, is_on
+from sparkseq.model.inputs import Embedded, Indicators, Standardised, grid_of, is_on
 from sparkseq.nn import Padded
+
+_MOST_INDICATORS = 256
+"""A category that describes the example gets an embedding only past this many values."""
 
 
 class Channel(NamedTuple):
@@ -33,10 +36,10 @@ class Inputs(nn.ModuleList):
     def __init__(self, preprocessor: Preprocessor, config: ModelConfig) -> None:
         spec = preprocessor.spec
         self._codecs = {name: preprocessor.codecs[name] for name in spec.inputs}
-        layers = {name: _layer(codec, config) for name, codec in self._codecs.items()}
+        self._in_tokens = [name for name in spec.inputs if spec.is_aligned(name) or not spec.history]
+        layers = {name: _layer(codec, config, name in self._in_tokens) for name, codec in self._codecs.items()}
         super().__init__(layers.values())
         self.by_name, self._spec = layers, spec
-        self._in_tokens = [name for name in spec.inputs if spec.is_aligned(name) or not spec.history]
         self._carried = preprocessor.history.sparse if preprocessor.history else []
         self._is_tree = bool(config.encoder)
         self._grid: tuple[int, ...] = ()
@@ -45,7 +48,7 @@ class Inputs(nn.ModuleList):
         self.example_categories = {
             name: layer.width
             for name, layer in layers.items()
-            if isinstance(layer, Embedded) and name not in self._in_tokens
+            if not isinstance(layer, Standardised) and name not in self._in_tokens
         }
         """With their widths."""
 
@@ -117,10 +120,12 @@ class Inputs(nn.ModuleList):
         return torch.cat([batch.summaries[:, :0], *vectors], dim=1)
 
 
-def _layer(codec: Codec, config: ModelConfig) -> Embedded | Standardised:
-    if isinstance(codec, Vocabulary):
-        return Embedded(codec, config.embedding, config.dropout, config.learned_values)
-    return Standardised(codec)
+def _layer(codec: Codec, config: ModelConfig, is_in_tokens: bool) -> Embedded | Indicators | Standardised:
+    if not isinstance(codec, Vocabulary):
+        return Standardised(codec)
+    if not is_in_tokens and (codec.first_size or len(codec.values)) <= _MOST_INDICATORS:
+        return Indicators(codec)
+    return Embedded(codec, config.embedding, config.dropout, config.learned_values)
 
 
 def _timing(timing: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ class Trainer:
         if not (validation and (members or any(head.wants_calibration for head in heads.values()))):
             return
         if members:
-            members.choose_encoder_share(lambda: self.evaluate(validation)["loss"])
+            members.choose_encoder_share(lambda: self.evaluate(validation))
         total = self._metric_sums(validation)
         for task in self.network.tasks:
             heads[task.name].calibrate(sums.under(f"{task.section}/", total))
