@@ -46,6 +46,8 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted({path.stem for path in ROOT.glob("conf/*.yaml")} - {"flights"})
 """The configs for the tables that examples/tables.py writes."""
 EVENTS = {"group_by": ["user"], "order_by": ["at"]}
+PLAIN_EVENTS = EVENTS | {"summaries": False}
+"""The encoder reads each event, and nothing else is read."""
 LONG_JOB = {
     "data": {"validation": 0.2},
     "model": {"dropout": 0.3},
@@ -215,7 +217,8 @@ def untrained(table, job, labels=None):
     if bidirectional is None and not job.model.encoder:
         bidirectional = job.task.looks_ahead(preprocessor.spec.events)
     model = job.model.model_copy(update={"bidirectional": bidirectional})
-    return Network(preprocessor, model, job.task.resolve(preprocessor)).eval()
+    tasks = job.task.replaced([task.for_new_run() for task in job.task.resolve(preprocessor)])
+    return Network(preprocessor, model, tasks).eval()
 
 
 def untrained_model(table, job, labels=None):

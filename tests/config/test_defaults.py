@@ -3,6 +3,7 @@
 import pytest
 
 from sparkseq.config.defaults import resolve
+from sparkseq.config.files import make_config
 from tests import support
 
 TREE = {"encoder": {"type": "recurrent.v1", "cell": {"type": "gru_cell.v1", "hidden_size": 8}}}
@@ -53,3 +54,32 @@ def test_a_run_keeps_its_batch_when_it_resumes_on_another_device(tmp_path):
     run.save_config(resolve(job, grown(manifest, 10**9), preprocessor, on_gpus=True))
     resumed = support.decided(run, job_of(tmp_path, device="cpu", workers=2)).config.train
     assert (resumed.device, resumed.workers, resumed.batch_tokens) == ("cpu", 2, 65_536)
+
+
+def resolved_history(tmp_path, users=30, **sections):
+    data = support.EVENTS | {"labels": {"source": "/labels", "as_of": "cutoff"}, "train": "/events"}
+    given = {"inputs": {"page": "category"}, "task": {"type": "classify", "target": "left"}, "output": str(tmp_path)}
+    job = make_config(given | sections | {"data": data | sections.get("data", {})})
+    return support.prepare(support.clicks(users), job, support.cutoffs(users))[0].config()
+
+
+def test_histories_get_a_small_model_whose_penalty_falls_with_their_number(tmp_path):
+    few, more = (resolved_history(tmp_path, users) for users in (30, 480))
+    assert (few.data.summaries, few.model.hidden, few.model.bidirectional, few.train.keep) == (True, 48, False, "last")
+    assert few.model.sparsity / more.model.sparsity == pytest.approx(4, rel=0.1)
+    assert (few.train.batch_sequences, more.train.batch_sequences) == (16, 32)
+
+
+def test_what_a_config_says_of_histories_stands(tmp_path):
+    own = resolved_history(
+        tmp_path, model={"hidden": 128, "sparsity": 0, "dropout": 0}, train={"lr": 0.003, "epochs": 3}
+    )
+    assert (own.model.hidden, own.model.sparsity, own.model.noise, own.train.lr, own.train.epochs) == (
+        128,
+        0,
+        0,
+        0.003,
+        3,
+    )
+    plain = resolved_history(tmp_path, data={"summaries": False})
+    assert (plain.model.hidden, plain.model.bidirectional, plain.model.members) == (128, True, None)

@@ -85,8 +85,8 @@ def test_times_that_would_be_ordered_as_text_are_refused(text):
         sequences(one_user(at=[text]), support.config(**NEXT_PAGE, data=support.EVENTS), "page")
 
 
-@pytest.mark.parametrize("batch_rows", [1, 100])
-def test_every_event_row_is_accounted_for(batch_rows):
+@pytest.mark.parametrize(("batch_rows", "summaries"), [(1, False), (100, False), (1, True)])
+def test_every_event_row_is_accounted_for(batch_rows, summaries):
     table = pa.table(
         {
             "user": [None, None, "a", "a", "a", "a", "b", "c"],
@@ -95,10 +95,11 @@ def test_every_event_row_is_accounted_for(batch_rows):
             "churned": [True, False, True, None, None, None, None, False],
         }
     )
-    job = support.config(**CHURN, data=support.EVENTS | {"max_length": 2})
+    job = support.config(**CHURN, data=support.EVENTS | {"max_length": 2, "summaries": summaries})
     row_counts = support.statistics_of(table, job, batch_rows).row_counts("train")
-    assert (row_counts.read, row_counts.used) == (8, 3)
-    assert row_counts.skipped == {"null_key": 2, "null_order": 1, "overlong": 1, "null_target": 1}
+    assert (row_counts.read, row_counts.used) == (8, 4 if summaries else 3)
+    cut = {} if summaries else {"overlong": 1}
+    assert row_counts.skipped == {"null_key": 2, "null_order": 1, "null_target": 1} | cut
 
 
 def test_every_sequence_row_is_accounted_for():
@@ -129,7 +130,7 @@ def test_a_huge_key_is_cut_as_it_streams_and_keeps_its_label(overlong, first):
     labels = [None] * 20_000
     labels[5], labels[9_000] = False, True
     table = one_user(churned=labels).take(np.random.default_rng(0).permutation(20_000))
-    data = support.EVENTS | {"max_length": 3, "overlong": overlong}
+    data = support.PLAIN_EVENTS | {"max_length": 3, "overlong": overlong}
     job = support.config({"page": "category"}, CHURN["task"] | {"reduce": "last"}, data=data)
 
     assert sequences(table, job, "page") == [[str(first + i) for i in range(3)]]

@@ -209,8 +209,9 @@ def test_a_key_finds_its_labels_and_its_state_in_any_type(kind):
 def test_a_code_is_not_a_number_and_a_float_that_has_lost_digits_is_refused():
     clicks, labels = support.clicks(8), support.cutoffs(8)
     model = support.untrained_model(clicks, support.config(TIMED, LEFT, data=LABELLED), labels)
-    found = model.predict(keyed(clicks, lambda n: pa.array([f"00{own}" for own in n])), labels=keyed(labels, pa.array))
-    assert found["prediction"].null_count == len(labels)
+    codes = keyed(clicks, lambda n: pa.array([f"00{own}" for own in n]))
+    found = model.predict(codes, labels=keyed(labels, pa.array), summaries=True)
+    assert {own["events"] for own in found["summaries"].to_pylist()} == {0}
     with pytest.raises(InputError, match="has lost digits"):
         model.predict(
             keyed(clicks, lambda n: pa.array(n + 2.0**60)), labels=keyed(labels, lambda n: pa.array(n + 2**60))

@@ -98,7 +98,7 @@ def test_a_label_of_a_whole_group_is_not_scored_where_it_was_trained_on():
 @given(st.integers(0, 99), st.integers(1, 40), st.sampled_from([None, 2]), st.booleans())
 def test_a_label_row_is_made_of_the_events_strictly_before_it(seed, batch_rows, most, keeps_last):
     table, labels = support.clicks(8, seed), support.cutoffs(9, seed)
-    data = support.EVENTS | LABELS | {"max_length": most, "overlong": "keep_last" if keeps_last else "keep_first"}
+    data = support.PLAIN_EVENTS | LABELS | {"max_length": most, "overlong": "keep_last" if keeps_last else "keep_first"}
     frame, expected = table.to_pandas().sort_values("at"), []
     for label in labels.to_pylist():
         pages = list(frame[(frame.user == label["user"]) & (frame["at"] < label["cutoff"])].page)
@@ -116,7 +116,7 @@ def test_a_label_row_is_made_of_the_events_strictly_before_it(seed, batch_rows, 
 def test_a_huge_key_is_cut_for_each_of_its_labels_as_it_streams():
     table = pa.table({"user": ["u"] * 20_000, "at": np.arange(20_000)[::-1], "page": np.arange(20_000)[::-1]})
     labels = pa.table({"user": ["u"] * 3, "cutoff": [2, 7_000, 50_000], "left": [0, 1, 0]})
-    job = support.config({"page": "category"}, CHURN, data=support.EVENTS | LABELS | {"max_length": 3})
+    job = support.config({"page": "category"}, CHURN, data=support.PLAIN_EVENTS | LABELS | {"max_length": 3})
     found = [pages for _, _, pages, _ in examples(table, job, labels)]
     assert found == [[0, 1], [6_997, 6_998, 6_999], [19_997, 19_998, 19_999]]
     assert support.statistics_of(table, job, labels=labels).row_counts("events").skipped == {"in_no_example": 19_992}
@@ -147,7 +147,7 @@ def test_a_keys_examples_fall_on_one_side_of_a_share_and_part_at_a_time():
 
 def test_label_rows_that_cannot_be_scored_keep_their_place_with_a_null():
     table = support.clicks()
-    job = support.config(INPUTS, CHURN, data=support.EVENTS | LABELS)
+    job = support.config(INPUTS, CHURN, data=support.PLAIN_EVENTS | LABELS)
     model = support.untrained_model(table, job, support.cutoffs())
     late = "2030-01-01"
     labels = pd.DataFrame(

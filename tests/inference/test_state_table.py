@@ -23,7 +23,7 @@ JOBS = {
 
 
 def model_of(task, model=None, **data):
-    job = support.config(INPUTS, task, data=support.EVENTS | data, model=model)
+    job = support.config(INPUTS, task, data=support.PLAIN_EVENTS | data, model=model)
     return support.untrained_model(support.clicks(), job)
 
 
@@ -65,7 +65,7 @@ def test_a_state_that_would_give_a_wrong_answer_is_refused():
         'no column "state_bytes"': lambda: model.advance(later, frame),
         "text in only one": lambda: model.advance(later.assign(user=later.user.str[1:].astype(int)), state),
         "Keep the state as Parquet": lambda: model.advance(later, pd.read_csv(io.StringIO(state.to_csv()))),
-        "Upgrade sparkseq": lambda: model.advance(later, state.assign(state_bytes=b"\2\0")),
+        "Upgrade sparkseq": lambda: model.advance(later, state.assign(state_bytes=b"\3\0")),
         "reads in both directions": lambda: model_of(CHURN).advance(frame),
         "a state cannot forget": lambda: model_of(NEXT_PAGE, max_length=4).advance(frame),
     }

@@ -13,11 +13,13 @@ from sparkseq.storage import Folder
 from tests import support
 
 INPUTS, CHURN = {"page": "category", "at": "time"}, {"type": "classify", "target": "left", "weight": "worth"}
+WITH_AGE = INPUTS | {"age": "number"}
 
 
 @pytest.mark.parametrize("as_csv", [False, True], ids=["parquet", "csv labels with keys of another type"])
 def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cli, job, tmp_path, as_csv):
     events, labels = support.clicks().to_pandas(), support.cutoffs(33).to_pandas().assign(worth=2.0)
+    labels["age"] = labels.index % 7 * 10.0
     if as_csv:
         events["user"], labels["user"] = events.user.str[1:].astype(int), labels.user.str[1:]
         labels.loc[5, "user"] = "guest"
@@ -30,9 +32,9 @@ def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cl
     }
     table = pa.table(events)
 
-    said = cli("run", job(table, data, inputs=INPUTS, task=CHURN)).out
-    assert "no_events" in said
-    here, _, _ = support.prepare(table, support.config(INPUTS, CHURN, tmp_path / "here", data), pa.table(labels))
+    said = cli("run", job(table, data, inputs=WITH_AGE, task=CHURN)).out
+    assert "have no event before them" in said
+    here, _, _ = support.prepare(table, support.config(WITH_AGE, CHURN, tmp_path / "here", data), pa.table(labels))
     for name in set(here.data.names()) - {"manifest.json"}:
         assert here.data.read(name) == (tmp_path / "run" / "data" / name).read_bytes()
     metrics, model = support.metrics_of(tmp_path / "run"), load(tmp_path / "run")
@@ -47,11 +49,41 @@ def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cl
     evaluated = json.loads(cli("evaluate", *given, "--labels", source, "--json").out)
     support.assert_close(evaluated, model.evaluate(events, labels=labels))
     assert "from a label table" in cli("evaluate", *given, status=2).err
-    cli("predict", *given, tmp_path / "out", "--labels", source, "--embeddings")
-    found, expected = pd.read_parquet(tmp_path / "out"), model.predict(events, labels=labels, embeddings=True)
+    cli(
+        "predict",
+        *given,
+        tmp_path / "out",
+        "--labels",
+        source,
+        "--embeddings",
+        "--explain",
+        "--evidence",
+        "--summaries",
+    )
+    found = pd.read_parquet(tmp_path / "out")
+    expected = model.predict(events, labels=labels, embeddings=True, explain=True, evidence=True, summaries=True)
     assert list(found.columns) == list(expected.columns)
-    found, expected = (pa.table(t.sort_values(["user", "cutoff"]))["embedding"].to_pylist() for t in (found, expected))
-    support.assert_close(found, expected)
+    added = ["embedding", "summaries", "reasons", "evidence"]
+    support.assert_close(
+        *(pa.table(own.sort_values(["user", "cutoff", "age"])[added]).to_pylist() for own in (found, expected))
+    )
+
+
+def test_an_input_in_both_tables_is_refused_and_a_moment_is_an_option(cli, job, tmp_path):
+    events, labels = support.clicks(), support.cutoffs().append_column("page", pa.repeat(1, 60))
+    data = support.EVENTS | {"labels": {"source": support.parquet(labels, tmp_path / "l.parquet"), "as_of": "cutoff"}}
+    task = {"type": "classify", "target": "left"}
+    assert (
+        "both the events and the label table"
+        in cli("prepare", job(events, data, inputs=INPUTS, task=task), status=2).err
+    )
+
+    data["labels"]["source"] = labels
+    model = support.fit(events, inputs={"page": {"type": "category", "table": "events"}}, task=task, data=data)
+    model.save(tmp_path / "saved")
+    cli("predict", tmp_path / "saved", tmp_path / "train.parquet", tmp_path / "out", "--as-of", "2024-01-01 09:00")
+    found = pq.read_table(tmp_path / "out").sort_by("user")
+    support.assert_close(found.to_pylist(), model.predict(events, as_of="2024-01-01 09:00").to_pylist())
 
 
 def test_changing_the_label_table_prepares_the_data_again(cli, job, tmp_path):

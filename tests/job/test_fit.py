@@ -1,8 +1,10 @@
 """`sparkseq.fit`. That it gives what Spark gives is tested in tests/integration/test_examples.py."""
 
+import json
 import logging
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -272,3 +274,17 @@ def test_ctrl_c_stops_every_rank_and_leaves_a_run_to_resume(tmp_path, workers, r
 def test_a_table_sorted_by_label_is_learned():
     model = fit(support.sentences(400).sort_by("label"), train={"epochs": 4, "lr": 0.03, "batch_tokens": 128})
     assert model.evaluate(support.sentences(200, seed=1))["accuracy"] > 0.95
+
+
+def test_a_run_that_began_without_summaries_gets_none_when_its_data_is_prepared_again(tmp_path):
+    """An earlier release wrote no such key."""
+    job = {"inputs": {"page": "category"}, "task": {"type": "classify", "target": "churned"}}
+    expected = support.fit(support.clicks(), tmp_path, data=support.PLAIN_EVENTS, **job).metrics["training"]["steps"]
+    begun, config = json.loads((tmp_path / "run.json").read_text()), tmp_path / "config.yaml"
+    del begun["given"]["data"]["summaries"]
+    (tmp_path / "run.json").write_text(json.dumps(begun))
+    config.write_text(config.read_text().replace("  summaries: false\n", ""))
+    (tmp_path / "metrics.json").unlink()
+    shutil.rmtree(tmp_path / "data")
+    training = support.fit(support.clicks(), tmp_path, data=support.EVENTS, **job).metrics["training"]
+    assert (training["restarts"], training["steps"], "encoder_share" in training) == (1, expected, False)

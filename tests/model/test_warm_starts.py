@@ -82,7 +82,7 @@ def test_so_do_a_new_heads_bias_the_unseen_rate_and_the_negatives(source, starte
 def test_a_value_is_counted_under_the_id_that_it_gets(source, started):
     source(pa.table({"words": [["7", "8"]] * 2, "label": ["a", "b"]}))
     network, _ = started(pa.table({"words": [["7.0", "7", "new"]] * 2, "label": ["a", "b"]}))
-    assert network.preprocessor.codecs["words"].counts == [4, 0]
+    assert network.preprocessor.codecs["words"].counts == [4, 0, 2]
 
 
 def test_the_baseline_of_a_number_is_the_new_mean(source, started):

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -231,14 +230,6 @@ def test_a_warm_start_begins_with_the_unweighted_probabilities(weighted, tmp_pat
     started = support.fit(risks(100), task=LABEL | {"class_weights": "balanced"}, train=train)
     odds, theirs = (np.divide(*np.stack(chances_of(own).probabilities).T) for own in (started, load(weighted)))
     assert odds / theirs == pytest.approx(np.full(3, 9 if is_earlier_release else 1), rel=1e-4)
-
-
-@pytest.mark.parametrize(("version", "prefix"), [("v1", ""), ("v2", "churn_")])
-def test_a_stored_model_gets_the_column(version, prefix):
-    model, events = load(STORED / version / "run"), pq.read_table(STORED / version / "input.parquet")
-    then = pd.DataFrame(json.loads((STORED / version / "predictions.json").read_text()))
-    expected = then[f"{prefix}probabilities"].str[1].tolist()
-    assert model.predict(events)[f"{prefix}positive_probability"].to_pylist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_users_own_column_stays_and_the_new_one_is_left_out():

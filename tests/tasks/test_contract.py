@@ -30,7 +30,7 @@ def sums_of(network, table):
 
 
 def test_every_task_is_tested_here_and_agrees_with_the_others_on_what_is_better():
-    assert {task["type"] for task in JOBS.values()} == set(TASKS)
+    assert {task["type"] for task in JOBS.values()} == set(TASKS) - {"embed"}  # Its loss is of a whole batch.
     assert [name for task in TASKS.values() for name in task.higher_is_better if lower_is_better(name)] == []
 
 

@@ -36,6 +36,7 @@ JOBS = {
         "task": {"type": "classify", "target": "left"},
         "data": support.EVENTS | {"labels": {"source": "/labels", "as_of": "cutoff"}, "validation": NOON},
     },
+    "contrasts": {"inputs": PAGES, "task": {"type": "embed"}, "data": support.EVENTS | {"validation": 0.3}},
 }
 
 
