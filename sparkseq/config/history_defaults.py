@@ -54,7 +54,7 @@ def _with_members(config: Config, examples: int, gradient_deviation: float) -> C
         "model",
         members=_MEMBERS,
         sparsity=_rounded(_SPARSITY * gradient_deviation / math.sqrt(examples)),
-        noise=_rounded(2 * config.model.dropout * min(math.sqrt(_NOISY_UP_TO / examples), 1)),
+        noise=_rounded(1.5 * config.model.dropout * min(math.sqrt(_NOISY_UP_TO / examples), 1)),
         learned_values=max(examples // _EXAMPLES_PER_VALUE, _FEWEST_VALUES),
         memory=1,
     )

@@ -47,7 +47,8 @@ class ModelConfig(Settings):
     layers: PositiveInt = 1
     """How many recurrent layers."""
     hidden: PositiveInt = 128
-    """The width of each layer, in each direction. With `data.summaries` and under 50,000 examples, the default is 48."""
+    """The width of each layer, in each direction. With `data.summaries` and under 50,000 examples, the default
+    is 48."""
     bidirectional: bool | None = None
     """Whether the encoder reads in both directions. Default: true, except for `next`, for per-token tasks on event
     rows, with `data.summaries`, under `train.truncate` and with `task.bridge: identity`."""
@@ -81,8 +82,8 @@ class ModelConfig(Settings):
     """With `data.summaries`: how many small networks read the summaries. Half of them read the
     encoder's output too, and their answers are averaged. Default: 6."""
     noise: NonNegativeFloat | None = added_key(None)
-    """With `data.summaries`: the deviation of the noise that training adds to the scaled summaries. Default: twice
-    `dropout`, and less above 5,000 examples."""
+    """With `data.summaries`: the deviation of the noise that training adds to the scaled summaries. Default: 1.5
+    times `dropout`, and less above 5,000 examples."""
     learned_values: PositiveInt | None = added_key(None)
     """Of each category, only this many of the commonest values train their embeddings. Rarer ones would let the model
     recognise its training keys. Default: all; with `data.summaries`, one for every 100 examples, and at least 32."""

@@ -62,7 +62,7 @@ class RankScale(nn.Module):
 
 
 class Members(nn.Module):
-    """Each is one hidden layer of `model.hidden` units, or 64 if that is more. They share the heads.
+    """Each is two hidden layers of `model.hidden` units, or 64 if that is more. They share the heads.
 
     The first half also read the encoder. On a few thousand labels it may overfit where the summaries do not, or find
     what they cannot show, so the validation split decides how much those members count.
@@ -82,6 +82,9 @@ class Members(nn.Module):
         self.embedded = nn.Parameter(torch.randn(embedded_width, self.count, self.width) / 100)
         self.bias = nn.Parameter(torch.zeros(self.count * self.width))
         self.pooled = nn.Linear(encoder_width, self._readers * self.width, bias=False)
+        bound = self.width**-0.5
+        self.second = nn.Parameter(torch.empty(self.count, self.width, self.width).uniform_(-bound, bound))
+        self.second_bias = nn.Parameter(torch.zeros(self.count, 1, self.width))
         self.dropout = Dropout(config.dropout)
         self.register_buffer("encoder_share", torch.tensor(self._readers / self.count))
 
@@ -94,7 +97,8 @@ class Members(nn.Module):
         hidden = hidden + functional.pad(
             self.pooled(self.dropout(pooled)), (0, (self.count - self._readers) * self.width)
         )
-        members = functional.relu(hidden).view(len(hidden), self.count, self.width).transpose(0, 1)
+        hidden = self.dropout(hidden.relu()).view(len(hidden), self.count, self.width).transpose(0, 1)
+        members = self.second_bias.baddbmm(hidden, self.second).relu()
         if self.training or self.count == 1:
             return members
         readers, others = members[: self._readers], members[self._readers :]

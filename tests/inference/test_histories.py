@@ -1,5 +1,7 @@
 """A model with summaries: what it sees, and carrying its state."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,7 +78,7 @@ def test_a_state_gives_what_the_whole_history_would_even_when_a_moment_is_cut_in
     state, order = None, EVENTS.sort_values(["at", "line"]).index
     assert EVENTS.loc[order].duplicated(["user", "at"]).any()
     cuts = [0, *np.flatnonzero(EVENTS.loc[order].duplicated(["user", "at"]))[::40], len(order)]
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         new, so_far = WITH_THEIR_OWN.loc[order[start:end]], WITH_THEIR_OWN.loc[order[:end]]
         moment = so_far["at"].max() + DAY
         found, state = model.advance(new, state, as_of=moment)
