@@ -18,6 +18,9 @@ from sparkseq.dataset.manifest import load_preprocessor
 from sparkseq.spark.job import spark_job
 from sparkseq.spark.session import get_session
 
+ENCODER_ALONE = {"summaries": False}
+"""Summaries are scaled by their ranks, whatever `scale` says."""
+
 
 def stays(folder: Path, scratch: Path) -> tuple[dict[str, Any], list[str]]:
     """A config, and the inputs that are numbers."""
@@ -25,7 +28,7 @@ def stays(folder: Path, scratch: Path) -> tuple[dict[str, Any], list[str]]:
     labels = str(events.with_name("train_stays.parquet"))
     data = {"train": str(events), "group_by": "stay", "order_by": "minute", "labels": labels, "validation": 0.3}
     numbers = [name for name in pd.read_parquet(events).columns if name != "stay"]
-    return {"data": data, "inputs": {}, "task": {"type": "classify", "target": "died"}}, numbers
+    return {"data": data | ENCODER_ALONE, "inputs": {}, "task": {"type": "classify", "target": "died"}}, numbers
 
 
 def customers(folder: Path, scratch: Path) -> tuple[dict[str, Any], list[str]]:
@@ -34,7 +37,7 @@ def customers(folder: Path, scratch: Path) -> tuple[dict[str, Any], list[str]]:
     data = {"train": str(folder / "online_retail" / "events.parquet"), "group_by": "customer", "validation": 0.3}
     data |= {"order_by": ["at", "line"], "labels": {"source": str(table), "as_of": "as_of"}, "max_length": 200}
     task = {"type": "classify", "target": "churned"}
-    return {"data": data, "inputs": {"at": "time"}, "task": task}, ["quantity", "unit_price"]
+    return {"data": data | ENCODER_ALONE, "inputs": {"at": "time"}, "task": task}, ["quantity", "unit_price"]
 
 
 def main() -> None:

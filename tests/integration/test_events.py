@@ -65,7 +65,10 @@ def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cl
     assert list(found.columns) == list(expected.columns)
     added = ["embedding", "summaries", "reasons", "evidence"]
     support.assert_close(
-        *(pa.table(own.sort_values(["user", "cutoff", "age"])[added]).to_pylist() for own in (found, expected))
+        *(
+            pa.table(own.sort_values(["user", "cutoff", "age"], ignore_index=True)[added]).to_pylist()
+            for own in (found, expected)
+        )
     )
 
 

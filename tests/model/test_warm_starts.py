@@ -40,7 +40,8 @@ def started(tmp_path):
         job = warm_start.adopted_by(support.config(**sections))
         statistics = support.statistics_of(table, job)
         preprocessor = job.task.fit_preprocessor(statistics, partial(warm_start.codecs, statistics.spec))
-        network = Network(preprocessor, job.model, job.task.resolve(preprocessor)).eval()
+        tasks = job.task.replaced([task.for_new_run() for task in job.task.resolve(preprocessor)])
+        network = Network(preprocessor, job.model, tasks).eval()
         return network, warm_start.load_into(network)
 
     return start
