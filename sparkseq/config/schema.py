@@ -85,8 +85,8 @@ class ModelConfig(Settings):
     """With `data.summaries`: the deviation of the noise that training adds to the scaled summaries. Default: 1.5
     times `dropout`, and less above 5,000 examples."""
     learned_values: PositiveInt | None = added_key(None)
-    """Of each category, only this many of the commonest values train their embeddings. Rarer ones would let the model
-    recognise its training keys. Default: all; with `data.summaries`, one for every 100 examples, and at least 32."""
+    """Of each category, only this many of the commonest values train their embeddings, and a tenth as many if it has
+    over 512. Default: all; with `data.summaries`, one for every 100 examples, and at least 32."""
     sparsity: NonNegativeFloat | None = added_key(None)
     """With `data.summaries`: the rate of the group lasso that makes the members ignore most summaries. Default: it
     falls with the square root of the number of examples."""

@@ -26,7 +26,7 @@ _SMOOTHING = 1e-6
 _NARROWEST = 64
 _ENCODER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _DOUBT = 3.0
-"""How much of the summed validation loss the encoder must save for a full share: in log loss, odds of 20 to 1."""
+"""How much of the summed validation loss a share of 0 or 1 must save over a half: in log loss, odds of 20 to 1."""
 
 
 class RankScale(nn.Module):
@@ -115,5 +115,5 @@ class Members(nn.Module):
         for share in _ENCODER_SHARES if self.count > 1 else (1.0,):
             self.encoder_share.fill_(share)
             metrics = validate()
-            costs[share] = (metrics["loss"] or 0) * (metrics["sequences"] or 0) + _DOUBT * share
+            costs[share] = (metrics["loss"] or 0) * (metrics["sequences"] or 0) + _DOUBT * (2 * share - 1) ** 2
         self.encoder_share.fill_(min(costs, key=costs.__getitem__))

@@ -147,6 +147,8 @@ class Network(nn.Module):
     def forward(self, batch: Batch, state: State = None, mixed: bool = False) -> EncoderOutput:
         """With `mixed`, the encoder computes in bfloat16."""
         tokens = self.inputs.tokens(batch)
+        if self.members and self.training:  # Exact amounts and gaps would let the encoder recognise a key.
+            tokens = Padded(self.members.dropout(tokens.values), tokens.lengths)
         return self.encode(tokens, self.described(batch), state, mixed)
 
     def described(self, batch: Batch, typical: bool = False) -> list[Tensor]:

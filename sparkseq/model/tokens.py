@@ -12,7 +12,7 @@ from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.history.encoding import AGE, EVENT_COUNT, GAP, TIMING_FEATURES
-from sparkseq.dataset.history.layout import example_numbers
+from sparkseq.dataset.history.layout import MOST_KINDS, example_numbers
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.model.inputs import Embedded, Indicators, Standardised, grid_of, is_on
@@ -125,7 +125,10 @@ def _layer(codec: Codec, config: ModelConfig, is_in_tokens: bool) -> Embedded | 
         return Standardised(codec)
     if not is_in_tokens and (codec.first_size or len(codec.values)) <= _MOST_INDICATORS:
         return Indicators(codec)
-    return Embedded(codec, config.embedding, config.dropout, config.learned_values)
+    learned = config.learned_values
+    if learned and len(codec.values) > MOST_KINDS:
+        learned //= 10
+    return Embedded(codec, config.embedding, config.dropout, learned)
 
 
 def _timing(timing: Tensor) -> Tensor:

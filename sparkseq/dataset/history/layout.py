@@ -23,7 +23,7 @@ HALF_LIVES = np.array([1 / 4, 1 / 16])
 
 _WIDEST = 32
 """A wider vector is an embedding or a frame, whose single features mean little."""
-_MOST_KINDS, _COMMONEST = 512, 64
+MOST_KINDS, _COMMONEST = 512, 64
 """Up to the first number, a category lists kinds of event, and the rarest may be the one that tells. Past it, it holds
 names or words, and only the commonest are counted."""
 
@@ -97,4 +97,4 @@ def example_numbers(spec: DataSpec, codecs: Mapping[str, Codec]) -> list[str]:
 
 def _counted(vocabulary: Vocabulary) -> list[str]:
     commonest = np.argsort(-np.array(vocabulary.counts, np.int64), kind="stable")[: np.count_nonzero(vocabulary.counts)]
-    return [vocabulary.values[index] for index in commonest[: _COMMONEST if len(commonest) > _MOST_KINDS else None]]
+    return [vocabulary.values[index] for index in commonest[: _COMMONEST if len(commonest) > MOST_KINDS else None]]
