@@ -40,6 +40,17 @@ def test_the_task_that_the_architecture_page_adds_learns_and_gets_a_report(tmp_p
     assert "Residuals" in (tmp_path / "report.html").read_text()
 
 
+def test_the_examples_of_the_events_page_run_in_order_and_find_the_cause(example_tables, monkeypatch):
+    monkeypatch.chdir(example_tables)
+    monkeypatch.setattr("sparkseq.config.history_defaults._STEPS_PER_RUN", 100)
+    names = {"__name__": "examples"}
+    for example in blocks("docs/events.md", "python"):
+        exec(example, names)
+    assert names["model"].metrics["validation"]["auc"] > 0.85
+    assert "page_help" in str(names["riskiest"].evidence)
+    assert names["scored"].positive_probability.notna().all()
+
+
 def test_every_file_that_the_architecture_page_names_exists():
     named = re.findall(r"`([\w/]+\.(?:py|h|cpp))`", (ROOT / "docs/architecture.md").read_text())
     files = [str(path) for folder in ("sparkseq", "tests") for path in (ROOT / folder).rglob("*.*")]

@@ -95,7 +95,8 @@ class After(Settings):
             TimeCutoff("", given if isinstance(given, str) else float(given)).instant  # noqa: B018
         except BadValue:
             raise ValueError(
-                f'"{given}" is not an ISO time.\nWrite times as 2024-01-31 or 2024-01-31 13:45:00.'
+                f'"{given}" is not an ISO time.\n'
+                "Write times as 2024-01-31 or 2024-01-31 13:45:00. A zone is Z or +09:00."
             ) from None
         return given
 

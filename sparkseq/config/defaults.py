@@ -34,7 +34,7 @@ def check_fits(config: Config, preprocessor: Preprocessor) -> None:
 def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, on_gpus: bool = False) -> Config:
     """The config with every value filled in. A run stores it, and so keeps its batch wherever it resumes."""
     check_fits(config, preprocessor)
-    config = with_history_defaults(config, manifest.splits["train"], preprocessor)
+    config = with_history_defaults(config, manifest, preprocessor)
     train, model = config.train, config.model
     task = config.task.replaced([own.for_new_run() for own in config.task.resolve(preprocessor)])
     split, decoded = manifest.splits["train"], preprocessor.target_lengths.mean if preprocessor.target_lengths else 0

@@ -89,7 +89,7 @@ class ModelConfig(Settings):
     over 512. Default: all; with `data.summaries`, one for every 100 examples, and at least 32."""
     sparsity: NonNegativeFloat | None = added_key(None)
     """With `data.summaries`: the rate of the group lasso that makes the members ignore most summaries. Default: it
-    falls with the square root of the number of examples."""
+    falls with the square root of the number of examples, and rises up to fourfold with the label rows of a key."""
 
     @field_validator("cell")
     @classmethod
@@ -121,7 +121,7 @@ class TrainConfig(Settings):
     """The type of the encoder's matrix products in training. States, weights, losses and predictions stay float32."""
     epochs: PositiveInt | None = None
     """Passes over the training data. Default: enough for about 2,500 steps, from 2 to 100. With `data.summaries`, for
-    about 500 steps, from 4 to 30."""
+    about 500 steps, from 4 to 15."""
     batch_tokens: PositiveInt | None = None
     """The global batch size in tokens, padding included. A longer sequence is a batch by itself. Default: about a
     400th of the training tokens, up to 8,192 on CPUs, and 65,536 on GPUs."""

@@ -7,9 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from sparkseq.columns.arrays import Flags, Floats
+from sparkseq.columns.time import Time
 from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
 from sparkseq.dataset.preprocessor import Preprocessor
-from sparkseq.dataset.tabular import values_of
+from sparkseq.dataset.tabular import ranked_features, values_of
 
 _AUC, _CORRELATION = 0.97, 0.95
 _FEWEST = 10
@@ -25,7 +26,7 @@ def leak_warnings(sample: pa.RecordBatch, preprocessor: Preprocessor) -> Iterato
         has_classes = isinstance(preprocessor.codecs[target], Vocabulary)
         is_known = answers[:, 0] >= FIRST_ID if has_classes else ~np.isnan(answers[:, 0])
         for name in preprocessor.spec.label_inputs:
-            values = values_of(sample, preprocessor, name)
+            values = _values(sample, preprocessor, name)
             if values is None or values.shape[1] > 1:
                 continue
             column, known = values[is_known, 0], answers[is_known, 0]
@@ -38,6 +39,15 @@ def leak_warnings(sample: pa.RecordBatch, preprocessor: Preprocessor) -> Iterato
                     f'"{name}" all but decides "{target}": alone, it has {measure} of {score:.3f}. That is a likely '
                     f"leak. Unless it is known at the moment of prediction, remove inputs.{name}."
                 )
+
+
+def _values(sample: pa.RecordBatch, preprocessor: Preprocessor, name: str) -> np.ndarray | None:
+    """Of a time: its age where that is a summary, and else only whether it is missing."""
+    values = values_of(sample, preprocessor, name)
+    if values is None or not isinstance(preprocessor.spec.inputs[name], Time):
+        return values
+    ages = [index for index, own in enumerate(preprocessor.summaries.values()) if own == name]
+    return ranked_features(sample, preprocessor)[:, ages] if ages else 0 * values[:, -1:]
 
 
 def _auc_by_class(column: np.ndarray, classes: np.ndarray) -> float:

@@ -80,6 +80,8 @@ class Manifest(Settings):
     splits: dict[str, Split]
     targets: int
     """The known values of the first target in the training split. With no target, its sequences."""
+    keys: int = added_key(0)
+    """Of histories: the keys in the training split."""
     events: RowCounts | None = None
     """With a label table, the splits count its rows, and this counts the event rows."""
     origin: dict[str, Any]

@@ -59,7 +59,7 @@ class DatasetStatistics:
             for target in self.spec.targets.values():
                 self._count_target(target, values, examples.lengths[training])
             if examples.prefixes:
-                self._count_spans(examples.prefixes.among(training))
+                self._count_histories(examples.prefixes.among(training))
         for name, column in examples.columns.items():
             if type(column) is Category and not training.all():
                 self._observe(examples, name, ~training, "held_out")
@@ -114,8 +114,9 @@ class DatasetStatistics:
 
         return prefixes.read(name, observe)
 
-    def _count_spans(self, prefixes: Prefixes) -> None:
-        """From each history's first event to its moment of prediction."""
+    def _count_histories(self, prefixes: Prefixes) -> None:
+        """Their keys, and their spans: from each history's first event to its moment of prediction."""
+        self._topics["histories"].add("keys", len(prefixes.sizes))
         prefixes = prefixes.among(prefixes.ends > 0)
         times, as_of = prefixes.times(prefixes.kind)
         spans = (times[prefixes.begins + prefixes.ends - 1] if as_of is None else as_of) - times[prefixes.begins]
@@ -184,6 +185,10 @@ class DatasetStatistics:
     def first_targets(self) -> int:
         """The known values of the first target in the training split. With no target, its sequences."""
         return next(iter(self.known_targets().values()), sum(self.histogram("train").values()))
+
+    def training_keys(self) -> int:
+        """Of histories, and else 0. A key with thousands of label rows counts several times."""
+        return self.counts("histories").get("keys", 0)
 
     def time_axis(self) -> tuple[Kind, float]:
         """Of the training histories: what their times are, and their median span."""

@@ -9,9 +9,8 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.groups import Groups
-from sparkseq.examples.ordering import Instants
 from sparkseq.examples.prefixes import Prefixes
-from sparkseq.examples.splits import AsOf, ColumnCutoff, Cutoff
+from sparkseq.examples.splits import AsOf, ColumnCutoff, Cutoff, as_of_among
 
 
 def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
@@ -19,8 +18,8 @@ def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
         yield EventRows(groups, with_targets, 0, None, groups.lengths)
         return
     cuts = list(map(groups.before_cutoff, cutoffs))
-    if isinstance(cutoffs[0], AsOf):
-        yield EventRows(groups, with_targets, 0, None, cuts[0], cutoffs[0])
+    if as_of := as_of_among(cutoffs):
+        yield EventRows(groups, with_targets, 0, None, cuts[0], as_of)
         return
     if isinstance(cutoffs[-1], ColumnCutoff):  # What it holds out belongs to no earlier period.
         cuts = [np.minimum(cut, cuts[-1]) for cut in cuts]
@@ -70,9 +69,7 @@ class EventRows(Examples):
         self._hold_constants()
         self._make_whole_sequences(is_used)
         self.contexts = None if contexts is None else contexts[self.owners]
-        moments = None
-        if as_of and self.spec.as_of:  # A model that learned without one always predicts at the last event.
-            moments = Instants(as_of.instant.values.repeat(len(self)), as_of.instant.kind)
+        moments = as_of.moments(len(self)) if as_of else None
         keys = np.arange(len(self))
         self.prefixes = Prefixes(self.groups, keys, self.firsts, self.whole_lengths, moments).among(is_used)
 

@@ -19,7 +19,7 @@ from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.errors import InputError
 from sparkseq.examples.ordering import Instants, sort_keys
 from sparkseq.examples.rows import Rows
-from sparkseq.examples.splits import ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, column_periods
+from sparkseq.examples.splits import ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, as_of_among, column_periods
 
 _DAY = 86_400 * 10**6
 _LATEST = 1e30
@@ -72,7 +72,8 @@ class Groups:
         rows = self.rows.take(labels).labels()
         marked = column_periods(rows, cutoffs)
         if spec.as_of is None:
-            return self.lengths[groups], marked, np.zeros(len(labels), bool)
+            ends = self.before_cutoff(moment) if (moment := as_of_among(cutoffs)) else self.lengths
+            return ends[groups], marked, np.zeros(len(labels), bool)
         periods = np.zeros_like(labels)
         with rows.row_context(spec.as_of):
             as_of = Instants.of(rows[spec.as_of])

@@ -15,7 +15,7 @@ from sparkseq.examples.groups import Groups
 from sparkseq.examples.ordering import Instants
 from sparkseq.examples.prefixes import Prefixes
 from sparkseq.examples.row_counts import RowCounts
-from sparkseq.examples.splits import Cutoff
+from sparkseq.examples.splits import AsOf, Cutoff, as_of_among
 
 _CHUNK_TOKENS = 1 << 19
 _RUN_LABELS = 1_024
@@ -39,7 +39,9 @@ def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
     used = np.zeros(len(groups.rows), bool)
     parts = np.split(order, np.flatnonzero(np.diff(chunks)) + 1)
     for chosen in parts:
-        examples = LabelRows(groups, with_targets, labels[chosen], owners[chosen], ends[chosen], undated[chosen])
+        examples = LabelRows(
+            groups, with_targets, labels[chosen], owners[chosen], ends[chosen], undated[chosen], as_of_among(cutoffs)
+        )
         examples.periods = periods[chosen]
         used[examples.prefixes.rows if examples.prefixes else examples.token_positions()] = True
         if chosen is parts[-1]:
@@ -55,7 +57,14 @@ def _runs(owners: Ints) -> Ints:
 
 class LabelRows(Examples):
     def __init__(
-        self, groups: Groups, with_targets: bool, labels: Ints, owners: Ints, ends: Ints, undated: Flags
+        self,
+        groups: Groups,
+        with_targets: bool,
+        labels: Ints,
+        owners: Ints,
+        ends: Ints,
+        undated: Flags,
+        moment: AsOf | None,
     ) -> None:
         super().__init__(groups.rows, with_targets, len(labels))
         rows, spec = self.rows, self.spec
@@ -81,7 +90,9 @@ class LabelRows(Examples):
             return
         self._hold_constants()
         self._make_whole_sequences(self.used > 0)
-        as_of = Instants.of(self.subjects[spec.as_of]) if spec.as_of else None
+        as_of = moment.moments(len(labels)) if moment else None
+        if spec.as_of:
+            as_of = Instants.of(self.subjects[spec.as_of])
         self.prefixes = Prefixes(groups, _runs(owners), self.firsts, ends, as_of).among(self.used > 0)
 
     def other_counts(self, chosen: Flags) -> dict[str, int]:

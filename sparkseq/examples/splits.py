@@ -33,8 +33,16 @@ class TimeCutoff:
         return Instants.of(arrays.widened(pa.array([self.at])))
 
 
+@dataclass(frozen=True)
 class AsOf(TimeCutoff):
-    """One moment of prediction for every key. What happens at it, or later, is not read."""
+    """One moment of prediction for every example. What happens at it, or later, is not read."""
+
+    is_seen: bool = False
+    """Whether the model counts ages from it. One that learned with no `as_of` counts them from the last event."""
+
+    def moments(self, count: int) -> Instants | None:
+        """For this many histories."""
+        return Instants(self.instant.values.repeat(count), self.instant.kind) if self.is_seen else None
 
     @property
     def key(self) -> str:
@@ -68,6 +76,10 @@ class ShareCutoff:
 
 
 Cutoff = TimeCutoff | ColumnCutoff | ShareCutoff
+
+
+def as_of_among(cutoffs: Sequence[Cutoff]) -> AsOf | None:
+    return next((cutoff for cutoff in cutoffs if isinstance(cutoff, AsOf)), None)
 
 
 def by_column(cutoffs: Sequence[Cutoff]) -> list[ColumnCutoff]:

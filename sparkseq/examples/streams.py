@@ -47,7 +47,7 @@ def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
     keep = rows.is_label
     # Where each of the group's examples ends.
     if spec.label_table:
-        ends = np.unique(group.before_labels(np.flatnonzero(keep))[0])
+        ends = np.unique(group.before_labels(np.flatnonzero(keep), cutoffs)[0])
     else:
         ends = np.concatenate([*map(group.before_cutoff, cutoffs), group.lengths])
         if by_column(cutoffs):  # A split's first and last events survive, so that a row out of turn is still refused.

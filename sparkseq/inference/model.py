@@ -1,6 +1,7 @@
 """A trained model, used on tables in memory. It needs neither Spark nor Java."""
 
 import logging
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from sparkseq.inference.extras import attributor_for
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.recurrent_states import Records, RecurrentStates
 from sparkseq.inference.request import Request, moment
-from sparkseq.inference.scorer import Scorer, States
+from sparkseq.inference.scorer import Scorer, States, empty_history_warnings
 from sparkseq.inference.state_table import STATE, digest_of
 from sparkseq.model import store
 from sparkseq.model.gpu_faults import gpu_fault
@@ -106,7 +107,11 @@ class Model:
         else:
             states = RecurrentStates(self._records, table, saved)
         predictions = _answered(scorer, frame if labels is None else labels, table, rows, states)
-        return predictions, _of_its_kind(states.table(), frame)
+        advanced = states.table()
+        if as_of is not None and labels is None and len(advanced) > len(predictions):
+            silent = len(advanced) - len(predictions)
+            _warn([f"{silent:,} key(s) of the state have no new event, and get no prediction. List them in labels."])
+        return predictions, _of_its_kind(advanced, frame)
 
     def importance(self, frame: Any, labels: Any = None, *, as_of: Any = None) -> Any:
         """A table of each `input` and its `importance`, the highest first: the mean size of its contribution.
@@ -144,8 +149,7 @@ class Model:
 
     def _make_scorer(self, request: Request) -> Scorer:
         scorer = Scorer(self._network, request)
-        for warning in scorer.warnings:
-            logging.getLogger("sparkseq").warning("warning: %s", warning)
+        _warn(scorer.warnings)
         return scorer
 
     def _scorer(self, request: Request) -> Scorer:
@@ -153,6 +157,11 @@ class Model:
         if not request.as_of:  # A service may pass another with every call.
             self._scorers[request] = scorer
         return scorer
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        logging.getLogger("sparkseq").warning("warning: %s", warning)
 
 
 def _of_its_kind(table: pa.Table, frame: Any) -> Any:
@@ -182,10 +191,12 @@ def _answered(
         frame, names = _with_fields(frame, names, table, scorer.spec.group_by)
     schema = scorer.added(names)
     numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
-    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), names, states):
+    has_events: Counter[bool] = Counter()
+    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), names, states, has_events):
         numbers.append(rows[ROW_NUMBER].to_numpy())
         parts.append(pa.table(columns, schema=schema))
     positions, added = np.concatenate(numbers), pa.concat_tables(parts)
+    _warn(empty_history_warnings(has_events[False], has_events.total()))
 
     if scorer.by_group and labels is None:
         keys = scorer.kept(names)

@@ -1,6 +1,8 @@
 """Predictions and metrics for a stream of rows: the same code in a Spark task and without Spark."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,7 @@ import torch
 
 from sparkseq.columns import arrays
 from sparkseq.dataset.batch import Batch, by_length
+from sparkseq.dataset.data_warnings import LARGE_SHARE
 from sparkseq.dataset.history.encoding import SummarisedHistories
 from sparkseq.errors import InputError, quoted
 from sparkseq.examples.binding import Schema, bind
@@ -32,6 +35,15 @@ _GPU_BATCH = (65_536, 1 << 25)
 """Enough to outlast the Python that launches it, and little enough for several tasks to share a GPU."""
 
 
+def empty_history_warnings(empty: int, histories: int) -> list[str]:
+    if empty <= LARGE_SHARE * histories:
+        return []
+    return [
+        f"no event comes before {empty:,} of the {histories:,} predictions, so they rest on the label table alone. If "
+        "that is a surprise, check the moment of prediction, and that the tables spell their keys alike."
+    ]
+
+
 def batch_tokens_for(network: Network) -> int:
     """When it only predicts."""
     tokens, outputs = _CPU_BATCH if network.device.type == "cpu" else _GPU_BATCH
@@ -52,13 +64,14 @@ class Scorer:
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
         if request.as_of and not self.by_group:
             raise InputError("as_of: it goes with event rows, and one prediction for each sequence.")
-        if request.as_of and request.label_table:
-            raise InputError("as_of: each row of a label table has its own moment.\nGive one or the other.")
+        self._cutoffs = []
+        if request.as_of:
+            self._cutoffs = [replace(request.as_of, is_seen=bool(self.spec.as_of))]
+            self.spec = replace(self.spec, as_of=None)
         self.preprocessor = network.preprocessor.with_spec(self.spec)
         self._batch_tokens = batch_tokens_for(network)
         self._nothing, _ = network.predict(Batch.empty(self.preprocessor, 1), request.per)
         self._extras = Extras(network, request)
-        self._cutoffs = [request.as_of] if request.as_of else []
 
     @property
     def by_group(self) -> bool:
@@ -67,7 +80,7 @@ class Scorer:
 
     @property
     def warnings(self) -> list[str]:
-        if self.spec.history and self.spec.as_of and not (self.request.as_of or self.request.label_table):
+        if self.spec.history and self.spec.as_of and not self.request.label_table:
             return [
                 f'this model learned from the silence before "{self.spec.as_of}", and no moment was given. So each key '
                 "is scored as of its own last event. Pass --as-of or --labels: as_of= or labels= in Python."
@@ -75,7 +88,12 @@ class Scorer:
         return []
 
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
-        as_of = None if labels or self.request.as_of else self.spec.as_of
+        dated_by = self.network.preprocessor.spec.as_of
+        if labels and self.request.as_of and dated_by and matching(dated_by, labels.fields.names):
+            raise InputError(
+                f'as_of: {labels.table} has a moment for each row, in "{dated_by}".\nGive one or the other.'
+            )
+        as_of = None if labels else self.spec.as_of
         if as_of and matching(as_of, main.fields.names) and not matching(as_of, self.spec.names(with_targets=False)):
             raise InputError(
                 f'{main.table} has "{as_of}", but every event in it would be read, the later ones too.\n'
@@ -137,9 +155,16 @@ class Scorer:
                 )
 
     def predict(
-        self, batches: Iterable[pa.RecordBatch], columns: Sequence[str], states: States | None = None
+        self,
+        batches: Iterable[pa.RecordBatch],
+        columns: Sequence[str],
+        states: States | None = None,
+        tally: Counter[bool] | None = None,
     ) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
-        """Chunks of the rows that are answered, with what is `added` to a table that has these `columns`."""
+        """Chunks of the rows that are answered, with what is `added` to a table that has these `columns`.
+
+        `tally` counts the histories by whether they have an event.
+        """
         chosen = self._chosen(columns)
         for examples in read_examples(batches, self.spec, False, self._cutoffs):
             rows = (examples.subjects if self.by_group else examples.rows).table
@@ -150,6 +175,8 @@ class Scorer:
                     name = examples.rows.own_name(target)
                     labels = examples.rows.table[name].take(examples.last_labelled_rows(target))
                     rows = rows.set_column(rows.column_names.index(name), name, labels)
+            if tally is not None and examples.prefixes and not states:
+                tally.update((examples.lengths > 0).tolist())
             offered = self._spread(examples, states)
             yield rows, [offered[position] for position in chosen]
 
@@ -161,17 +188,21 @@ class Scorer:
 
     def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
+        without_events = 0
         for examples in read_examples(batches, self.spec, with_targets=True):
             for reason, rows in examples.skipped.items():
                 skipped[list(SKIP_REASONS).index(reason)] += rows.sum()
+            without_events += int((examples.lengths == 0).sum())
             for _, batch in by_length(self.preprocessor.encode(examples), self.preprocessor, self._batch_tokens):
                 total = add(total, self.network.metric_sums(batch, self._batch_tokens))
-        return total | {"skipped": skipped}
+        return total | {"skipped": skipped, "without_events": torch.tensor(without_events)}
 
     def metrics(self, total: MetricSums) -> Metrics:
-        """The network's, and the count of any rows that they leave out."""
+        """The network's, and the count of any rows that they leave out, or that have no event."""
         skipped = zip(SKIP_REASONS, total["skipped"].tolist(), strict=True)
-        return self.network.metrics(total) | {f"{SKIPPED}.{reason}": round(rows) for reason, rows in skipped if rows}
+        counts = {f"{SKIPPED}.{reason}": rows for reason, rows in skipped}
+        counts["without_events"] = float(total["without_events"])
+        return self.network.metrics(total) | {name: round(rows) for name, rows in counts.items() if rows}
 
     def _spread(self, examples: Examples, states: States | None) -> list[pa.Array]:
         """Predictions at their rows, and nulls where nothing was scored."""

@@ -109,6 +109,7 @@ class Preparation(Generic[Table]):
         manifest = Manifest(
             splits=splits,
             targets=statistics.first_targets(),
+            keys=statistics.training_keys(),
             events=statistics.row_counts("events") if tables.spec.label_table else None,
             origin=self.state.origin,
             source_files=source_files,

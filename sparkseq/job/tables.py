@@ -1,5 +1,6 @@
 """A config's tables, opened by an engine and checked against it."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
@@ -7,8 +8,10 @@ from typing import Generic
 from sparkseq.config.schema import Config
 from sparkseq.examples.binding import Schema, bind
 from sparkseq.examples.placement import placed
-from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.job.engine import Engine, OpenTable, Table
+
+_NAMED_LIKE_A_MOMENT = re.compile(r"as.?of|cut.?off|snapshot|(^|[\W_])(at|ts|date|time|timestamp|day|month)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,21 @@ def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
         if split == "train":
             spec = bound
     splits = {split: opened[split].table for split in data.sources()}
-    return Tables(spec, splits, labels, [warning for table in opened.values() for warning in table.warnings])
+    warnings = [warning for table in opened.values() for warning in table.warnings]
+    if data.labels and not spec.as_of:
+        warnings += _undated_warnings(engine.columns("labels", spec, spec.group_by), spec)
+    return Tables(spec, splits, labels, warnings)
+
+
+def _undated_warnings(label_columns: list[str], spec: DataSpec) -> list[str]:
+    unused = (name for name in label_columns if not matching(name, spec.label_names(with_targets=True)))
+    name = next(filter(_NAMED_LIKE_A_MOMENT.search, unused), None)
+    if name is None:
+        return []
+    return [
+        f"data.labels.as_of is not set, so each label sees all of its key's events, even those after its outcome. If "
+        f'"{name}" is the moment of each label, name it there.'
+    ]
 
 
 def placed_spec(engine: Engine[Table], config: Config) -> DataSpec:

@@ -49,6 +49,7 @@ def write_report(run: RunFolder) -> None:
         lstrip_blocks=True,
     )
     pages.filters |= {"figure": figure, "count": "{:,.0f}".format, "share": "{:.1%}".format, "quoted": shlex.quote}
+    pages.filters["signed"] = "{:+,.4f}".format
     pages.globals |= {"frame": charts, "beats_baseline": beats_baseline, "missed": missed, "baseline_of": baseline_of}
     page = pages.get_template("page.html").render(
         version=__version__,

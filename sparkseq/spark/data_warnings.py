@@ -14,6 +14,7 @@ from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import quoted, suggest
 from sparkseq.examples.spec import DataSpec
+from sparkseq.inference.scorer import empty_history_warnings
 from sparkseq.spark.frames import column
 
 _MOST_VALUES = 100 * FEW_VALUES
@@ -21,6 +22,21 @@ _MOST_VALUES = 100 * FEW_VALUES
 
 def data_warnings(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
     return _misplaced(frame, preprocessor.spec) + _novelties(frame, preprocessor)
+
+
+def unmatched_label_warnings(events: DataFrame, labels: DataFrame, spec: DataSpec) -> list[str]:
+    """Label rows whose key has no event at all. Keys of two types are left alone: Spark compares those otherwise."""
+    if not (spec.history and spec.group_by):
+        return []
+    own, theirs = (
+        frame.select(*map(column, spec.locate(spec.group_by, frame.columns).values())).toDF(
+            *map("k{}".format, range(len(spec.group_by)))
+        )
+        for frame in (labels, events)
+    )
+    if own.dtypes != theirs.dtypes:
+        return []
+    return empty_history_warnings(own.dropna().join(theirs, own.columns, "left_anti").count(), own.count())
 
 
 def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:

@@ -25,7 +25,7 @@ from sparkseq.inference.scorer import Scorer
 from sparkseq.model.store import FORMAT, load_network, model_folder
 from sparkseq.model.user_modules import import_modules, is_file
 from sparkseq.spark.cluster import is_this_machine
-from sparkseq.spark.data_warnings import data_warnings
+from sparkseq.spark.data_warnings import data_warnings, unmatched_label_warnings
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column, described, map_batches, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
@@ -135,6 +135,9 @@ def predict(
     answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
     sink.write(scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names))
     warnings = [*scorer.local.warnings, *(line for table in tables for line in table.warnings)]
+    if inputs.labels:
+        events, labels = (with_fields(frame, scorer.local.spec.group_by) for frame in frames)
+        warnings += unmatched_label_warnings(events, labels, scorer.local.spec)
     return warnings + data_warnings(
         with_fields(frames[0], scorer.local.spec.names(with_targets=False)), scorer.local.preprocessor
     )

@@ -105,7 +105,9 @@ def lift(figure: Deciles) -> ScoreTable:
     for index, share in enumerate(observed):
         gains = [BINS * share / total, sum(observed[: index + 1]) / total] if total else [None, None]
         rows[f"{10 * index}-{10 * (index + 1)}%"] = [predicted[index], share, *gains]
-    return ScoreTable("Lift by decile, from the highest probability", ["predicted", "observed", "lift", "recall"], rows)
+    return ScoreTable(
+        "Lift by decile, from the highest probability", ["predicted", "observed", "lift", "recall so far"], rows
+    )
 
 
 def residuals(answers: list[Answers]) -> Residuals:

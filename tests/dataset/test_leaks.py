@@ -11,7 +11,7 @@ from tests import histories
 @pytest.mark.parametrize(
     ("task", "expected"),
     [
-        (histories.LEFT, {"spent", "reason", "closed", "band"}),
+        (histories.LEFT, {"spent", "reason", "closed", "band", "ended"}),
         ({"type": "regress", "target": "value"}, {"billed"}),
     ],
 )
@@ -28,6 +28,8 @@ def test_only_those_that_all_but_decide_it_are_warned_of(task, expected):
     }
     categories = {"reason": np.where(left, "moved", "none"), "ticket": np.arange(len(left)).astype(str)}
     inputs = {"amount": "number"} | dict.fromkeys(numbers, "number") | dict.fromkeys(categories, "category")
+    inputs |= {"ended": "time", "joined": "time"}
+    labels["ended"] = labels.cutoff.where(left) + 9 * histories.DAY
     model = histories.fit(
         events, labels.assign(value=value, **numbers, **categories), inputs, task, train={"epochs": 1}
     )

@@ -43,6 +43,7 @@ def test_a_key_with_no_events_is_predicted_from_the_label_table():
     assert "spell their keys alike" in model.metrics["warnings"][0]
     newcomers = labels.assign(user=labels.user + 1000)
     assert (model.predict(events, labels=newcomers).prediction == labels.left).all()
+    assert model.evaluate(events, labels=newcomers)["without_events"] == len(labels)
     with pytest.raises(InputError, match="no event comes before any"):
         histories.fit(events, newcomers)
 
@@ -53,7 +54,11 @@ def test_the_moment_as_an_option_is_a_label_row_for_each_key(model, caplog):
     assert (EVENTS.groupby("user")["at"].min() >= moment).any()
     for spelled in (moment, "2024-01-04", np.datetime64("2024-01-04"), moment.date()):
         assert_same(model.predict(WITH_THEIR_OWN, as_of=spelled), model.predict(EVENTS, labels=labels))
-    assert not caplog.text
+    assert_same(
+        model.predict(EVENTS, labels=labels.drop(columns="cutoff"), as_of=moment), model.predict(EVENTS, labels=labels)
+    )
+    assert "no event comes before" in caplog.text
+    assert "as of its own last event" not in caplog.text
     assert model.predict(WITH_THEIR_OWN).positive_probability.notna().all()
     assert "as of its own last event" in caplog.text
 
@@ -118,6 +123,17 @@ def test_summaries_are_written_out_by_name_and_survive_saving(model, tmp_path):
     assert ((summaries.kind_complaint_count > 0) == LABELS.complained).all()
     assert (summaries.joined_age == (LABELS.cutoff - LABELS.joined) / DAY).all()
     assert np.isfinite(np.stack(found.embedding)).all()
+
+
+def test_a_label_table_whose_moment_is_not_named_gets_a_warning():
+    model = histories.fit(EVENTS, LABELS, {"amount": "number"}, data={"labels": LABELS}, train={"epochs": 1})
+    assert 'If "cutoff" is the moment' in model.metrics["warnings"][0]
+
+
+def test_advancing_to_a_moment_says_that_silent_keys_get_no_prediction(model, caplog):
+    _, state = model.advance(WITH_THEIR_OWN[WITH_THEIR_OWN.user > 0], as_of="2025-01-01")
+    assert len(model.advance(WITH_THEIR_OWN[WITH_THEIR_OWN.user == 0], state, as_of="2025-01-01")[0]) == 1
+    assert "59 key(s) of the state have no new event" in caplog.text
 
 
 def test_times_are_refused_where_training_had_plain_numbers():

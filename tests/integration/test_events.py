@@ -41,6 +41,7 @@ def test_a_label_table_gives_the_same_data_and_answers_with_spark_and_without(cl
     assert metrics["data"]["train"]["read"] + metrics["data"]["test"]["read"] == len(labels)
     assert metrics["data"]["events"]["read"] == len(events)
     skipped = {f"skipped.{reason}": rows for reason, rows in metrics["data"]["test"]["skipped"].items()}
+    skipped["without_events"] = metrics["data"]["test"]["without_events"]
     support.assert_close(
         model.evaluate(events, labels=labels[labels.cutoff >= "2024-01-01 15:00"]), metrics["test"] | skipped
     )
@@ -87,6 +88,9 @@ def test_an_input_in_both_tables_is_refused_and_a_moment_is_an_option(cli, job, 
     cli("predict", tmp_path / "saved", tmp_path / "train.parquet", tmp_path / "out", "--as-of", "2024-01-01 09:00")
     found = pq.read_table(tmp_path / "out").sort_by("user")
     support.assert_close(found.to_pylist(), model.predict(events, as_of="2024-01-01 09:00").to_pylist())
+    strangers = support.parquet(pa.table({"user": ["U1", "U2", "u3"]}), tmp_path / "strangers.parquet")
+    given = (tmp_path / "saved", tmp_path / "train.parquet", tmp_path / "more", "--labels", strangers)
+    assert "no event comes before 2 of the 3" in cli("predict", *given, "--as-of", "2025-01-01").err
 
 
 def test_changing_the_label_table_prepares_the_data_again(cli, job, tmp_path):

@@ -18,7 +18,7 @@ from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
 from tests import support
 
-V1, V2 = (Path(__file__).parent / version for version in ("v1", "v2"))
+V1, V2, V3 = (Path(__file__).parent / version for version in ("v1", "v2", "v3"))
 RUNS = {"v1": V1, "v1 with all that is optional": V1 / "checksummed", "v2": V2}
 """The second has checksums, counts of lengths and sparse updates. The third has a list of tasks."""
 every_run = pytest.mark.parametrize("stored", RUNS.values(), ids=RUNS)
@@ -75,3 +75,17 @@ def test_a_stored_encoding_is_written_again_as_it_was_since_a_run_knows_its_data
     if stored != V1:
         assert now.document.model_dump_json() == (folder / "encoding.json").read_text()
     assert now.document.model_dump(mode="json")["codecs"] == then["codecs"]
+
+
+def test_a_stored_model_with_summaries_predicts_resumes_and_carries_its_state_on(tmp_path):
+    events, labels = (pq.read_table(V3 / f"{name}.parquet") for name in ("input", "labels"))
+    model, then = load(V3 / "run"), json.loads((V3 / "predictions.json").read_text())
+    predicted = model.predict(events, labels=labels, summaries=True)
+    support.assert_close(predicted.select(list(then[0])).to_pylist(), then)
+    carried, _ = model.advance(events[100:], pq.read_table(V3 / "state.parquet"), labels=labels)
+    support.assert_close(carried["probabilities"].to_pylist(), predicted["probabilities"].to_pylist())
+
+    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
+    run = RunFolder(shutil.copytree(V3 / "run", tmp_path / "run", ignore=unfinished))
+    assert support.train_here(run)["training"]["restarts"] == 1
+    support.assert_same_weights(tmp_path / "run", V3 / "run", tolerance=1e-3)

@@ -83,7 +83,7 @@ model:
   members: 2
   noise: 0.0
   learned_values: 32
-  sparsity: 0.035
+  sparsity: 0.069
 train:
   workers: 1
   backend: auto
