@@ -94,9 +94,8 @@ class Members(nn.Module):
             ranked = ranked.add(torch.randn_like(ranked), alpha=self._noise)
         hidden = self.bias.addmm(ranked.flatten(1), self.ranked.view(-1, len(self.bias)))
         hidden = hidden.addmm(embedded, self.embedded.flatten(1), alpha=_CATEGORY_GAIN)
-        hidden = hidden + functional.pad(
-            self.pooled(self.dropout(pooled)), (0, (self.count - self._readers) * self.width)
-        )
+        from_encoder = self.pooled(self.dropout(pooled))
+        hidden = hidden + functional.pad(from_encoder, (0, len(self.bias) - self.pooled.out_features))
         hidden = self.dropout(hidden.relu()).view(len(hidden), self.count, self.width).transpose(0, 1)
         members = self.second_bias.baddbmm(hidden, self.second).relu()
         if self.training or self.count == 1:
