@@ -18,7 +18,7 @@ def assert_fit_agrees(name, read=pd.read_parquet, **train):
     """`fit`, on pandas tables, repeats a config's run in Spark to the last bit."""
     in_spark, here = f"runs/{name}", f"runs/{name}-fit"
     frame, sections = support.arguments_of(name, read)
-    sections["train"] |= train
+    sections["train"] = sections.get("train", {}) | train
     with support.one_thread():
         metrics = sparkseq.fit(frame.sample(frac=1, random_state=0), **sections, output=here).metrics
     assert metrics["validation"]["sequences"]
@@ -65,7 +65,8 @@ def test_the_readmes_commands_lead_from_a_table_to_predictions(cli, example_tabl
         shlex.split(line, comments=True) for block in support.blocks("README.md", "sh") for line in block.splitlines()
     ]
     ours = [command[1:] for command in commands if command[0] == "sparkseq"]
-    assert [command[0] for command in ours] == ["init", "run", "evaluate", "predict"]
+    assert [command[0] for command in ours] == ["init", "run", "evaluate", "predict", "init", "run", "predict"]
+    ours[5].append("train.epochs=3")
     ours[1].append("train.epochs=6")  # Far fewer than the default, to spare the suite.
     printed = [cli(*command).out for command in ours]
     assert printed[0] == (example_tables / "job.yaml").read_text()
@@ -74,6 +75,7 @@ def test_the_readmes_commands_lead_from_a_table_to_predictions(cli, example_tabl
     scores = support.metrics_of("runs/page")["validation"]
     assert scores["accuracy"] > scores["baseline_accuracy"] + 0.3
     assert len(pd.read_parquet("predictions")) == 600
+    assert pd.read_csv("at_risk.csv").reasons.str.contains('"input":"page"').all()
 
     names = {}
     predicting, fitting, _ = support.blocks("README.md", "python")

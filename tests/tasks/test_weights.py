@@ -40,7 +40,12 @@ def test_the_loss_is_weighted_and_the_metrics_are_not(task, weights):
     losses = -np.log([chances[model.labels.index(label)] for label, chances in pairs])
     mean = frame.total.mean() if task.get("weight") == "total" else np.mean(weights(frame))
     loss = support.loss_of(network, support.batch_of(table, network.preprocessor)).item()
-    assert loss == pytest.approx(losses @ weights(frame) / mean, rel=1e-3)
+    trained = losses
+    if "class_weights" in task:  # The loss is of the weighted probabilities, and a prediction has the true ones.
+        by_label = dict(zip(frame.label, weights(frame), strict=True))
+        totals = np.stack(rows.probabilities) @ [by_label[label] for label in model.labels]
+        trained = losses - np.log(weights(frame) / totals)
+    assert loss == pytest.approx(trained @ weights(frame) / mean, rel=1e-3)
     assert model.evaluate(frame[["words", task["target"]]])["loss"] == pytest.approx(losses.mean(), rel=1e-5)
 
 
