@@ -9,6 +9,7 @@ from sparkseq.autoconfig.inputs import why_leaking
 from sparkseq.autoconfig.profile import Profile
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Floats, Ints
+from sparkseq.dataset.leaks import rank_auc
 
 _NAMED_SO = r"\b(discharge|future|label|length of stay|next|outcome|survival|target)\b"
 _TELLING_AUC = 0.95
@@ -38,7 +39,7 @@ def _auc(clue: Profile, classes: Profile, keys: Ints) -> float:
     counts = counts[(counts >= _FEWEST_ROWS) & (counts <= len(truth) - _FEWEST_ROWS)]
     if counts.empty:
         return 0.5
-    aucs = [_ranked(_looked_up(bins, truth == code, half), truth == code) for code in counts.index]
+    aucs = [rank_auc(_looked_up(bins, truth == code, half), truth == code) for code in counts.index]
     return float(np.average(aucs, weights=counts))
 
 
@@ -58,8 +59,3 @@ def _looked_up(bins: Ints, is_class: Flags, half: Ints) -> Floats:
         rates = pd.Series(is_class[~own], dtype=float).groupby(bins[~own]).mean()
         scores[own] = rates.reindex(bins[own]).fillna(is_class.mean()).to_numpy()
     return scores
-
-
-def _ranked(scores: Floats, is_class: Flags) -> float:
-    members = is_class.sum()
-    return float((pd.Series(scores).rank()[is_class].mean() - (members + 1) / 2) / (len(scores) - members))

@@ -54,7 +54,7 @@ def _auc_by_class(column: np.ndarray, classes: np.ndarray) -> float:
     """The mean over the commonest classes, each against the rest."""
     counts = pd.Series(classes).value_counts()[:_CLASSES]
     members = [classes == own for own, count in counts.items() if _FEWEST <= count <= len(classes) - _FEWEST]
-    scores = [max(_auc(guess, own) for guess in _guesses(column, own.astype(np.float64))) for own in members]
+    scores = [max(rank_auc(guess, own) for guess in _guesses(column, own.astype(np.float64))) for own in members]
     return float(np.mean(scores)) if scores else 0.0
 
 
@@ -83,5 +83,5 @@ def _ranks(values: np.ndarray) -> Floats:
     return pd.Series(values).rank().to_numpy()
 
 
-def _auc(scores: Floats, is_member: Flags) -> float:
+def rank_auc(scores: Floats, is_member: Flags) -> float:
     return float((_ranks(scores)[is_member].mean() - (is_member.sum() + 1) / 2) / (~is_member).sum())

@@ -38,7 +38,7 @@ from sparkseq.nn.state import State, map_state
 from sparkseq.tasks.encoder_output import EncoderOutput, StreamState
 from sparkseq.tasks.head import Features, Peers
 from sparkseq.tasks.metrics.names import UNSEEN_RATE
-from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
+from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio, under
 from sparkseq.tasks.task_list import TaskList
 
 
@@ -241,9 +241,7 @@ class Network(nn.Module):
         """Each task's, with its `metric_names` first, then those of the inputs."""
         by_task = []
         for task, target in self.tasks.with_targets(self.preprocessor):
-            prefix = f"{task.section}/"
-            own = {name.removeprefix(prefix): value for name, value in sums.items() if name.startswith(prefix)}
-            found = self.heads[task.name].metrics(own)
+            found = self.heads[task.name].metrics(under(f"{task.section}/", sums))
             by_task.append({name: found[name] for name in task.metric_names(target)} | found)
         unseen = {f"{UNSEEN_RATE}.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
         return self.tasks.joined_metrics(by_task) | {"sequences": int(sums["sequences"])} | unseen
