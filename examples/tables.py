@@ -104,8 +104,20 @@ def clips(random: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame({"frames": rows})
 
 
+def sales(random: np.random.Generator) -> pd.DataFrame:
+    """Shops of all sizes, with a weekly pattern and promotions. The last 14 days are planned, and have no sales yet."""
+    days, parts = pd.date_range(START, periods=214), []
+    for shop in range(60):
+        promo = random.random(len(days)) < 0.15
+        weekly = random.uniform(0.6, 1.4, 7)[days.dayofweek]
+        level = random.lognormal(4, 0.7) * np.exp(random.normal(0, 0.01, len(days)).cumsum())
+        sold = np.where(days < days[-14], random.poisson(level * weekly * (1 + 0.8 * promo)), np.nan)
+        parts.append(pd.DataFrame({"shop": f"s{shop}", "day": days.date, "promo": promo, "sold": sold}))
+    return pd.concat(parts)
+
+
 if __name__ == "__main__":
-    makers = (reviews, commands, engines, clicks, sensors, dates, clips)
+    makers = (reviews, commands, engines, clicks, sensors, dates, clips, sales)
     tables = {make.__name__: make(np.random.default_rng(0)) for make in makers}
     Path("data").mkdir(exist_ok=True)
     for name, table in (tables | {"churn": churn(tables["clicks"])}).items():

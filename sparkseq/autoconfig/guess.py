@@ -31,6 +31,7 @@ class Hints:
     group_by: list[str] = field(default_factory=list)
     order_by: list[str] = field(default_factory=list)
     as_of: str | None = None
+    horizon: int | None = None
 
 
 def flattened(table: pa.Table) -> pa.Table:

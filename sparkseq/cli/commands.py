@@ -60,9 +60,13 @@ def init(
     as_of: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="When each label was made, in place of the guess.")
     ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Forecast the target, for this many periods.")
+    ] = None,
     config: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the config.")] = Path("job.yaml"),
     task: Annotated[
-        Literal["classify", "regress", "next", "seq2seq"] | None, typer.Option(help="In place of the guess.")
+        Literal["classify", "regress", "next", "seq2seq", "forecast"] | None,
+        typer.Option(help="In place of the guess."),
     ] = None,
     group_by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Names an event's sequence, in place of the guess.")
@@ -77,7 +81,8 @@ def init(
     from sparkseq.autoconfig.guess import Hints
     from sparkseq.cli.first_config import write_config
 
-    write_config(table, labels, Hints(target, task, group_by or [], order_by or [], as_of), config, overwrite, verbose)
+    hints = Hints(target, task, group_by or [], order_by or [], as_of, horizon)
+    write_config(table, labels, hints, config, overwrite, verbose)
 
 
 @app.command()
@@ -149,7 +154,7 @@ def predict(
     ] = None,
     labels: Labels = None,
     as_of: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Without --labels: score each key on its events before this.")
+        str | None, typer.Option(metavar="TIME", help="Score each key, or forecast it, from its rows before this.")
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main inputs.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="Add the events that mattered most.")] = False,

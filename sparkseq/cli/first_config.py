@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from sparkseq.autoconfig.forecast_job import guess_forecast
 from sparkseq.autoconfig.guess import Hints, flattened, guess
 from sparkseq.autoconfig.label_job import Sample, guess_with_labels
 from sparkseq.config.data import Source
@@ -33,6 +34,10 @@ def write_config(table: str, labels: str | None, hints: Hints, file: Path, overw
     label_source = read_source(labels, "--labels") if labels else None
     if hints.as_of and not labels:
         raise InputError("--as-of: it names a column of a label table.\nGive that table with --labels.")
+    if hints.task == "forecast" and not hints.horizon:
+        raise InputError("--task: forecast needs to know how many periods to forecast.\nGive that with --horizon.")
+    if hints.horizon and (labels or hints.task not in (None, "forecast")):
+        raise InputError("--horizon: it makes the task a forecast.\nLeave out --task and --labels.")
     spark = partial(get_session, verbose=verbose)
     check_exists(spark, source, "DATA")
     if label_source:
@@ -54,6 +59,9 @@ def write_config(table: str, labels: str | None, hints: Hints, file: Path, overw
         warnings = [*warnings, *label_warnings]
         draft = guess_with_labels(sample, label_sample, hints, _as_given(labels, label_source))
         origin = f"{_extent(sample)} events and {_extent(label_sample)} label rows"
+    elif hints.horizon:
+        draft = guess_forecast(sample.rows, hints, sample.is_whole)
+        origin = f"{_extent(sample)} rows of the table"
     else:
         draft = guess(sample.rows, hints, sample.is_whole)
         origin = f"{_extent(sample)} rows of the table"

@@ -71,6 +71,9 @@ def _columns(preprocessor: Preprocessor) -> None:
     if spec.history:
         read = "moments" if spec.history.merges else "events"
         print(f"  history: {len(preprocessor.summaries):,} summaries, and the latest {spec.history.window:,} {read}")
+    if preprocessor.series:
+        print(f"  series: {preprocessor.series}")
     for name, column in spec.columns(with_targets=True).items():
         learned = preprocessor.codecs[name].describe()
-        print(f"  {spec.stored[name].role} {name}: {column.type} per {column.per}, {learned}")
+        ahead = ", known ahead" if column.known_ahead else ""
+        print(f"  {spec.stored[name].role} {name}: {column.type} per {column.per}{ahead}, {learned}")

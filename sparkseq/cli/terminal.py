@@ -94,9 +94,13 @@ def describe_splits(manifest: "Manifest") -> list[str]:
     lines, rows = [], "label rows" if manifest.events else "rows"
     for name, split in manifest.splits.items():
         row_counts = split.row_counts
-        line = f"  {name}: {row_counts.used:,} of {row_counts.read:,} {rows}, as {split.sequences:,} sequences"
-        lines.append(f"{line} of {split.tokens:,} tokens; {len(split.buckets)} buckets, {split.padding:.1%} padding")
-        lines += _remarks(row_counts)
+        shape = f"as {split.sequences:,} sequences of {split.tokens:,} tokens; {len(split.buckets)} buckets, "
+        shape += f"{split.padding:.1%} padding"
+        if manifest.calendar:
+            shape = f"in {split.tokens:,} periods of {sum(split.lengths.values()):,} series"
+        lines += [f"  {name}: {row_counts.used:,} of {row_counts.read:,} {rows}, {shape}", *_remarks(row_counts)]
+    if manifest.calendar:
+        lines.append(f"  {manifest.calendar}")
     if events := manifest.events:
         lines += [f"  events: {events.used:,} of {events.read:,} rows are in an example", *_remarks(events)]
     return lines
@@ -124,10 +128,12 @@ def _remarks(row_counts: "RowCounts") -> list[str]:
 
 def show_results(metrics: dict[str, Any], first: str | None = None) -> None:
     training = metrics["training"]
+    kept = f"Kept the weights of epoch {training['best_epoch']}."
+    if refit := training.get("refit_epochs"):
+        kept = f"Validation is of epoch {training['best_epoch']}. The last {refit} learned from its periods too."
     print(
         f"\nTrained {training['epochs']} epochs in {training['seconds']:,.0f} s on {training['workers']} "
-        f"{training['backend']} worker(s), at {training['tokens_per_second']:,.0f} tokens/s. "
-        f"Kept the weights of epoch {training['best_epoch']}."
+        f"{training['backend']} worker(s), at {training['tokens_per_second']:,.0f} tokens/s. {kept}"
     )
     if total := sum(training.get("phases", {}).values()):
         print("Its time: " + ", ".join(f"{spent / total:.0%} {phase}" for phase, spent in training["phases"].items()))

@@ -41,6 +41,8 @@ class Column(Settings, ABC):
     """Whether the column has a value per token or describes the whole sequence. By default, its shape says."""
     table: Literal["events", "labels"] | None = added_key(None)
     """With a label table, which table has the column. It is needed only if both do."""
+    known_ahead: bool = added_key(False)
+    """For `forecast`: whether its values in the horizon are known when the forecast is made, as a planned price is."""
 
     def is_sequence(self, dtype: pa.DataType) -> bool:
         """Whether a cell of this type can hold a whole sequence."""

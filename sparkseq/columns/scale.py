@@ -143,6 +143,11 @@ class Scale(Settings):
         return values
 
 
+def numbers_of(values: pa.Array) -> NDArray[np.float64]:
+    """Of single numbers, with NaN for a null."""
+    return _dense(values, ())[:, 0]
+
+
 def _shape_of(values: pa.Array) -> Shape | None:
     """The commonest shape among the values, or None if none shows one."""
     if not arrays.is_list(values.type):

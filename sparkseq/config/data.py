@@ -13,7 +13,16 @@ from sparkseq.credentials import scrubbed
 from sparkseq.examples.assigner import SplitAssigner
 from sparkseq.examples.names import folded
 from sparkseq.examples.spec import Overlong
-from sparkseq.examples.splits import SPLITS, ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, by_column
+from sparkseq.examples.splits import (
+    SOURCE,
+    SPLITS,
+    ColumnCutoff,
+    Cutoff,
+    LastCutoff,
+    ShareCutoff,
+    TimeCutoff,
+    by_column,
+)
 from sparkseq.settings import Settings, added_key
 from sparkseq.storage import absolute
 
@@ -101,6 +110,13 @@ class After(Settings):
         return given
 
 
+class Last(Settings):
+    """A split of a forecast."""
+
+    last: PositiveInt
+    """This many of each series' last periods are held out."""
+
+
 class ByColumn(Settings):
     """A split by a column."""
 
@@ -148,6 +164,8 @@ class LabelTable(Settings):
 def _held_out(given: Any) -> Any:
     if isinstance(given, After) or (isinstance(given, dict) and "after" in given):
         return After.model_validate(given)
+    if isinstance(given, Last) or (isinstance(given, dict) and "last" in given):
+        return Last.model_validate(given)
     if isinstance(given, ByColumn) or (isinstance(given, dict) and given.keys() & {"column", "value"}):
         return ByColumn.model_validate(given)
     if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+", given):
@@ -161,7 +179,7 @@ def _held_out(given: Any) -> Any:
     )
 
 
-HeldOut = Annotated[float | After | ByColumn | Source, BeforeValidator(_held_out)]
+HeldOut = Annotated[float | After | Last | ByColumn | Source, BeforeValidator(_held_out)]
 
 
 class DataConfig(Settings):
@@ -169,7 +187,8 @@ class DataConfig(Settings):
     """The table to train on: a source."""
     validation: HeldOut = 0.1
     """The validation data: a share of the training source's sequences (0 for none), another source,
-    `{after: a time}` or `{column: split, value: validation}`. For a single series, a share takes its last events."""
+    `{after: a time}` or `{column: split, value: validation}`. For a single series, a share takes its last events.
+    For `forecast` it does so in every series, `{last: N}` takes N periods, and the default is the last horizon."""
     test: HeldOut = 0.0
     """The test data, in the same forms as `validation`. It is scored once, with the final model."""
     group_by: Names = []  # noqa: RUF012
@@ -180,7 +199,8 @@ class DataConfig(Settings):
     """A table whose rows are the examples, joined to the events on `group_by`: `{source: ..., as_of: column}`."""
     max_length: PositiveInt | None = None
     """The most tokens in a sequence; `overlong` says what happens to longer ones. Default: no cut, and a sequence of
-    over 500,000 tokens is refused. With `summaries` it bounds only what the encoder reads, and the default is 128."""
+    over 500,000 tokens is refused. With `summaries` it bounds only what the encoder reads, and the default is 128.
+    For `forecast`, the most periods of a series that training keeps."""
     overlong: Overlong = "keep_last"
     """What happens to a sequence longer than `max_length`."""
     summaries: bool | None = added_key(None)
@@ -221,7 +241,7 @@ class DataConfig(Settings):
         elif isinstance(test, ByColumn):
             self._check_beside_column("validation", validation)
 
-    def _check_beside_column(self, name: str, split: float | After | ByColumn | Source) -> None:
+    def _check_beside_column(self, name: str, split: float | After | Last | ByColumn | Source) -> None:
         """Of one split, where the other goes by a column."""
         is_last_events = self.is_one_series and name in self.shares()
         if name == "test" and (isinstance(split, After) or is_last_events):
@@ -260,6 +280,19 @@ class DataConfig(Settings):
             elif self.is_one_series and name in self.shares():
                 cutoffs.insert(0, ShareCutoff(name, self.shares()[name], until=cutoffs[0] if cutoffs else None))
         return tuple(cutoffs)
+
+    def series_cutoffs(self) -> tuple[Cutoff, ...]:
+        """For a forecast, all of whose splits go by time."""
+        given = {cutoff.split: cutoff for cutoff in self.cutoffs()}
+        for name in self.splits()[1:]:
+            split = getattr(self, name)
+            if isinstance(split, Last):
+                given[name] = LastCutoff(name, split.last)
+            elif isinstance(split, Source):
+                given[name] = ColumnCutoff(name, SOURCE, (name,))
+            elif isinstance(split, float):
+                given[name] = ShareCutoff(name, split)
+        return tuple(given[name] for name in self.splits()[1:])
 
     def split_columns(self) -> dict[str, str]:
         """The columns that splits go by, each with the key that names it."""

@@ -4,6 +4,7 @@ import math
 
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.config.forecast_defaults import with_forecast_defaults
 from sparkseq.config.history_defaults import with_history_defaults
 from sparkseq.config.schema import Config, ModelConfig
 from sparkseq.dataset.manifest import Manifest
@@ -35,6 +36,8 @@ def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, o
     """The config with every value filled in. A run stores it, and so keeps its batch wherever it resumes."""
     check_fits(config, preprocessor)
     config = with_history_defaults(config, manifest, preprocessor)
+    if preprocessor.series:
+        config = with_forecast_defaults(config, manifest, preprocessor.series)
     train, model = config.train, config.model
     task = config.task.replaced([own.for_new_run() for own in config.task.resolve(preprocessor)])
     split, decoded = manifest.splits["train"], preprocessor.target_lengths.mean if preprocessor.target_lengths else 0

@@ -1,7 +1,6 @@
 """The defaults for histories, which often have only a few thousand labels. docs/events.md gives the reasons."""
 
 import math
-from typing import Any
 
 from sparkseq.config.schema import Config
 from sparkseq.dataset.manifest import Manifest, Split
@@ -39,7 +38,8 @@ def with_history_defaults(config: Config, manifest: Manifest, preprocessor: Prep
         config = _with_members(config, split.sequences, sparsity)
     if preprocessor.history and config.train.batch_tokens:
         steps = Plan(split, config.train.batch_tokens, config.train.seed, most_rows=config.train.batch_sequences).steps
-        config = _filled(config, "train", epochs=min(max(round(_STEPS_PER_RUN / steps), _FEWEST_EPOCHS), _MOST_EPOCHS))
+        epochs = min(max(round(_STEPS_PER_RUN / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        config = config.with_defaults("train", epochs=epochs)
     return config
 
 
@@ -54,8 +54,7 @@ def _with_batch(config: Config, split: Split, fewest: int) -> Config:
 
 
 def _with_members(config: Config, examples: int, sparsity: float) -> Config:
-    config = _filled(
-        config,
+    config = config.with_defaults(
         "model",
         members=_MEMBERS,
         sparsity=_rounded(sparsity),
@@ -65,21 +64,15 @@ def _with_members(config: Config, examples: int, sparsity: float) -> Config:
     )
     train = config.train
     if not (train.epochs or train.metric or train.patience):
-        config = _filled(config, "train", keep="last")  # A small validation split would pick a lucky epoch.
+        config = config.with_defaults("train", keep="last")  # A small validation split would pick a lucky epoch.
     if not config.model.encoder:
-        config = _filled(config, "model", bidirectional=False)
+        config = config.with_defaults("model", bidirectional=False)
     if examples < _MANY_EXAMPLES:
-        config = _filled(config, "model", embedding=_SMALL_EMBEDDING)
-        config = _filled(config, "train", lr=_SHORT_RUN_LR)
+        config = config.with_defaults("model", embedding=_SMALL_EMBEDDING)
+        config = config.with_defaults("train", lr=_SHORT_RUN_LR)
         if not config.model.encoder:
-            config = _filled(config, "model", hidden=_SMALL_HIDDEN)
+            config = config.with_defaults("model", hidden=_SMALL_HIDDEN)
     return config
-
-
-def _filled(config: Config, name: str, **defaults: Any) -> Config:
-    section = getattr(config, name)
-    given = {key for key in section.model_fields_set if getattr(section, key) is not None}
-    return config.with_keys(name, **{key: value for key, value in defaults.items() if key not in given})
 
 
 def _rounded(number: float) -> float:

@@ -18,9 +18,11 @@ from pydantic import (
 
 from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
+from sparkseq.config.forecasts import check_forecast, check_no_forecast, completed
 from sparkseq.credentials import public
 from sparkseq.dataset.documents import describe_spec
 from sparkseq.examples import fields
+from sparkseq.examples.assigner import SplitAssigner
 from sparkseq.examples.names import folded
 from sparkseq.examples.spec import DataSpec, HistorySpec
 from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
@@ -128,6 +130,11 @@ class TrainConfig(Settings):
     batch_sequences: PositiveInt | None = added_key(None)
     """The most sequences in a global batch. Default: no limit. With `data.summaries` and for `embed`, if
     `batch_tokens` is not set: about the square root of their number, and that many of the longest fit in a batch."""
+    windows: PositiveInt | None = added_key(None)
+    """For `forecast`: the windows that an epoch draws from each series. Default: by their number and their length."""
+    refit_epochs: NonNegativeInt | None = added_key(None)
+    """For `forecast`: the further epochs, after validation is scored, that learn from its periods too. Default: half
+    of `epochs`."""
     truncate: PositiveInt | None = None
     """Truncated backpropagation through time: update after this many tokens, and carry the state on."""
     warm_start: Location | None = None
@@ -172,14 +179,19 @@ class TrainConfig(Settings):
 
 class Config(Settings):
     data: DataConfig
-    inputs: Annotated[dict[str, AnyColumn], Field(min_length=1)]
-    """Each column that the model reads, with its type."""
+    inputs: dict[str, AnyColumn] = {}  # noqa: RUF012
+    """Each column that the model reads, with its type. Only `forecast` may have none."""
     task: TaskList
     """Its `type`, its `target` and its options. Or a list of tasks, each with a `name`, that share one encoder."""
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     output: Location
     """The run's folder."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_a_forecast(cls, given: Any) -> Any:
+        return completed(given)
 
     @field_validator("task", mode="before")
     @classmethod
@@ -189,6 +201,10 @@ class Config(Settings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self.model.check(self.task)
+        if forecast := self.task.forecast:
+            check_forecast(forecast, self.data)
+        else:
+            check_no_forecast(self.inputs, self.data)
         self.task.check(self.inputs, self.model.bidirectional)
         if self.train.patience and not self.data.validation:
             raise ValueError("train.patience: early stopping needs validation data.\nSet data.validation.")
@@ -227,6 +243,12 @@ class Config(Settings):
         """They are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
 
+    def with_defaults(self, section: str, **defaults: Any) -> Self:
+        """For those of the keys that are not set."""
+        own = getattr(self, section)
+        given = {key for key in own.model_fields_set if getattr(own, key) is not None}
+        return self.with_keys(section, **{key: value for key, value in defaults.items() if key not in given})
+
     def _check_labels(self) -> None:
         for name, column in self.inputs.items():
             if column.table == "labels" and not self.data.labels:
@@ -262,10 +284,17 @@ class Config(Settings):
             label_table=False,
             as_of=self.data.labels.as_of if self.data.labels else None,
             history=HistorySpec(window=window, merges=self.data.merge_moments) if self.has_summaries else None,
+            series=self.task.forecast.series_spec() if self.task.forecast else None,
             split_columns=self.data.split_columns(),
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
         return spec.with_label_table(bool(self.data.labels))
+
+    def assigner(self, split: str) -> SplitAssigner:
+        """For the source of this split."""
+        if self.task.forecast and split == "train":
+            return SplitAssigner(split, cutoffs=self.data.series_cutoffs())
+        return self.data.assigner(split)
 
     def stored(self, exclude_unset: bool = False) -> dict[str, Any]:
         """As plain data, and without credentials."""

@@ -36,6 +36,11 @@ def _unused(config: Config, preprocessor: Preprocessor) -> Iterator[tuple[str, s
     for key in ("members", "sparsity", "noise"):
         if getattr(model, key) is not None and not preprocessor.has_members:
             yield f"model.{key}", "the model reads no summaries"
+    for key in ("windows", "refit_epochs"):
+        if getattr(config.train, key) and not spec.series:
+            yield f"train.{key}", "the task is no forecast"
+    if config.train.refit_epochs and spec.series and not config.data.validation:
+        yield "train.refit_epochs", "no period is held out for validation"
     for task, target in config.task.with_targets(preprocessor):
         for key, why in task.unused_keys(target, spec):
             yield f"{task.section}.{key}", why

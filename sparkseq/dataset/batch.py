@@ -15,6 +15,7 @@ from sparkseq.columns.vocabulary import PADDING
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.history.encoding import SUMMARIES, TIMING, TIMING_FEATURES
 from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.series.windows import Windows
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
 
@@ -47,6 +48,15 @@ class Batch:
     """Of histories: (batch, time, `TIMING_FEATURES`)."""
     summaries: Tensor | None = None
     """Of histories: (batch, summaries), in their own units."""
+    series: Windows | None = None
+    """Of forecasts, in place of the columns. A token is then a patch of periods."""
+
+    @classmethod
+    def of_windows(cls, windows: Windows, preprocessor: Preprocessor) -> Self:
+        assert preprocessor.series
+        tokens = preprocessor.series.context // preprocessor.series.patch
+        lengths = torch.full((len(windows),), tokens)
+        return cls({}, frozenset(), lengths, tokens, torch.zeros_like(lengths), {}, series=windows)
 
     @classmethod
     def of(cls, encoded: pa.RecordBatch, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
@@ -80,6 +90,8 @@ class Batch:
     @classmethod
     def empty(cls, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
         """A batch of no sequences."""
+        if preprocessor.series:
+            return cls.of_windows(Windows.empty(preprocessor), preprocessor)
         encoded = {"length": pa.array([], pa.int64())}
         for index, field in enumerate(preprocessor.spec.stored.values()):
             element = preprocessor.codecs[field.name].arrow_type
@@ -146,7 +158,8 @@ class Batch:
         columns = {name: column.to(device) for name, column in self.columns.items()}
         following = {name: column.to(device) for name, column in self.following.items()}
         timing, summaries = (None if own is None else send(own, device) for own in (self.timing, self.summaries))
-        return replace(self, columns=columns, following=following, timing=timing, summaries=summaries)
+        series = None if self.series is None else self.series.to(device)
+        return replace(self, columns=columns, following=following, timing=timing, summaries=summaries, series=series)
 
 
 def by_length(

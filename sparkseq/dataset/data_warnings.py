@@ -25,6 +25,8 @@ def data_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> 
         codec = preprocessor.codecs[target.name]
         if isinstance(codec, Scale) and codec.bounds:
             warnings.append(_outlier_warning(target, codec, statistics))
+    if statistics.spec.series:
+        warnings += _missing_period_warnings(statistics, preprocessor)
     for split in ("validation", "test"):
         for name in statistics.absent_targets(split):
             warnings.append(_absent_target_warning(statistics.spec.targets[name], split, statistics.spec))
@@ -65,6 +67,17 @@ def _without_events(statistics: DatasetStatistics) -> list[str]:
     return [
         f"no event comes before {empty:,} of {read:,} {' and '.join(hit)} rows ({empty / read:.1%}), so only the label "
         "table describes them. If that is a surprise, check that the events and the labels spell their keys alike."
+    ]
+
+
+def _missing_period_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> list[str]:
+    assert preprocessor.series
+    counts, (target,) = statistics.counts("series"), statistics.spec.targets
+    if counts["missing"] <= LARGE_SHARE * counts["periods"]:
+        return []
+    return [
+        f"{counts['missing'] / counts['periods']:.0%} of the training periods, of {preprocessor.series.frequency} "
+        f'each, have no value of "{target}". They count as unknown, not as 0. If they mean 0, add rows that say so.'
     ]
 
 

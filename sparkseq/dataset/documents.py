@@ -1,8 +1,8 @@
 """How a preprocessor is stored in `encoding.json`. These types are the format, so their keys never change.
 
 Version 1 has one target. Version 2 has a list of fields. Version 3 adds histories, inputs from a label table, and
-fields with no target among them. What fits an earlier version is still written as that one, byte for byte: a run
-resumes by the digest of its data, and a server with an earlier release can open the model.
+fields with no target among them. Version 4 adds series. What fits an earlier version is still written as that one,
+byte for byte: a run resumes by the digest of its data, and a server with an earlier release can open the model.
 """
 
 from dataclasses import replace
@@ -16,8 +16,9 @@ from sparkseq.columns import COLUMN_TYPES, AnyColumn
 from sparkseq.columns.column import Codec, Column
 from sparkseq.columns.weight import Weight
 from sparkseq.dataset.history.layout import HistoryLayout
+from sparkseq.dataset.series.layout import SeriesLayout
 from sparkseq.examples.fields import Field, Role
-from sparkseq.examples.spec import DataSpec, HistorySpec, Overlong
+from sparkseq.examples.spec import DataSpec, HistorySpec, Overlong, SeriesSpec
 from sparkseq.settings import Settings, added_key, by_type
 
 Baseline = dict[str, Any]
@@ -55,18 +56,20 @@ class SpecVersion2(Settings):
     label_table: bool
     as_of: str | None
     history: HistorySpec | None = added_key(None)
+    series: SeriesSpec | None = added_key(None)
 
     @classmethod
     def of(cls, spec: DataSpec) -> Self:
         fields = [_FieldVersion2(**vars(field)) for field in spec.fields]
-        return cls(fields=fields, history=spec.history, **{key: getattr(spec, key) for key in _ROW_KEYS})
+        keys = {key: getattr(spec, key) for key in _ROW_KEYS}
+        return cls(fields=fields, history=spec.history, series=spec.series, **keys)
 
     def spec(self) -> DataSpec:
         fields = [Field(**dict(field)) for field in self.fields]
-        return DataSpec(fields, history=self.history, **self.model_dump(include=_ROW_KEYS))
+        return DataSpec(fields, history=self.history, series=self.series, **self.model_dump(include=_ROW_KEYS))
 
 
-_ROW_KEYS = set(SpecVersion2.model_fields) - {"fields", "history"}
+_ROW_KEYS = set(SpecVersion2.model_fields) - {"fields", "history", "series"}
 
 
 def _needs_version_3(spec: DataSpec) -> bool:
@@ -74,7 +77,7 @@ def _needs_version_3(spec: DataSpec) -> bool:
 
 
 class Version2(Settings):
-    """Version 3 has the same keys, and `history`."""
+    """Version 3 has the same keys and `history`, and version 4 `series` too."""
 
     spec: SpecVersion2
     codecs: Codecs
@@ -82,9 +85,12 @@ class Version2(Settings):
     target_ratios: dict[str, float]
     baselines: dict[str, Baseline]
     history: HistoryLayout | None = added_key(None)
+    series: SeriesLayout | None = added_key(None)
 
     @property
     def version(self) -> int:
+        if self.series:
+            return 4
         return 3 if _needs_version_3(self.spec.spec()) else 2
 
 
@@ -107,7 +113,7 @@ class _SpecVersion1(Settings):
     @classmethod
     def of(cls, spec: DataSpec) -> Self | None:
         """None if this version would lose anything of it."""
-        if _needs_version_3(spec):
+        if _needs_version_3(spec) or spec.series:
             return None
         target = next(iter(spec.targets.values()))
         weight = next((field for field in spec.fields if field.role == "weight"), None)

@@ -91,10 +91,10 @@ class Loader:
     def _load(self, step: Step, reads: Reads) -> Batch:
         if not step.rows:
             return Batch.empty(self._preprocessor, step.total_length, step.target_length)
-        encoded = pa.concat_batches(list(self._gather(step, reads)))
+        encoded = pa.concat_batches([content.take(step.rows[block]) for block, content in self._gather(step, reads)])
         return Batch.of(encoded, self._preprocessor, step.total_length, step.target_length)
 
-    def _gather(self, step: Step, reads: Reads) -> Iterator[pa.RecordBatch]:
+    def _gather(self, step: Step, reads: Reads) -> Iterator[tuple[Block, pa.RecordBatch]]:
         """A lane never goes back, so a block that this step does not touch is let go.
 
         A block that does not fit the budget is not held, and is read again when it is next needed.
@@ -104,7 +104,7 @@ class Loader:
         self._held_bytes[step.bucket] = 0
         self._crowded.discard(step.bucket)
         room = self._buffer_bytes - self.buffered_bytes
-        for block, rows in step.rows.items():
+        for block in step.rows:
             content = previous.pop(block, None)
             if content is None:
                 content = reads.pop(block).result() if block in reads else self.blocks.attempt(block)
@@ -116,4 +116,4 @@ class Loader:
                 self._held_bytes[step.bucket] += size
             else:
                 self._crowded.add(step.bucket)
-            yield content.take(rows)
+            yield block, content

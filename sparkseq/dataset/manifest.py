@@ -13,7 +13,7 @@ from sparkseq.ownership import sweep
 from sparkseq.settings import Settings, added_key, stored_as
 from sparkseq.storage import Folder
 
-FORMAT = Format("prepared data set", "manifest.json", version=3)
+FORMAT = Format("prepared data set", "manifest.json", version=4)
 FILES = re.compile(r"manifest\.json|encoding\.json|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow")
 
 
@@ -47,6 +47,8 @@ class Split(Settings):
     shards: list[Shard]
     lengths: dict[int, int] = {}  # noqa: RUF012
     """How many sequences have each length, rounded up to two digits."""
+    origins: int = added_key(0)
+    """Of series that are held out: the most horizons that one has. Their shards are the training split's."""
 
     @classmethod
     def of(cls, row_counts: RowCounts, histogram: Histogram, buckets: list[Bucket], shards: Iterable[Shard]) -> Self:
@@ -88,6 +90,8 @@ class Manifest(Settings):
     """The config that made the data set, with its sources and the way they were split."""
     source_files: str | None = None
     """A digest of the source files' names, sizes and times, where all the sources are files."""
+    calendar: str = added_key("")
+    """Of series: what was found, in words."""
     warnings: list[str] = added_key([])
     """Of many rows that were skipped, and of files that were not read or lack a column."""
 

@@ -32,7 +32,7 @@ _TOKENS_PER_LANE = 1024
 _ROW_ORDERS = 512
 """The blocks whose shuffled order is remembered."""
 
-_ROUNDS, _PHASES, _BLOCKS, _ROWS = range(4)
+_ROUNDS, _PHASES, _BLOCKS, _ROWS, OFFSETS = range(5)
 
 
 class Block(NamedTuple):

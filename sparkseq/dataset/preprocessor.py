@@ -16,6 +16,8 @@ from sparkseq.dataset.documents import Baseline, TargetLengths
 from sparkseq.dataset.history.encoding import SummarisedHistories, summary_inputs
 from sparkseq.dataset.history.histories import Histories
 from sparkseq.dataset.history.layout import HistoryLayout
+from sparkseq.dataset.series.encoding import Channels, channels_of
+from sparkseq.dataset.series.layout import SeriesLayout
 from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
 from sparkseq.examples.examples import Examples
@@ -42,6 +44,7 @@ class Preprocessor:
     """By target, what its task has learned for its baseline. It is only carried here."""
     history: HistoryLayout | None = None
     """Where the spec has histories, what is summarised of them."""
+    series: SeriesLayout | None = None
 
     @classmethod
     def fit(cls, statistics: DatasetStatistics, inherit: Inherit = dict) -> Self:
@@ -52,13 +55,15 @@ class Preprocessor:
             fit = column.fit_target if name in spec.targets else column.fit
             learned[name] = fit(statistics.column(name))
         codecs, others = inherit(learned), list(statistics.known_targets().items())[1:]
+        series = statistics.series_layout() if spec.series else None
         return cls(
-            spec=spec,
+            spec=spec.with_series(season=series.season, context=series.context) if series else spec,
             codecs=codecs,
             target_lengths=_target_lengths(statistics) if spec.second_sequence else None,
             target_ratios={name: known / statistics.first_targets() for name, known in others},
             baselines={},
             history=HistoryLayout.of(spec, codecs, *statistics.time_axis()) if spec.history else None,
+            series=series,
         )
 
     def summarise(self, examples: Examples, past: Histories | None = None) -> SummarisedHistories | None:
@@ -74,6 +79,10 @@ class Preprocessor:
     def summaries(self) -> dict[str, str]:
         """The name of each, with the input that it summarises."""
         return summary_inputs(self.history, self.spec) if self.history else {}
+
+    @cached_property
+    def series_channels(self) -> dict[str, Channels]:
+        return channels_of(self.spec, self.codecs)
 
     def encode(self, examples: Examples, summarised: SummarisedHistories | None = None) -> pa.RecordBatch:
         """A row for each sequence: its `length`, then a list for each field, named `c0`, `c1` and so on.
@@ -108,6 +117,7 @@ class Preprocessor:
                 target_ratios=self.target_ratios,
                 baselines=self.baselines,
                 history=self.history,
+                series=self.series,
             )
         )
 
@@ -130,6 +140,7 @@ class Preprocessor:
             stored.target_ratios,
             stored.baselines,
             stored.history,
+            stored.series,
         )
 
 

@@ -163,5 +163,6 @@ def _crc(block: pa.RecordBatch) -> str:
         while arrays.is_list(values.type):
             crc = zlib.crc32(arrays.lengths_of(values).data, crc)
             values = values.flatten()
-        crc = zlib.crc32(arrays.to_numpy(values).data, crc)
+        for part in arrays.text_bytes(values) if arrays.is_text(values.type) else [arrays.to_numpy(values)]:
+            crc = zlib.crc32(part.data, crc)
     return f"{crc:08x}"

@@ -17,12 +17,14 @@ from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import FEW_VALUES
 from sparkseq.dataset import statistics_rows
 from sparkseq.dataset.buckets import Histogram
+from sparkseq.dataset.series.layout import SeriesLayout, count_series
 from sparkseq.examples import split_values
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.ordering import Kind
 from sparkseq.examples.prefixes import Prefixes
 from sparkseq.examples.row_counts import RowCounts
+from sparkseq.examples.series.rows import SeriesRows
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import SPLITS
 
@@ -60,6 +62,8 @@ class DatasetStatistics:
                 self._count_target(target, values, examples.lengths[training])
             if examples.prefixes:
                 self._count_histories(examples.prefixes.among(training))
+            if isinstance(examples, SeriesRows):
+                count_series(examples, self._topics)
         for name, column in examples.columns.items():
             if type(column) is Category and not training.all():
                 self._observe(examples, name, ~training, "held_out")
@@ -195,6 +199,9 @@ class DatasetStatistics:
         kind: Kind = "times" if self.counts("time_axis").get("times") else "numbers"
         bins, counts = np.array(sorted((int(own), n) for own, n in self.counts("spans").items()) or [(0, 1)]).T
         return kind, float(2 ** (bins[np.searchsorted(np.cumsum(counts), counts.sum() / 2)] / _SPAN_STEPS))
+
+    def series_layout(self) -> SeriesLayout:
+        return SeriesLayout.of(self.spec, self._topics)
 
     def absent_targets(self, split: str) -> list[str]:
         """Those that none of the split's sequences has, though it has sequences."""

@@ -47,7 +47,7 @@ def bind(
         field = spec.stored[name]
         holder, types = (answers, answer_types) if field.table == "labels" else (main, dtypes)
         inputs[name] = _bind(spec, field, types[name], holder.table)
-    if not spec.history and all(field.axis == "sequence" for field in inputs.values()):
+    if not (spec.history or spec.series) and all(field.axis == "sequence" for field in inputs.values()):
         raise InputError(
             f"inputs: none of them holds a sequence in {main.table}.\n"
             "If each row is one event, set data.group_by and data.order_by. "
@@ -78,7 +78,7 @@ def bind(
     for field in spec.fields[len(inputs) :]:
         if field.is_shifted:
             field = _with_label_type(field, spec.inputs[field.name], dtypes[field.name])
-        elif with_targets:
+        elif with_targets or spec.series:
             field = _bind(spec, field, answer_types[field.name], answers.table)
             field = _with_label_type(field, field.column, answer_types[field.name])
         fields.append(field)
@@ -128,6 +128,12 @@ def _bind(spec: DataSpec, field: Field, dtype: pa.DataType, table: str) -> Field
             "Use an array column, or `per: sequence`."
         )
     is_bag = arrays.is_list(token) or (column.is_sequence(token) and not unfolds)
+    is_one_value = not is_bag or (isinstance(column, Number) and field.role == "input")
+    if spec.series and (not is_one_value or (field.role == "target" and pa.types.is_nested(token))):
+        raise InputError(
+            f"{found}: several values, where a forecast takes one.\n"
+            "Give it a row for each period. To take a whole string as one value, make it a category."
+        )
     if field.is_set and not (is_bag or pa.types.is_null(token)):
         raise InputError(
             f"{found}: one value, where a list of labels is needed.\n"

@@ -61,6 +61,7 @@ class Groups:
         if isinstance(cutoff, ColumnCutoff):
             taken = np.append(np.flatnonzero(cutoff.takes(self.rows)), len(self.rows))
             return np.minimum(taken[np.searchsorted(taken, self.firsts)] - self.firsts, self.lengths)
+        assert isinstance(cutoff, ShareCutoff)
         (end,) = self.before_cutoff(cutoff.until) if cutoff.until else self.lengths
         first = max(end - round(cutoff.share * self.lengths[0]), 0)
         # Events that tie stay together.
@@ -162,7 +163,8 @@ def in_order(rows: Rows) -> Groups:
     sizes = np.bincount(group)
     lengths = np.bincount(group[~unplaced], minlength=len(sizes))
     groups = Groups(rows.take(order), sizes, lengths, null_key[starts], tied)
-    _check_constant_inputs(groups)
+    if not rows.spec.series:  # Its rows for the future may leave them empty.
+        _check_constant_inputs(groups)
     return groups
 
 

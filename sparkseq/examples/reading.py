@@ -11,6 +11,7 @@ from sparkseq.examples.examples import Examples
 from sparkseq.examples.label_rows import label_examples
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.sequence_rows import SequenceRows
+from sparkseq.examples.series.rows import series_examples
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import Cutoff, column_periods
 from sparkseq.examples.streams import whole_groups
@@ -30,7 +31,11 @@ def read_examples(
         return
     for groups in whole_groups(batches, spec, cutoffs):
         if len(groups.rows):
-            chunks = (label_examples if spec.label_table else event_examples)(groups, with_targets, cutoffs)
+            chunks: Iterator[Examples]
+            if spec.series:
+                chunks = series_examples(groups, cutoffs)
+            else:
+                chunks = (label_examples if spec.label_table else event_examples)(groups, with_targets, cutoffs)
             first = next(chunks)
             first.blanks, first.key_spellings = groups.blanks, groups.key_spellings
             first.split_values = partial(split_values.to_count, groups.rows, cutoffs)

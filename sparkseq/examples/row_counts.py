@@ -12,6 +12,8 @@ SKIP_REASONS = {
     "overlong": "data.max_length cut the event off",
     "label_seen_earlier": "the key's one label came before the split",
     "in_no_example": "no usable label row reaches the event",
+    "future": "the row comes after its series' last known target",
+    "no_history": "no earlier value of its series is known, to forecast it from",
 }
 
 

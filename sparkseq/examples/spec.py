@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sparkseq.columns.time import Time
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.fields import Field
 from sparkseq.examples.names import Names
+from sparkseq.examples.series.frequency import Frequency
 from sparkseq.settings import Settings
 
 Overlong = Literal["keep_last", "keep_first", "split", "error"]
@@ -28,6 +29,16 @@ class HistorySpec(Settings):
     """The most moments that the encoder reads."""
     merges: bool
     """Whether the events of one moment are one token."""
+
+
+class SeriesSpec(Settings):
+    """An example is a series with a regular frequency, to be forecast. It is stored, so its keys stay."""
+
+    horizon: int
+    season: int | None = None
+    context: int | None = None
+    frequency: Frequency | None = None
+    """Prepare finds it, and then whichever of the two above the config leaves open."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class DataSpec:
     """Whether the examples are the rows of a second table, each with its key's events."""
     as_of: str | None
     history: HistorySpec | None = None
+    series: SeriesSpec | None = None
     split_columns: dict[str, str] = attribute(default_factory=dict, compare=False)
     """The columns that say which rows are held out, each with its config key. Only prepare has them: they are
     never stored, so a model does not ask for them."""
@@ -56,6 +68,27 @@ class DataSpec:
     def label_inputs(self) -> list[str]:
         """The inputs that training took from the label table."""
         return [name for name, column in self.inputs.items() if column.table == "labels"]
+
+    @cached_property
+    def known_ahead(self) -> list[str]:
+        """A series' inputs are of this kind and the next two. Its `order_by` column is the calendar, and of none."""
+        return [name for name in self._by_period if self.inputs[name].known_ahead]
+
+    @cached_property
+    def past_only(self) -> list[str]:
+        return [name for name in self._by_period if not self.inputs[name].known_ahead]
+
+    @cached_property
+    def constants(self) -> list[str]:
+        return [name for name, column in self.inputs.items() if column.per == "sequence"]
+
+    @property
+    def _by_period(self) -> list[str]:
+        return [name for name in self.inputs if name not in self.constants and not matching(name, self.order_by)]
+
+    def with_series(self, **found: Any) -> Self:
+        assert self.series
+        return replace(self, series=self.series.model_copy(update=found))
 
     @cached_property
     def targets(self) -> dict[str, Field]:
@@ -89,8 +122,8 @@ class DataSpec:
 
     @property
     def shortens(self) -> bool:
-        """Whether `max_length` leaves tokens out. Summaries are of all the events, whatever it is."""
-        return bool(self.max_length) and self.overlong.startswith("keep") and not self.history
+        """Whether `max_length` leaves tokens out. Summaries are of all the events, and a series is cut by periods."""
+        return bool(self.max_length) and self.overlong.startswith("keep") and not (self.history or self.series)
 
     @property
     def keeps_last(self) -> bool:
@@ -127,8 +160,8 @@ class DataSpec:
         return replace(self, fields=fields, label_table=label_table)
 
     def read(self, with_targets: bool) -> list[Field]:
-        """The stored fields: all of them or, for rows that are only predicted, the inputs."""
-        return [field for field in self.stored.values() if with_targets or field.role == "input"]
+        """The stored fields: all of them or, for rows that are only predicted, the inputs and a forecast's target."""
+        return [field for field in self.stored.values() if with_targets or field.role == "input" or self.series]
 
     def columns(self, with_targets: bool) -> dict[str, Column]:
         return {field.name: field.column for field in self.read(with_targets) if field.column}

@@ -14,6 +14,8 @@ from sparkseq.examples.ordering import Instants
 from sparkseq.examples.rows import Rows
 
 SPLITS = ("train", "validation", "test")
+SOURCE = "data source"
+"""A forecast's held-out sources carry its series on, so all are read as one table. This column tells them apart."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,22 @@ class ColumnCutoff:
 
 @dataclass(frozen=True)
 class ShareCutoff:
-    """A single series has no keys to hold out, so a share is its last events, up to the next cut."""
+    """Of a single series, which has no keys to hold out, or of a forecast: the last events, up to the next cut."""
 
     split: str
     share: float
     until: "Cutoff | None" = None
 
 
-Cutoff = TimeCutoff | ColumnCutoff | ShareCutoff
+@dataclass(frozen=True)
+class LastCutoff:
+    """Of a forecast: each series' last periods, up to the next cut."""
+
+    split: str
+    periods: int
+
+
+Cutoff = TimeCutoff | ColumnCutoff | ShareCutoff | LastCutoff
 
 
 def as_of_among(cutoffs: Sequence[Cutoff]) -> AsOf | None:

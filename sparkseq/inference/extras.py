@@ -19,8 +19,8 @@ from sparkseq.tasks.encoder_output import StreamState
 
 
 def attributor_for(network: Network, key: str) -> Attributor:
-    attributor = Attributor(network)
-    if not attributor.tasks:
+    attributor = None if network.preprocessor.series else Attributor(network)
+    if not (attributor and attributor.tasks):
         raise InputError(
             f"{key}: this model has no single score for a sequence to account for.\n"
             "That takes classify, multilabel, or regress of one number, with one answer for each sequence."

@@ -19,10 +19,12 @@ from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
 from sparkseq.inference import saving
 from sparkseq.inference.extras import attributor_for
+from sparkseq.inference.forecast_tables import forecast_table
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.recurrent_states import Records, RecurrentStates
 from sparkseq.inference.request import Request, moment
 from sparkseq.inference.scorer import Scorer, States, empty_history_warnings
+from sparkseq.inference.series_scorer import scorer_for
 from sparkseq.inference.state_table import STATE, digest_of
 from sparkseq.model import store
 from sparkseq.model.gpu_faults import gpu_fault
@@ -73,12 +75,19 @@ class Model:
         the moment of prediction: only earlier events are read. With `labels`, a table of keys and moments, it is that
         table that gets the predictions.
 
+        A forecast gives a row for each key and step ahead: from its last known target, or from `as_of`.
+
         `explain` adds each prediction's main inputs as `reasons`, `evidence` the events that mattered, and
         `summaries` those of each history.
         """
         more = {"explain": explain, "evidence": evidence, "summaries": summaries}
         scorer = self._scorer(Request(prefix, embeddings, per, labels is not None, (), moment(as_of), **more))
-        return _answered(scorer, frame if labels is None else labels, *_read(scorer, frame, labels, with_targets=False))
+        table, rows = _read(scorer, frame, labels, with_targets=False)
+        if not scorer.spec.series:
+            return _answered(scorer, frame if labels is None else labels, table, rows)
+        forecasts, warnings = forecast_table(scorer, frame, table)
+        _warn(warnings)
+        return forecasts
 
     def advance(
         self,
@@ -97,6 +106,8 @@ class Model:
         `predict` does. A key in `labels` needs no new event.
         """
         preprocessor = self._network.preprocessor
+        if preprocessor.series:
+            raise InputError("advance: a forecast carries no state.\nUse predict, on each series' latest periods.")
         if not preprocessor.history and (labels is not None or as_of is not None):
             raise InputError("advance: only a model with summaries takes labels or as_of.\nUse predict.")
         scorer = self._scorer(Request(prefix, embeddings, per, labels is not None, as_of=moment(as_of)))
@@ -148,7 +159,7 @@ class Model:
         return digest_of(self._network)
 
     def _make_scorer(self, request: Request) -> Scorer:
-        scorer = Scorer(self._network, request)
+        scorer = scorer_for(self._network, request)
         _warn(scorer.warnings)
         return scorer
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sparkseq.dataset.manifest import Shard
 from sparkseq.examples.spec import DataSpec
-from sparkseq.job.passes import AssignShards, GatherStatistics
+from sparkseq.job.passes import AssignShards, Count
 from sparkseq.storage import Folder
 
 Table = TypeVar("Table")
@@ -42,10 +42,13 @@ class Engine(Protocol[Table]):
     def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[Table]:
         """The `kept_columns` of a table that must have these."""
 
+    def stack(self, opened: Mapping[str, OpenTable[Table]], spec: DataSpec, names: list[str]) -> Table:
+        """These columns of them all in one table, with each row's key in `opened` as the column `SOURCE`."""
+
     def snapshot(self, table: Table, labels: Table | None, spec: DataSpec) -> AbstractContextManager[Table]:
         """Rows that are the same in every pass. Each key's rows are adjacent, and its label rows come first."""
 
-    def count(self, passes: Sequence[tuple[Table, GatherStatistics]], most_keys: Mapping[str, int]) -> pa.Table:
+    def count(self, passes: Sequence[tuple[Table, Count]], most_keys: Mapping[str, int]) -> pa.Table:
         """The passes' counts, summed by topic and key. A topic in `most_keys` keeps that many of its commonest."""
 
     def write(self, table: Table, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:

@@ -18,9 +18,10 @@ from sparkseq.dataset.manifest import Shard
 from sparkseq.dataset.statistics_rows import ROWS
 from sparkseq.examples import tables
 from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import SOURCE
 from sparkseq.files.arrow_reader import spark_type
 from sparkseq.job.engine import OpenTable, kept_columns
-from sparkseq.job.passes import AssignShards, GatherStatistics
+from sparkseq.job.passes import AssignShards, Count
 from sparkseq.job.tables import columns_read
 from sparkseq.storage import Folder
 
@@ -52,10 +53,17 @@ class MemoryEngine:
         table = pa.table(list(map(_signed, table.columns)), names=table.column_names)
         return OpenTable(table, table.schema)
 
+    def stack(self, opened: Mapping[str, OpenTable[pa.Table]], spec: DataSpec, names: list[str]) -> pa.Table:
+        parts = []
+        for key, own in opened.items():
+            part = own.table.select(list(spec.locate(names, own.schema.names).values())).rename_columns(names)
+            parts.append(part.append_column(SOURCE, pa.repeat(key, len(part))))
+        return pa.concat_tables(parts, promote_options="permissive")
+
     def snapshot(self, table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> AbstractContextManager[pa.Table]:
         return nullcontext(tables.grouped(table, labels, spec))
 
-    def count(self, passes: Sequence[tuple[pa.Table, GatherStatistics]], most_keys: Mapping[str, int]) -> pa.Table:
+    def count(self, passes: Sequence[tuple[pa.Table, Count]], most_keys: Mapping[str, int]) -> pa.Table:
         rows = pa.Table.from_batches([rows for table, gather in passes for rows in gather(tables.batches(table))], ROWS)
         totals = rows.group_by(["topic", "key"], use_threads=False).aggregate([("count", "sum")])
         totals = totals.select(["topic", "key", "count_sum"]).rename_columns(ROWS.names)

@@ -34,9 +34,12 @@ class LoggingObserver:
         _log.warning("warning: %s", in_python(warning))
 
     def prepared(self, manifest: Manifest) -> None:
+        if manifest.calendar:
+            self.say(manifest.calendar)
         for name, split in manifest.splits.items():
             for reason, rows in split.row_counts.skipped.items():
-                self.warn(f"{rows:,} of {split.row_counts.read:,} {name} rows were skipped as {reason}.")
+                tell = self.say if reason == "future" else self.warn
+                tell(f"{rows:,} of {split.row_counts.read:,} {name} rows were skipped as {reason}.")
             if not split.sequences:
                 self.warn(f"the {name} split is empty, so it gets no scores.")
 

@@ -1,4 +1,4 @@
-"""Prepare: from tables to a prepared data set, in two passes over one snapshot."""
+"""Prepare: from tables to a prepared data set, in two passes over one snapshot. Series take a third."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -11,27 +11,29 @@ import pyarrow as pa
 from sparkseq.config.defaults import check_fits
 from sparkseq.config.schema import Config
 from sparkseq.config.unused_keys import unused_keys
-from sparkseq.dataset import shards
+from sparkseq.dataset import shards, statistics_rows
 from sparkseq.dataset.data_warnings import data_warnings, skipped_row_warnings, vocabulary_warnings
 from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.dataset.leaks import leak_warnings
-from sparkseq.dataset.manifest import Manifest, Split, load_preprocessor, remove_prepared
+from sparkseq.dataset.manifest import Manifest, Shard, Split, load_preprocessor, remove_prepared
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.sample import sample_rows
+from sparkseq.dataset.series import sharding
 from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.dataset.tabular import ranked_features
 from sparkseq.errors import InputError
 from sparkseq.examples import split_values
 from sparkseq.examples.row_counts import SKIP_REASONS
+from sparkseq.examples.series import calendar
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import by_column
 from sparkseq.job.engine import Engine, Table
 from sparkseq.job.observer import Observer
-from sparkseq.job.passes import AssignShards, GatherStatistics
+from sparkseq.job.passes import AssignSeries, AssignShards, CountGaps, GatherStatistics
 from sparkseq.job.retry import retrying
 from sparkseq.job.state import JobState
 from sparkseq.job.tables import for_split, open_tables
-from sparkseq.model.network import Network
+from sparkseq.model.networks import make_network
 from sparkseq.model.store import model_folder
 from sparkseq.run.lease import Lease
 from sparkseq.run.life_cycle import Resume, Reuse, Sources, decide, other_data
@@ -76,13 +78,12 @@ class Preparation(Generic[Table]):
                 split: stack.enter_context(self.engine.snapshot(table, tables.labels, tables.spec))
                 for split, table in tables.splits.items()
             }
-            statistics = self._gather_statistics(snapshots, tables.spec)
+            spec = self._with_frequency(snapshots["train"], tables.spec) if tables.spec.series else tables.spec
+            statistics = self._gather_statistics(snapshots, spec)
             split_values.check(config.data.cutoffs(), statistics.counts)
             _check_usable(statistics, config, tables.warnings)
             preprocessor = self._fit_preprocessor(statistics)
-            layouts = {
-                name: shards.Layout.of(statistics.histogram(name), preprocessor) for name in config.data.splits()
-            }
+            layouts = _layouts(config.data.splits(), statistics, preprocessor)
             warnings = [*data_warnings(statistics, preprocessor), *tables.warnings]
 
             self.lease.check()
@@ -93,13 +94,10 @@ class Preparation(Generic[Table]):
             written = []
             for split, snapshot in snapshots.items():
                 own = preprocessor.with_spec(for_split(preprocessor.spec, split))
-                assign = AssignShards(own, config.data.assigner(split), layouts)
+                assign = (AssignSeries if spec.series else AssignShards)(own, config.assigner(split), layouts)
                 written += self.engine.write(snapshot, assign, self.run.data)
 
-        splits = {}
-        for name, layout in layouts.items():
-            own_shards = (shard for split, shard in written if split == name)
-            splits[name] = Split.of(statistics.row_counts(name), statistics.histogram(name), layout.buckets, own_shards)
+        splits = _splits(config.data.splits(), statistics, layouts, written)
         if preprocessor.has_members or tables.spec.label_inputs:
             sample = sample_rows(self.run.data, splits["train"], _SAMPLE_ROWS)
             preprocessor = _with_ranks(preprocessor, sample)
@@ -113,15 +111,20 @@ class Preparation(Generic[Table]):
             events=statistics.row_counts("events") if tables.spec.label_table else None,
             origin=self.state.origin,
             source_files=source_files,
+            calendar=str(preprocessor.series or ""),
             warnings=warnings,
         )
         manifest.save(self.run.data, preprocessor)
         return manifest
 
+    def _with_frequency(self, snapshot: Table, spec: DataSpec) -> DataSpec:
+        counts = self.engine.count([(snapshot, CountGaps(spec))], calendar.MOST_KEYS)
+        return spec.with_series(frequency=calendar.choose_frequency(statistics_rows.from_rows(counts), spec))
+
     def _gather_statistics(self, snapshots: dict[str, Table], spec: DataSpec) -> DatasetStatistics:
         pairs = self.state.config.task.paired_inputs(spec)
         passes = [
-            (snapshot, GatherStatistics(for_split(spec, split), pairs, self.state.config.data.assigner(split)))
+            (snapshot, GatherStatistics(for_split(spec, split), pairs, self.state.config.assigner(split)))
             for split, snapshot in snapshots.items()
         ]
         return DatasetStatistics.from_rows(
@@ -142,7 +145,7 @@ class Preparation(Generic[Table]):
         """Make the checks that need the preprocessor, and only then clear the earlier run's training."""
         config = self.state.config
         check_fits(config, preprocessor)
-        Network(preprocessor, config.model, config.task).check_truncate(config.train.truncate)
+        make_network(preprocessor, config.model, config.task).check_truncate(config.train.truncate)
         self.run.begin(self.state.given, self.state.flags.tables_digest)
         for warning in [*warnings, *unused_keys(config, preprocessor), *_leak_warnings(config)]:
             self.observer.warn(warning)
@@ -166,6 +169,24 @@ class Preparation(Generic[Table]):
         if manifest.digest(load_preprocessor(self.run.data)) != self.state.earlier.trained_on:
             remove_prepared(self.run.data)
             raise InputError(other_data(self.state.contents.path))
+
+
+def _layouts(names: list[str], statistics: DatasetStatistics, preprocessor: Preprocessor) -> dict[str, shards.Layout]:
+    if preprocessor.series:
+        return {"train": sharding.layout_of(statistics, preprocessor)}
+    return {name: shards.Layout.of(statistics.histogram(name), preprocessor) for name in names}
+
+
+def _splits(
+    names: list[str], statistics: DatasetStatistics, layouts: dict[str, shards.Layout], written: list[tuple[str, Shard]]
+) -> dict[str, Split]:
+    if statistics.spec.series:
+        return sharding.splits_of(names, statistics, layouts, [shard for _, shard in written])
+    splits = {}
+    for name, layout in layouts.items():
+        own_shards = (shard for split, shard in written if split == name)
+        splits[name] = Split.of(statistics.row_counts(name), statistics.histogram(name), layout.buckets, own_shards)
+    return splits
 
 
 def _with_ranks(preprocessor: Preprocessor, sample: pa.RecordBatch) -> Preprocessor:
@@ -196,6 +217,11 @@ def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[
         hint += "".join(f"\n{sentence}" for sentence in [*skipped_row_warnings(statistics), *warnings])
         raise InputError(
             f"data.train: no row is left to train on: {row_counts.read:,} read, {skipped or 'none used'}.{hint}"
+        )
+    if statistics.spec.series and not statistics.counts("series")["learnable"]:
+        raise InputError(
+            "data.train: no series has two known values before the held-out periods, so there is nothing to learn.\n"
+            "Give longer series, or set data.validation to 0."
         )
     for cutoff in by_column(config.data.cutoffs()):
         if not (own := statistics.row_counts(cutoff.split)).used:

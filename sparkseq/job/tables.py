@@ -1,14 +1,20 @@
 """A config's tables, opened by an engine and checked against it."""
 
+import itertools
 import re
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
 
+import pyarrow as pa
+
+from sparkseq.columns import arrays
 from sparkseq.config.schema import Config
+from sparkseq.errors import InputError
 from sparkseq.examples.binding import Schema, bind
 from sparkseq.examples.placement import placed
 from sparkseq.examples.spec import DataSpec, matching
+from sparkseq.examples.splits import SOURCE
 from sparkseq.job.engine import Engine, OpenTable, Table
 
 _NAMED_LIKE_A_MOMENT = re.compile(r"as.?of|cut.?off|snapshot|(^|[\W_])(at|ts|date|time|timestamp|day|month)$", re.I)
@@ -36,14 +42,29 @@ def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
     for split, source in data.sources().items():
         own = for_split(spec, split)
         opened[split] = engine.read(split, spec, columns_read(spec, split))
-        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, data.assigner(split).cutoffs)
+        cutoffs = [cutoff for cutoff in config.assigner(split).cutoffs if getattr(cutoff, "column", None) != SOURCE]
+        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, cutoffs)
         if split == "train":
             spec = bound
     splits = {split: opened[split].table for split in data.sources()}
+    if spec.series and len(splits) > 1:
+        splits = {"train": _stacked(engine, opened, spec)}
+        spec = replace(spec, split_columns={SOURCE: "data"})
     warnings = [warning for table in opened.values() for warning in table.warnings]
     if data.labels and not spec.as_of:
         warnings += _undated_warnings(engine.columns("labels", spec, spec.group_by), spec)
     return Tables(spec, splits, labels, warnings)
+
+
+def _stacked(engine: Engine[Table], opened: dict[str, OpenTable[Table]], spec: DataSpec) -> Table:
+    names = spec.names(with_targets=True)
+    types = {split: Schema(own.schema, split).types(spec, names) for split, own in opened.items()}
+    for split, name in itertools.product(types, names):
+        own, first = types[split][name], types["train"][name]
+        kinds = (arrays.is_numeric, arrays.is_text, pa.types.is_date, pa.types.is_timestamp)
+        if not pa.types.is_null(own) and any(is_kind(own) != is_kind(first) for is_kind in kinds):
+            raise InputError(f'data.{split}: "{name}" is {own} there, and {first} in data.train.\nGive both one type.')
+    return engine.stack(opened, spec, names)
 
 
 def _undated_warnings(label_columns: list[str], spec: DataSpec) -> list[str]:

@@ -39,6 +39,15 @@ def take_encoder(network: Network, source: Network) -> None:
     network.encoder.load_state_dict(weights)
 
 
+def take_forecaster(network: Network, source: Network) -> None:
+    """All but the embeddings. The band is calibrated anew."""
+    for own, theirs in zip(network.inputs, source.inputs, strict=True):
+        if not isinstance(own, Embedded):
+            own.load_state_dict(theirs.state_dict())
+    network.encoder.load_state_dict(source.encoder.state_dict())
+    network.head.load_state_dict(source.head.state_dict() | {"band_factor": torch.ones(())})
+
+
 def _reading_the_token(source: Network) -> list[str]:
     """The first layer's input weights, in each direction."""
     if source.config.encoder or "." in source.config.cell:

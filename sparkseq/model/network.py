@@ -54,23 +54,17 @@ class Network(nn.Module):
         self._is_stored = is_stored
         codecs = preprocessor.codecs
         self._categories = [name for name in preprocessor.spec.inputs if isinstance(codecs[name], Vocabulary)]
-        self.inputs = Inputs(preprocessor, config)
+        self.inputs = self._make_inputs()
 
         self.encoder = make_encoder(config, tasks)
         if dims := grid_dims(self.encoder):
-            self.inputs.put_on_grid(dims)
+            self._put_on_grid(dims)
         self._token = self.inputs.token_shape
         width, *grid = fit_encoder(self.encoder, config, self._token)
         self._keeps_grid = self._targets_are_on(tuple(grid))
         self.members = self._make_members(width) if preprocessor.has_members else None
 
-        features = Features(
-            width=self.members.width if self.members else width,
-            grid=tuple(grid) if self._keeps_grid else (),
-            dropout=config.dropout,
-            state_widths=self.encoder.state_widths,
-            make_decoder=partial(make_decoder, config),
-        )
+        features = self._features(width, tuple(grid))
         self.heads = {task.name: task.head(target, features) for task, target in tasks.with_targets(preprocessor)}
         """By the task's name, or None for a lone task. `head` registers them, and gives their weights their names."""
         self.head = nn.ModuleList(self.heads.values()) if tasks.are_named else self.heads[None]
@@ -78,6 +72,22 @@ class Network(nn.Module):
         self.floats_per_token = max(sum(head.outputs for head in self.heads.values()), width * math.prod(grid))
         if not is_stored:
             self._check_hides_the_answer()
+
+    def _make_inputs(self) -> Inputs:
+        return Inputs(self.preprocessor, self.config)
+
+    def _put_on_grid(self, dims: int) -> None:
+        self.inputs.put_on_grid(dims)
+
+    def _features(self, width: int, grid: tuple[int, ...]) -> Features:
+        """For an encoder whose output tokens have this shape."""
+        return Features(
+            width=self.members.width if self.members else width,
+            grid=grid if self._keeps_grid else (),
+            dropout=self.config.dropout,
+            state_widths=self.encoder.state_widths,
+            make_decoder=partial(make_decoder, self.config),
+        )
 
     def _make_members(self, encoder_width: int) -> Members:
         history, codecs = self.preprocessor.history, self.preprocessor.codecs
@@ -233,9 +243,12 @@ class Network(nn.Module):
                 own = self.heads[task.name].window_sums(whole or self._read(batch, window))
                 sums |= {f"{task.section}/{name}": value for name, value in own.items()}
         for name in self._categories:
-            ids = ids_of(batch.columns[name])
+            ids = self._ids_of(batch, name)
             sums[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
         return sums
+
+    def _ids_of(self, batch: Batch, name: str) -> Tensor:
+        return ids_of(batch.columns[name])
 
     def metrics(self, sums: MetricSums) -> Metrics:
         """Each task's, with its `metric_names` first, then those of the inputs."""
@@ -244,7 +257,9 @@ class Network(nn.Module):
             found = self.heads[task.name].metrics(under(f"{task.section}/", sums))
             by_task.append({name: found[name] for name in task.metric_names(target)} | found)
         unseen = {f"{UNSEEN_RATE}.{name}": ratio(*sums[f"unseen/{name}"]) for name in self._categories}
-        return self.tasks.joined_metrics(by_task) | {"sequences": int(sums["sequences"])} | unseen
+        metrics = self.tasks.joined_metrics(by_task)
+        metrics.setdefault("sequences", int(sums["sequences"]))  # A forecast counts only the windows that it can score.
+        return metrics | unseen
 
 
 def _mean(losses: list[Tensor]) -> Tensor:

@@ -16,12 +16,13 @@ from sparkseq.examples.spec import DataSpec
 from sparkseq.formats import Format
 from sparkseq.model import allocation_limit
 from sparkseq.model.network import Network
+from sparkseq.model.networks import make_network
 from sparkseq.nn.store import snapshot
 from sparkseq.settings import Settings
 from sparkseq.storage import Folder
 from sparkseq.tasks.task_list import TaskList
 
-FORMAT = Format("model", "model.json", version=3)
+FORMAT = Format("model", "model.json", version=4)
 WEIGHTS = "weights.safetensors"
 
 
@@ -92,7 +93,7 @@ def load_network(folder: Folder) -> Network:
         weights = safetensors.torch.load(FORMAT.read_file(folder, WEIGHTS))
     except (FileNotFoundError, safetensors.SafetensorError) as error:
         raise _damaged(folder, error) from None
-    build = partial(Network, preprocessor, description.model, description.task, is_stored=True)
+    build = partial(make_network, preprocessor, description.model, description.task, is_stored=True)
     try:
         description.check(preprocessor.spec)
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.

@@ -16,7 +16,7 @@ from sparkseq.errors import InputError
 from sparkseq.examples.spec import DataSpec
 from sparkseq.model import store
 from sparkseq.model.inherited_codecs import answers_alike, covers, grown, reads_alike, recounted
-from sparkseq.model.inherited_weights import take_encoder, take_head, take_inputs
+from sparkseq.model.inherited_weights import take_encoder, take_forecaster, take_head, take_inputs
 from sparkseq.model.network import Network
 from sparkseq.model.user_modules import import_modules
 from sparkseq.storage import Folder
@@ -56,6 +56,7 @@ class WarmStart:
             store.load_network(self._folder)
         except InputError as error:
             raise InputError(f"{_KEY}: {error}") from None
+        self._check_forecasts(config)
         config = self._with_inputs(config)
         layers = self._layers(config)
         for key in layers.keys() & config.model.model_fields_set:
@@ -82,6 +83,19 @@ class WarmStart:
         adopted = self._with_summaries(config.with_keys("model", **layers), is_continued)
         make_config(adopted.model_dump())  # It checks that the keys go together.
         return adopted.model_copy(update={"task": config.task.replaced(list(map(self._continued, config.task)))})
+
+    def _check_forecasts(self, config: Config) -> None:
+        own, theirs = config.task.forecast, self._description.task.forecast
+        if not (own or theirs):
+            return
+        if not (own and theirs):
+            raise InputError(f"{_KEY}: a forecast reads windows of series, so only a forecast goes on from one.")
+        for key in ("target", "horizon", *own.model_fields_set & {"quantiles", "season", "context"}):
+            if getattr(own, key) not in (getattr(theirs, key), None):
+                raise InputError(
+                    f"task.{key}: it is {getattr(own, key)}, but {getattr(theirs, key)} in the model of {_KEY}.\n"
+                    "Make them alike, or train anew."
+                )
 
     def _with_inputs(self, config: Config) -> Config:
         """The two may differ in the inputs that describe a whole example, which events with no labels do not have."""
@@ -138,12 +152,26 @@ class WarmStart:
 
     def with_layout(self, own: Preprocessor) -> Preprocessor:
         """With that model's summaries if its members can serve, and else with its unit of time."""
+        if own.series:
+            return self._with_windows(own)
         theirs = self._preprocessor.history
         if not (own.history and theirs and own.history.kind == theirs.kind):
             return own
         if own.has_members and self._preprocessor.has_members and _roles(own.spec) == _roles(self._preprocessor.spec):
             return replace(own, history=theirs)
         return replace(own, history=own.history.model_copy(update={"span": theirs.span}))
+
+    def _with_windows(self, own: Preprocessor) -> Preprocessor:
+        found, theirs = own.series, self._preprocessor.series
+        assert found
+        assert theirs
+        if str(found.frequency) != str(theirs.frequency):
+            raise InputError(f"{_KEY}: a period is {found.frequency} here, and {theirs.frequency} there.\nTrain anew.")
+        if own.spec.constants != self._preprocessor.spec.constants:
+            raise InputError(f"{_KEY}: other inputs are constant for a series there.\nMake them alike.")
+        shape = theirs.model_dump(include={"season", "lag", "patch", "context", "cycles"})
+        spec = own.spec.with_series(season=theirs.season, context=theirs.context)
+        return replace(own, spec=spec, series=found.model_copy(update=shape))
 
     def load_into(self, network: Network) -> str:
         """Returns a note that says what was taken."""
@@ -153,6 +181,9 @@ class WarmStart:
         if not all(reads_alike(codecs[name], theirs[name]) for name in shared):
             raise InputError(f"{_KEY}: {self._folder} has changed since the data was prepared.\nPass --overwrite.")
         take_inputs(network, source)
+        if network.preprocessor.series:
+            take_forecaster(network, source)
+            return f"Starting from the model in {self._folder}."
         take_encoder(network, source)
         has_same_vectors = _take_members(network, source)
         heads = []

@@ -18,7 +18,7 @@ _TIE = 0.001
 _SHORT_RUN_SECONDS = 10
 _WARNED_OF = ("null_key", "null_order", "null_as_of", "null_target", "no_events", "empty_sequence")
 """The reasons to skip a row that a run's own warnings cover."""
-_UNNEEDED = "in_no_example"
+_UNNEEDED = ("in_no_example", "future")
 _PLAIN_METRICS = dict.fromkeys(name for task in TASKS.values() for name in task.plain_metrics)
 
 
@@ -63,11 +63,13 @@ def advice(
         if missed(scores, leading):
             yield " ".join(_on_the_baseline(scores, leading, task))
     is_one_series = preprocessor.spec.events and not preprocessor.spec.group_by
-    if scores and scores["sequences"] < _FEW_SEQUENCES and not is_one_series:
+    if scores and scores["sequences"] < _FEW_SEQUENCES and preprocessor.series:
+        yield f"Only {scores['sequences']} forecast(s) were scored, so the scores are rough. Raise task.backtests."
+    elif scores and scores["sequences"] < _FEW_SEQUENCES and not is_one_series:
         yield f"Only {scores['sequences']} sequence(s) were scored, so the scores are rough. Hold out more."
     yield from vocabulary_warnings(preprocessor)
     for split, row_counts in metrics["data"].items():
-        skipped = sum(rows for why, rows in row_counts["skipped"].items() if why not in (*_WARNED_OF, _UNNEEDED))
+        skipped = sum(rows for why, rows in row_counts["skipped"].items() if why not in (*_WARNED_OF, *_UNNEEDED))
         if skipped > _MANY_SKIPPED * row_counts["read"]:
             yield f"{skipped / row_counts['read']:.0%} of the {split} rows were skipped. The table of rows says why."
     for name in preprocessor.spec.inputs:
@@ -76,7 +78,7 @@ def advice(
     yield from _on_the_curve([(line.get("validation") or {}).get("loss") for line in history], preprocessor, config)
     if training["phases"]["data"] > _LONG_WAIT * max(training["seconds"], _SHORT_RUN_SECONDS):
         yield "The workers often waited for data. Put output on a faster store."
-    if metrics["validation"] and not metrics["test"]:
+    if metrics["validation"] and not metrics["test"] and not preprocessor.series:
         yield "Validation scores flatter a model once you have tuned by them. For a final figure, set data.test."
     if not preprocessor.spec.targets:
         yield (

@@ -14,10 +14,10 @@ Point = tuple[float, float]
 @dataclass(frozen=True)
 class Series:
     name: str
-    mark: Literal["line", "dashes", "dots", "cloud", "bars", "rules"]
+    mark: Literal["line", "dashes", "dots", "cloud", "bars", "rules", "band"]
     colour: Literal["model", "training", "baseline"]
     points: Sequence[Point]
-    """For bars, two each: opposite corners. For rules, only x counts."""
+    """For bars, two each: opposite corners. For rules, only x counts. For a band, its outline."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from sparkseq.model.store import load_network
 from sparkseq.report import charts, plots
 from sparkseq.report.advice import advice, beats_baseline, leading_metric, missed
 from sparkseq.report.figures import figure, score_table
+from sparkseq.report.forecasts import ForecastSection
 from sparkseq.report.input_ranking import InputRanking
 from sparkseq.report.rival.comparison import Rival
 from sparkseq.report.sample_evaluation import SampleEvaluation
@@ -34,7 +35,8 @@ def write_report(run: RunFolder) -> None:
     if history and metrics["validation"]:
         curves.append(plots.score_curve(history, metric, training["best_epoch"]))
     evaluation, sections = None, []
-    if preprocessor.spec.targets:  # With no target, no prediction is right or wrong.
+    forecast = ForecastSection.of(run, manifest, metrics) if preprocessor.series else None
+    if preprocessor.spec.targets and not forecast:  # With no target, no prediction is right or wrong.
         evaluation = SampleEvaluation.of(network, run.data, manifest.splits[tried_on])
         sections = [
             TaskSection.of(task, preprocessor, metric, evaluation.bands, answers)
@@ -67,7 +69,9 @@ def write_report(run: RunFolder) -> None:
         sections=sections,
         headlines=[leading_metric(task, preprocessor, metric) for task in network.tasks],
         baselines=[(task.name, task.baseline_in_words(target)) for task, target in tasks],
-        ranking=InputRanking.of(network, run.data, manifest.splits[tried_on]),
+        forecast=forecast,
+        calendar=manifest.calendar,
+        ranking=InputRanking() if forecast else InputRanking.of(network, run.data, manifest.splits[tried_on]),
         rival=Rival.of(network, run.data, manifest),
         spec=preprocessor.spec,
         has_members=preprocessor.has_members,

@@ -7,7 +7,7 @@ from sparkseq.tasks.task import Task
 
 def token_word(spec: DataSpec) -> str:
     if not spec.history:
-        return "token"
+        return "period" if spec.series else "token"
     return "moment" if spec.history.merges else "event"
 
 

@@ -15,6 +15,7 @@ from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import quoted, suggest
 from sparkseq.examples.spec import DataSpec
 from sparkseq.inference.scorer import empty_history_warnings
+from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
 from sparkseq.spark.frames import column
 
 _MOST_VALUES = 100 * FEW_VALUES
@@ -37,6 +38,16 @@ def unmatched_label_warnings(events: DataFrame, labels: DataFrame, spec: DataSpe
     if own.dtypes != theirs.dtypes:
         return []
     return empty_history_warnings(own.dropna().join(theirs, own.columns, "left_anti").count(), own.count())
+
+
+def forecast_row_warnings(forecasts: DataFrame, spec: DataSpec, prefix: str) -> list[str]:
+    """Its first columns are the keys and the time."""
+    placing, marks = forecasts.columns[: len(spec.group_by) + 1], prefix + MISSING_INPUTS
+    is_incomplete = column(marks).isNotNull() if marks in forecasts.columns else F.lit(False)
+    is_empty = column(f"{prefix}prediction").isNull()
+    rows, empty, incomplete = forecasts.agg(F.count("*"), F.count_if(is_empty), F.count_if(is_incomplete)).collect()[0]
+    examples = forecasts.where(is_incomplete).select(*map(column, [*placing, marks])).take(1) if incomplete else []
+    return forecast_warnings(rows, empty, incomplete, [row.asDict() for row in examples])
 
 
 def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:

@@ -15,13 +15,14 @@ from sparkseq.dataset import shards
 from sparkseq.dataset.manifest import Shard
 from sparkseq.dataset.statistics_rows import ROWS
 from sparkseq.examples.spec import DataSpec
+from sparkseq.examples.splits import SOURCE
 from sparkseq.job.engine import OpenTable, kept_columns
 from sparkseq.job.observer import Observer
-from sparkseq.job.passes import AssignShards, GatherStatistics
+from sparkseq.job.passes import AssignShards, Count
 from sparkseq.spark import executor, versions
 from sparkseq.spark.cluster import is_connect
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import arrow_schema, map_batches, numbered_columns, spark_schema, with_fields
+from sparkseq.spark.frames import arrow_schema, column, map_batches, numbered_columns, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.io import sources
 from sparkseq.spark.io.listing import check_exists
@@ -78,6 +79,14 @@ class SparkEngine:
         frame = numbered_columns(frame).select(*(f"c{i}" for i in kept)).toDF(*(columns[i] for i in kept))
         return OpenTable(frame, arrow_schema(frame), table.warnings)
 
+    @translated("data")
+    def stack(self, opened: Mapping[str, OpenTable[DataFrame]], spec: DataSpec, names: list[str]) -> DataFrame:
+        parts = []
+        for key, own in opened.items():
+            columns = map(column, spec.locate(names, own.schema.names).values())
+            parts.append(own.table.select(*columns, F.lit(key)).toDF(*names, SOURCE))
+        return reduce(DataFrame.union, parts)
+
     @contextmanager
     def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> Iterator[DataFrame]:
         """A source may be live or random. A cache would be silently recomputed if an executor were lost, and a
@@ -93,7 +102,7 @@ class SparkEngine:
                     frame._jdf.logicalPlan().rdd().unpersist(False)
 
     @translated("data")
-    def count(self, passes: Sequence[tuple[DataFrame, GatherStatistics]], most_keys: Mapping[str, int]) -> pa.Table:
+    def count(self, passes: Sequence[tuple[DataFrame, Count]], most_keys: Mapping[str, int]) -> pa.Table:
         parts = [map_batches(frame, gather, spark_schema(ROWS)) for frame, gather in passes]
         totals = reduce(DataFrame.union, parts).groupBy("topic", "key").agg(F.sum("count").alias("count"))
         most = F.create_map(*(F.lit(part) for pair in most_keys.items() for part in pair))

@@ -22,10 +22,12 @@ from sparkseq.examples.spec import matching
 from sparkseq.files.predictions import Columns
 from sparkseq.inference.request import Request
 from sparkseq.inference.scorer import Scorer
+from sparkseq.inference.series_scorer import scorer_for
 from sparkseq.model.store import FORMAT, load_network, model_folder
 from sparkseq.model.user_modules import import_modules, is_file
+from sparkseq.spark import versions
 from sparkseq.spark.cluster import is_this_machine
-from sparkseq.spark.data_warnings import data_warnings, unmatched_label_warnings
+from sparkseq.spark.data_warnings import data_warnings, forecast_row_warnings, unmatched_label_warnings
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column, described, map_batches, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
@@ -133,8 +135,12 @@ def predict(
     files = [file for table in tables for file in table.files]
     sink.output.check_is_not_read([], [*files, *(Folder.at(uri) for own in frames for uri in own.inputFiles())])
     answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
-    sink.write(scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names))
     warnings = [*scorer.local.warnings, *(line for table in tables for line in table.warnings)]
+    predictions = scorer.predict(*frames)
+    if scorer.local.spec.series:  # They are looked through before they are written, and should be made once.
+        predictions = versions.checkpoint(predictions)
+        warnings += forecast_row_warnings(predictions, scorer.local.spec, request.prefix)
+    sink.write(predictions, Columns(answered, scorer.local.added(answered).names))
     if inputs.labels:
         events, labels = (with_fields(frame, scorer.local.spec.group_by) for frame in frames)
         warnings += unmatched_label_warnings(events, labels, scorer.local.spec)
@@ -152,7 +158,7 @@ class SparkScorer:
         self._modules = [absolute(module) if is_file(module) else module for module in modules]
         self._folder, self._request, self._device = folder, request, device
         import_modules(self._modules, b"")
-        self.local = Scorer(load_network(folder), request)
+        self.local = scorer_for(load_network(folder), request)
         self._own_layers = pack_layers(self.local.network.encoder, modules)
 
     def _loader(self, spark: SparkSession) -> Callable[[], Scorer]:
@@ -205,7 +211,7 @@ def _load(query: str, folder: Folder, modules: list[str], request: Request, want
     if (query, device) not in _latest:
         _latest.clear()
         import_modules(modules, own_layers)
-        _latest[query, device] = Scorer(load_network(folder).to(device), request)
+        _latest[query, device] = scorer_for(load_network(folder).to(device), request)
     return _latest[query, device]
 
 

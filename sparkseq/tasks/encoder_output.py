@@ -8,6 +8,7 @@ from torch import Tensor
 from sparkseq.nn import Padded
 from sparkseq.nn.layers.pooling import Pooling
 from sparkseq.nn.state import State
+from sparkseq.tasks.forecast.scaling import ScaledWindows
 
 
 class StreamState(NamedTuple):
@@ -37,6 +38,8 @@ class EncoderOutput:
     members: Tensor | None = None
     """(members, batch, width): where there are summaries, what each member makes of them and of `pooled`. Outside
     training they come as one, their weighted mean. A linear head then gives the mean of their answers."""
+    series: ScaledWindows | None = None
+    """Of a forecast."""
 
     def whole(self) -> Tensor:
         """One vector for all that is known of each sequence."""

@@ -28,6 +28,8 @@ class Features:
     state_widths: Callable[[], Any]
     make_decoder: Callable[[int], Layer]
     """The config's named layers, in one direction, that read this many ids."""
+    constants: int = 0
+    """Of a forecast: the width of the inputs that are constant for a series."""
 
 
 @dataclass(frozen=True)

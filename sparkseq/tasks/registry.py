@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from sparkseq.settings import by_type
 from sparkseq.tasks.classify import Classify
 from sparkseq.tasks.embed import Embed
+from sparkseq.tasks.forecast.task import Forecast
 from sparkseq.tasks.metrics.names import split_name
 from sparkseq.tasks.multilabel import Multilabel
 from sparkseq.tasks.next.task import Next
@@ -21,6 +22,7 @@ TASKS: dict[str, type[Task]] = {
     "next": Next,
     "seq2seq": Seq2seq,
     "embed": Embed,
+    "forecast": Forecast,
 }
 
 AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(lambda given: by_type(given, TASKS))]

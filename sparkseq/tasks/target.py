@@ -10,6 +10,7 @@ from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.dataset.documents import Baseline, TargetLengths
 from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.series.layout import SeriesLayout
 from sparkseq.examples.fields import Field
 
 
@@ -21,14 +22,16 @@ class Target:
     """What the task's `fit_baseline` returned."""
     lengths: TargetLengths | None
     """Where it is a second sequence."""
+    series: SeriesLayout | None = None
+    """Where it is forecast."""
 
     @classmethod
     def of(cls, preprocessor: Preprocessor, name: str) -> Self:
         """A task that names no target gets one with no values."""
         if not name:
             return cls(Field(name, "target", None), Vocabulary(values=[], counts=[]), {}, None)
-        baseline = preprocessor.baselines.get(name, {})
-        return cls(preprocessor.spec.targets[name], preprocessor.codecs[name], baseline, preprocessor.target_lengths)
+        field, baseline = preprocessor.spec.targets[name], preprocessor.baselines.get(name, {})
+        return cls(field, preprocessor.codecs[name], baseline, preprocessor.target_lengths, preprocessor.series)
 
     @property
     def name(self) -> str:

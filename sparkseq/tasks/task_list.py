@@ -21,6 +21,7 @@ from sparkseq.errors import InputError
 from sparkseq.examples.fields import Field
 from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.settings import by_type
+from sparkseq.tasks.forecast.task import Forecast
 from sparkseq.tasks.metrics.names import BASELINE
 from sparkseq.tasks.metrics.sums import Metrics
 from sparkseq.tasks.registry import TASKS, AnyTask
@@ -87,6 +88,10 @@ class TaskList(RootModel[list[AnyTask]]):
         return next((task for task in self if task.is_causal), None)
 
     @property
+    def forecast(self) -> Forecast | None:
+        return next((task for task in self if isinstance(task, Forecast)), None)
+
+    @property
     def has_decoder(self) -> bool:
         return any(task.has_decoder for task in self)
 
@@ -124,6 +129,11 @@ class TaskList(RootModel[list[AnyTask]]):
                     f"{task.section}: {task.type} cannot share an encoder, because it reads slices of the sequences.\n"
                     "Train it in a run of its own. Another run can warm-start from that."
                 )
+        if self.forecast and self.are_named:
+            raise ValueError(
+                f"{self.forecast.section}: forecast cannot be in a list of tasks, because it reads windows of series.\n"
+                "Train it in a run of its own, with no name."
+            )
         earlier: dict[str, Field] = {}
         for task in self:
             for field in task.fields():

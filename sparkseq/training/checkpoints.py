@@ -54,7 +54,10 @@ class Checkpoints:
     def save(self, state: TrainingState, tensors: Tensors) -> None:
         """Older ones are removed only once it is written."""
         flat = {f"{part}/{name}": tensor for part, own in tensors.items() for name, tensor in own.items()}
-        stamped = json.dumps(FORMAT.stamp(dataclasses.asdict(state))).encode()
+        fields = dataclasses.asdict(state)
+        if not state.refit_from:  # The first release has no such key.
+            del fields["refit_from"]
+        stamped = json.dumps(FORMAT.stamp(fields)).encode()
         flat[FORMAT.file] = torch.frombuffer(bytearray(stamped), dtype=torch.uint8)
         content = safetensors.torch.save(flat)
         name = f"step-{state.steps:012}-epoch-{state.epochs:06}-{checksum(content)[:16]}.safetensors"

@@ -28,6 +28,9 @@ from sparkseq.training.state import TrainingState
 from sparkseq.training.step_results import StepResults
 from sparkseq.training.stopwatch import Stopwatch
 
+_REFIT_LR = 0.3
+"""A refit's peak rate, as a share of the first."""
+
 
 @dataclass
 class Trainer:
@@ -43,6 +46,8 @@ class Trainer:
     """The one constant that divides every step's summed loss, so that every target weighs the same."""
     checkpoints: Checkpoints
     logger: TrainingLogger
+    latest: Loader | None = None
+    """Of a forecast that is refitted: the training windows, drawn from the validation split's periods too."""
     state: TrainingState = field(default_factory=TrainingState)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     results: StepResults = field(default_factory=StepResults)
@@ -51,6 +56,12 @@ class Trainer:
     def fit(self) -> None:
         """Train from where `state` stands, and leave the weights to keep in the network."""
         self._begin()
+        if not self.state.refit_from:
+            self._train_and_validate()
+        if self.latest:
+            self._refit(self.latest)
+
+    def _train_and_validate(self) -> None:
         while not self._is_done():
             self._train_epoch()
             self._end_epoch()
@@ -58,6 +69,23 @@ class Trainer:
         if self.best_weights:
             self.network.take(self.best_weights)
         self._calibrate()
+
+    def _refit(self, latest: Loader) -> None:
+        """A second, shorter cycle. Its checkpoints hold the weights that were scored as the best, for the report."""
+        state, epochs, steps = self.state, self.config.refit_epochs or 0, latest.plan.steps
+        if not state.refit_from:
+            state.refit_from, self.best_weights = state.epochs, snapshot(self.network)
+        self.training = latest
+        self.schedule = Schedule(
+            self.config.schedule, _REFIT_LR * self.config.lr, epochs * steps, state.refit_from * steps
+        )
+        while state.epochs < state.refit_from + epochs:
+            self._train_epoch()
+            self._log_steps()
+            state.epochs += 1
+            self.logger.log_epoch(state, None)
+            state.epoch_loss = 0.0
+            self._save_checkpoint()
 
     def _train_epoch(self) -> None:
         self.network.train()
@@ -119,7 +147,7 @@ class Trainer:
         return sums.unflatten(self.collective.sum(sums.flatten(total)), total)
 
     def _calibrate(self) -> None:
-        """No checkpoint follows, so a run that resumes after its last epoch calibrates the same weights again."""
+        """Only a refit's checkpoints follow, so a run that resumes before those calibrates the same weights."""
         heads, members, validation = self.network.heads, self.network.members, self.validation
         if not (validation and (members or any(head.wants_calibration for head in heads.values()))):
             return

@@ -32,7 +32,8 @@ class Schedule:
     name: str
     peak_lr: float
     total_steps: int
+    first_step: int = 0
 
     def lr(self, step: int) -> float:
         """Steps count from 0. The rate is taken at the middle of the step, so that it is never zero."""
-        return self.peak_lr * SCHEDULES[self.name]((step + 0.5) / self.total_steps)
+        return self.peak_lr * SCHEDULES[self.name]((step - self.first_step + 0.5) / self.total_steps)

@@ -26,6 +26,8 @@ class TrainingState:
     restarts: int = 0
     best_epoch: int = 0
     best: Metrics | None = None
+    refit_from: int = 0
+    """Once a forecast has begun to learn from the validation split's periods too, the epochs before that."""
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property

@@ -2,14 +2,13 @@
 
 from typing import Any, get_args
 
-from sparkseq.dataset.loader import Loader
 from sparkseq.dataset.manifest import Manifest, load_preprocessor
 from sparkseq.dataset.plan import Plan
 from sparkseq.distributed.devices import seed_device
 from sparkseq.distributed.milestones import Milestones
 from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.model.initialisation import chrono_init
-from sparkseq.model.network import Network
+from sparkseq.model.networks import make_network
 from sparkseq.model.store import save_network
 from sparkseq.model.user_modules import import_modules
 from sparkseq.model.warm_start import WarmStart
@@ -24,6 +23,7 @@ from sparkseq.training.progress import Note
 from sparkseq.training.schedule import Schedule
 from sparkseq.training.stopwatch import Phase
 from sparkseq.worker.launch_spec import LaunchSpec
+from sparkseq.worker.loaders import Loaders
 from sparkseq.worker.set_up import set_up
 
 _IDLE_WARNING = 0.1
@@ -36,20 +36,17 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
     preprocessor = load_preprocessor(run.data)
     settings = config.train
     assert settings.epochs, "the driver resolves the config"
-    assert settings.batch_tokens, "the driver resolves the config"
 
     setup = set_up(settings, rank_info, milestones or Milestones())
-    loaders = {}
-    for name, split in manifest.splits.items():
-        if split.sequences:
-            plan = Plan(split, settings.batch_tokens, settings.seed, settings.truncate, settings.batch_sequences)
-            loaders[name] = Loader(run.data, preprocessor, plan, rank_info.rank, rank_info.size)
-    plan = loaders["train"].plan
+    loaders = Loaders.of(run.data, preprocessor, settings, rank_info.rank, rank_info.size)
+    plan = loaders.splits["train"].plan
+    epochs = settings.epochs + (settings.refit_epochs or 0 if loaders.latest else 0)
     notes = setup.notes + _idle_warning(plan, rank_info.size)
 
     import_modules(config.model.modules, launch_spec.own_layers)
     seed_device(setup.device, settings.seed)
-    network = Network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint())).to(setup.device)
+    network = make_network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint()))
+    network.to(setup.device)
     chrono_init(network.encoder, config.model.memory or 1)
     network.share_with(Peers(rank_info.rank, rank_info.size, setup.collective.differentiable_sum))
 
@@ -62,18 +59,19 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
         optimizer=Optimizer(gradients, settings.optimizer, settings.weight_decay),
         schedule=Schedule(settings.schedule, settings.lr, total_steps=settings.epochs * plan.updates),
         collective=setup.collective,
-        training=loaders["train"],
-        validation=loaders.get("validation"),
-        targets_per_step=manifest.targets / plan.updates,
+        training=loaders.splits["train"],
+        validation=loaders.splits.get("validation"),
+        targets_per_step=loaders.targets / plan.updates,
         checkpoints=Checkpoints(run.checkpoints, settings, writes=is_leader),
-        logger=TrainingLogger(run.root if is_leader else None, settings.epochs, plan.updates, notes),
+        logger=TrainingLogger(run.root if is_leader else None, epochs, plan.updates, notes),
+        latest=loaders.latest,
     )
     if not trainer.restore() and settings.warm_start:
         notes.append(Note(WarmStart(launch_spec.warm_start or settings.warm_start).load_into(network)))
     trainer.state.restarts = max(trainer.state.restarts, launch_spec.restarts)
     trainer.fit()
 
-    test = trainer.evaluate(loaders["test"]) if "test" in loaders else {}
+    test = trainer.evaluate(loaders.splits["test"]) if "test" in loaders.splits else {}
     if is_leader:
         save_network(network, run.model)
         scores = {"validation": trainer.state.best or {}, "test": test}
@@ -112,10 +110,17 @@ def _summary(trainer: Trainer, manifest: Manifest, ranks: list[Any]) -> dict[str
     }
     if trainer.network.members:
         training["encoder_share"] = float(trainer.network.members.encoder_share)
+    if series := trainer.network.preprocessor.series:
+        training["padding"] = 0.0
+        training["refit_epochs"] = state.epochs - (state.refit_from or state.epochs)
     data = {
         name: split.row_counts.model_dump() | {"sequences": split.sequences, "tokens": split.tokens}
         for name, split in manifest.splits.items()
     }
     if manifest.events:
         data["events"] = manifest.events.model_dump()
-    return {"training": training, "data": data, "warnings": manifest.warnings}
+    summary = {"training": training, "data": data, "warnings": manifest.warnings}
+    if series:
+        found = {"frequency": str(series.frequency), "season": series.season, "context": series.context}
+        summary["forecast"] = found | {"band_factor": float(trainer.network.head.get_buffer("band_factor"))}
+    return summary

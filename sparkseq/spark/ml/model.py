@@ -61,7 +61,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
                 "transform: this model reads event rows, and in a stream no key's events are ever complete.\n"
                 "Call sparkseq.load(...).advance in foreachBatch, or train on rows that are whole sequences."
             )
-        own_columns = [name for name, field in spec.targets.items() if not field.is_shifted]
+        own_columns = [name for name, field in spec.targets.items() if not (field.is_shifted or spec.series)]
         if spec.events and labels is None and all(task.per == "sequence" for task in self._tasks):
             for name in own_columns:
                 with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.

@@ -29,7 +29,7 @@ class TransformParams(Params):
     per = param("per", "for a next model: token answers at every token, and adds its surprise")
     device = param("device", "where transform computes: auto, cpu or cuda", TypeConverters.toString)
     label_table = param("label_table", "a DataFrame or a source of keys and as_of, whose rows get the predictions")
-    as_of = param("as_of", "without a label table, the moment of prediction: only earlier events are read")
+    as_of = param("as_of", "the moment of prediction, or a forecast's first time: only earlier rows are read")
     explain = param("explain", "whether to add each prediction's main inputs", TypeConverters.toBoolean)
     evidence = param("evidence", "whether to add the events that mattered most", TypeConverters.toBoolean)
     summaries = param("summaries", "whether to add the summaries of each history", TypeConverters.toBoolean)

@@ -1,0 +1,1 @@
+"""Rows as series with a regular frequency: how it is found, and each row's period."""

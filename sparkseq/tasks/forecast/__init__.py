@@ -1,0 +1,1 @@
+"""`forecast`: quantiles of each series' next periods."""
