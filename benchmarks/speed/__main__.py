@@ -19,7 +19,7 @@ from benchmarks.speed.plot import draw
 from sparkseq.nn.kernel.library import library
 from sparkseq.worker.process import ALLOCATOR
 
-PARTS = ("layers", "training", "pipeline", "fit", "scale", "stores")
+PARTS = ("layers", "training", "pipeline", "fit", "scale", "series", "stores")
 
 
 def main() -> None:

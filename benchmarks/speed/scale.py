@@ -32,7 +32,7 @@ def measure(options: Options) -> Iterator[Row]:
 
 def ten_times(options: Options) -> Iterator[Row]:
     small, large = (
-        _submit(jobs.clicks(tables.events(options, rows), options.scratch / f"run-{rows}", workers=2))
+        submit_run(jobs.clicks(tables.events(options, rows), options.scratch / f"run-{rows}", workers=2))
         for rows in (EVENT_ROWS, 10 * EVENT_ROWS)
     )
     against = f"{EVENT_ROWS * options.scale / 1e6:g} million events"
@@ -55,7 +55,7 @@ def beyond_memory(options: Options) -> Iterator[Row]:
         "train": {"epochs": 1},
         "output": str(output),
     }
-    peak = _submit(settings, MEMORY_CAP)["worker"]
+    peak = submit_run(settings, MEMORY_CAP)["worker"]
     size = sum(path.stat().st_size for path in output.glob("data/*.arrow"))
     note = f"{MEMORY_CAP / 1e6:,.0f} against {size / 1e6:,.0f} MB; its peak is {peak:,.0f} MB"
     yield Row("a lone worker's memory cap", "the data that it trains on", [MEMORY_CAP / size], 1, True, note)
@@ -89,23 +89,27 @@ def _plan_an_epoch(sequences: int) -> tuple[float, float, int]:
     return time.perf_counter() - began, _peak_megabytes(os.getpid()), plan.steps
 
 
-def _submit(settings: dict[str, Any], cap: int | None = None) -> dict[str, float]:
-    """A whole run, with the executor in a process of its own. The driver is its JVM and its Python together."""
+def submit_run(settings: dict[str, Any], cap: int | None = None) -> dict[str, float]:
     (config := Path(f"{settings['output']}.yaml")).write_text(json.dumps(settings))
+    return submit("run.py", [config], config, cap)
+
+
+def submit(script: str, arguments: list[Any], scratch: Path, cap: int | None = None) -> dict[str, float]:
+    """A whole job, with the executor in a process of its own. The driver is its JVM and its Python together."""
     command = [Path(sys.executable).with_name("spark-submit"), "--master", "local-cluster[1,2,4096]"]
     command += ["--executor-memory", "4g", "--conf", "spark.ui.enabled=false"]
-    command += [Path(__file__).parents[2] / "jobs" / "run.py", config]
+    command += [Path(__file__).parents[2] / "jobs" / script, *arguments]
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    environment |= {"SPARK_WORKER_DIR": f"{config}.work"}
+    environment |= {"SPARK_WORKER_DIR": f"{scratch}.work"}
     peaks: dict[str, float] = {}
 
     def watch() -> None:
-        log = config.with_suffix(".log")
+        log = scratch.with_suffix(".log")
         with log.open("w") as out, psutil.Popen(command, env=environment, stdout=out, stderr=out) as jvm:
             while jvm.poll() is None:
                 for process in [jvm, *jvm.children(recursive=True)]:
                     with suppress(psutil.Error, OSError, IndexError):  # It has just ended.
-                        role = "jvm" if process == jvm else _role(process.cmdline())
+                        role = "jvm" if process == jvm else _role(process.cmdline(), script)
                         if cap and role == "worker":
                             process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
                         peaks[role] = max(peaks.get(role, 0), _peak_megabytes(process.pid))
@@ -114,11 +118,11 @@ def _submit(settings: dict[str, Any], cap: int | None = None) -> dict[str, float
             raise SystemExit(log.read_text()[-2000:])
 
     took = seconds(watch)
-    return {"seconds": took, "driver": peaks["jvm"] + peaks["python"], "worker": peaks["worker"]}
+    return {"seconds": took, "driver": peaks["jvm"] + peaks["python"], "worker": peaks.get("worker", 0)}
 
 
-def _role(arguments: list[str]) -> str:
-    return "worker" if "sparkseq.worker.main" in arguments else "python" if "run.py" in arguments[1] else "other"
+def _role(arguments: list[str], script: str) -> str:
+    return "worker" if "sparkseq.worker.main" in arguments else "python" if script in arguments[1] else "other"
 
 
 def _peak_megabytes(process: int) -> float:

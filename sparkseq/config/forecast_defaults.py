@@ -12,8 +12,9 @@ _VALUES_PER_WINDOW = 400
 """The batch grows with the known values of the target, and with the series once an epoch has `_MOST_STEPS`."""
 _SMALLEST_BATCH, _LARGE_BATCH, _LARGEST_BATCH = 32, 512, 8_192
 _MOST_STEPS = 1_000
-_DECAY, _MANY_VALUES = 8, 200_000
-"""Weight decay is a prior, so it falls with the values. A single short series then stays near the first guess."""
+_LR = 0.005
+_DECAY, _MOST_DECAY, _MANY_VALUES = 250, 30, 200_000
+"""Weight decay keeps a model of few values near its first guess. It falls with their square root."""
 
 
 def with_forecast_defaults(config: Config, manifest: Manifest, layout: SeriesLayout) -> Config:
@@ -27,11 +28,12 @@ def with_forecast_defaults(config: Config, manifest: Manifest, layout: SeriesLay
     epochs = train.epochs or min(max(round(_EPOCHS * _STEPS_PER_EPOCH * batch / (series * windows)), 2), 100)
     has_later_periods = "validation" in manifest.splits and manifest.splits["validation"].sequences
 
-    config = config.with_defaults("train", windows=windows, epochs=epochs, lr=0.005)
+    config = config.with_defaults("train", windows=windows, epochs=epochs, optimizer="adamw", lr=_LR)
     config = config.with_defaults("train", batch_sequences=batch, batch_tokens=batch * window)
     config = config.with_defaults("train", refit_epochs=math.ceil(epochs / 2) if has_later_periods else 0)
-    if manifest.targets < _MANY_VALUES and not train.sparse:
-        config = config.with_defaults("train", weight_decay=float(f"{_DECAY / manifest.targets:.2g}"))
+    if manifest.targets < _MANY_VALUES and config.train.optimizer == "adamw" and not train.sparse:
+        decay = min(_DECAY / math.sqrt(manifest.targets), _MOST_DECAY) * min(_LR / config.train.lr, 1)
+        config = config.with_defaults("train", weight_decay=float(f"{decay:.2g}"))
     if not (train.metric or train.patience):
         config = config.with_defaults("train", keep="last")  # One origin would pick a lucky epoch.
     if not config.model.encoder:

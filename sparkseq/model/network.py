@@ -197,6 +197,10 @@ class Network(nn.Module):
         ]
         return sum([*decoders, self.members.penalty()] if self.members else decoders, self.encoder.penalty())
 
+    def undecayed(self) -> Iterator[Tensor]:
+        """The parameters that weight decay leaves alone."""
+        return iter(())
+
     def _window(self, batch: Batch, window: int | None) -> int | None:
         """For reading without learning: `window` if the batch needs it, and it changes no result."""
         return window if window and window < batch.total_length and self.is_streamable else None

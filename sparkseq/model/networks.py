@@ -1,5 +1,6 @@
 """The network of a forecast, and the choice between it and the one for sequences."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -47,6 +48,10 @@ class Forecaster(Network):
 
     def penalty(self) -> Tensor:
         return sum((part.penalty() for part in self.inputs if isinstance(part, Effects)), super().penalty())
+
+    def undecayed(self) -> Iterator[Tensor]:
+        """An input's effect is as large as it is, however few the values are."""
+        return self.inputs.parameters()
 
     @torch.no_grad()
     def forecast(self, windows: Windows) -> pa.RecordBatch:

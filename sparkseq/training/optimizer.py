@@ -1,5 +1,6 @@
 """The optimiser: its state, and the update of the weights from their summed gradients."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -21,13 +22,13 @@ class GatheredRows(NamedTuple):
 class Optimizer:
     """A sparse table is updated only at the rows that the step read. Its other rows, and their state, stay the same."""
 
-    def __init__(self, gradients: Gradients, name: str, weight_decay: float) -> None:
+    def __init__(self, gradients: Gradients, name: str, weight_decay: float, undecayed: Iterable[Tensor] = ()) -> None:
         self._rule = UPDATE_RULES[name]
         self._weight_decay = weight_decay
         self._state = {parameter: self._rule.initial_state(parameter) for parameter in gradients.parameters}
-        self._dense = [
-            Weights(parameter, gradient, self._state[parameter]) for parameter, gradient in gradients.dense.items()
-        ]
+        dense = {own: Weights(own, gradient, self._state[own]) for own, gradient in gradients.dense.items()}
+        self._undecayed = [dense.pop(parameter) for parameter in undecayed if parameter in dense]
+        self._dense = list(dense.values())
 
     def gather_rows(self, gradients: list[RowGradient]) -> list[GatheredRows]:
         """Copy out the rows to update. It reads no gradient's values, so it can run while those are being summed."""
@@ -45,6 +46,8 @@ class Optimizer:
     def step(self, lr: float, sparse_rows: list[GatheredRows]) -> None:
         """Update the dense parameters and these rows, without waiting for the device."""
         self._rule.apply(self._dense + [rows.weights for rows in sparse_rows], lr, self._weight_decay)
+        if self._undecayed:
+            self._rule.apply(self._undecayed, lr, 0.0)
         for rows in sparse_rows:
             self._scatter(rows)
 

@@ -56,7 +56,7 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
         config=settings,
         network=network,
         gradients=gradients,
-        optimizer=Optimizer(gradients, settings.optimizer, settings.weight_decay),
+        optimizer=Optimizer(gradients, settings.optimizer, settings.weight_decay, network.undecayed()),
         schedule=Schedule(settings.schedule, settings.lr, total_steps=settings.epochs * plan.updates),
         collective=setup.collective,
         training=loaders.splits["train"],

@@ -15,6 +15,7 @@ BARS = {
     "churn": lambda scores: scores["auc"] > 0.85,
     "anomalies": lambda scores: scores["mae"] < 0.5 * scores["baseline_mae"],
     "sequence_to_sequence": lambda scores: scores["exact_match"] > 0.9,
+    "forecast": lambda scores: scores["mase"] < 0.5 * scores["baseline_mase"],
     "frame_forecast": lambda scores: scores["rmse"] < 0.7 * scores["baseline_rmse"],
 }
 

@@ -18,6 +18,7 @@ JOBS = {
     "seq2seq of numbers": {"type": "seq2seq", "target": "sizes"},
 }
 """Tasks on `support.sentences`."""
+APART = {"embed": "its loss is of a whole batch", "forecast": "it reads windows"}
 TABLE = support.sentences(30)
 
 
@@ -30,7 +31,7 @@ def sums_of(network, table):
 
 
 def test_every_task_is_tested_here_and_agrees_with_the_others_on_what_is_better():
-    assert {task["type"] for task in JOBS.values()} == set(TASKS) - {"embed"}  # Its loss is of a whole batch.
+    assert {task["type"] for task in JOBS.values()} == set(TASKS) - set(APART)
     assert [name for task in TASKS.values() for name in task.higher_is_better if lower_is_better(name)] == []
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from sparkseq import InputError, nn
-from tests import support
+from tests import series, support
 
 NEXT_WORD, TAGS = {"type": "next", "target": "words"}, {"type": "classify", "target": "tags", "per": "token"}
 PAGES = {"page": "category", "at": "time"}
@@ -69,6 +69,17 @@ def test_two_workers_and_one_agree(name, tmp_path):
         train = {"batch_tokens": 24, "backend": backend, "device": "cpu"} | sections.get("train", {})
         job = support.config(output=tmp_path / backend, **sections | {"train": train})
         run, _, _ = support.prepare(table, job, labels)
+        scores.append((support.train_here(run) if workers == 1 else support.run_ranks(run, workers))["validation"])
+    support.assert_same_weights(tmp_path / "torch", tmp_path / "horovod", tolerance=1e-4)
+    support.assert_close(*scores, tolerance=1e-4)
+
+
+def test_two_workers_and_one_agree_on_a_forecast(tmp_path):
+    table, scores = series.sales(3), []
+    sections = {"inputs": series.INPUTS, "task": {"horizon": 14, "backtests": 2}, "model": {"dropout": 0}}
+    for workers, backend in ((1, "torch"), (2, "horovod")):
+        train = series.BRIEF | {"backend": backend, "device": "cpu", "windows": 11}
+        run, _, _ = series.prepare(table, tmp_path / backend, train=train, **sections)
         scores.append((support.train_here(run) if workers == 1 else support.run_ranks(run, workers))["validation"])
     support.assert_same_weights(tmp_path / "torch", tmp_path / "horovod", tolerance=1e-4)
     support.assert_close(*scores, tolerance=1e-4)

@@ -16,7 +16,7 @@ from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio, ro
 def pinball(truth: Tensor, quantiles: Tensor, levels: Tensor) -> Tensor:
     """(windows, steps, levels), with 0 where the truth is missing."""
     errors = truth.nan_to_num()[..., None] - quantiles
-    return errors * (levels - (errors < 0).to(levels)) * ~truth.isnan()[..., None]
+    return (errors * (levels - (errors < 0).to(levels))).masked_fill(truth.isnan()[..., None], 0)
 
 
 def mase(truth: Tensor, medians: Tensor, windows: Windows) -> Tensor:

@@ -14,7 +14,7 @@ _FADING = 2
 """In a window's unit, its first change weighs e to this power less than its last."""
 _FINEST = 0.02
 """Of a unit, as a share of the window's deviation. A series that repeats itself would else dwarf all others."""
-_ROUNDING = 1e-9
+_ROUNDING = 1e-13
 """Changes below this share of the values count as none."""
 
 
