@@ -51,6 +51,13 @@ def test_the_examples_of_the_events_page_run_in_order_and_find_the_cause(example
     assert names["scored"].positive_probability.notna().all()
 
 
+def test_the_forecasting_pages_example_runs(example_tables, monkeypatch):
+    monkeypatch.chdir(example_tables)
+    monkeypatch.setattr("sparkseq.config.forecast_defaults._EPOCHS", 2)
+    exec(*blocks("docs/forecasting.md", "python"), names := {})
+    assert " ".join(names["forecasts"]) in " ".join((ROOT / "docs/forecasting.md").read_text().split())
+
+
 def test_every_file_that_the_architecture_page_names_exists():
     named = re.findall(r"`([\w/]+\.(?:py|h|cpp))`", (ROOT / "docs/architecture.md").read_text())
     files = [str(path) for folder in ("sparkseq", "tests") for path in (ROOT / folder).rglob("*.*")]

@@ -149,7 +149,8 @@ class TrainConfig(Settings):
     lr: PositiveFloat = 0.003
     """The peak learning rate. With `data.summaries` and under 50,000 examples, the default is 0.01."""
     weight_decay: NonNegativeFloat = 0.0
-    """Weight decay, applied as the chosen torch optimiser applies it."""
+    """Weight decay, applied as the chosen torch optimiser applies it. For `forecast`, this and other keys have
+    [defaults of their own](forecasting.md#how-it-works)."""
     schedule: Literal["one_cycle", "cosine", "linear", "constant"] = "one_cycle"
     """`one_cycle` is a linear rise over a tenth of the steps, then a cosine fall."""
     clip_norm: PositiveFloat | None = 1.0

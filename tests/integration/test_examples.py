@@ -65,7 +65,8 @@ def test_the_readmes_commands_lead_from_a_table_to_predictions(cli, example_tabl
         shlex.split(line, comments=True) for block in support.blocks("README.md", "sh") for line in block.splitlines()
     ]
     ours = [command[1:] for command in commands if command[0] == "sparkseq"]
-    assert [command[0] for command in ours] == ["init", "run", "evaluate", "predict", "init", "run", "predict"]
+    assert [command[0] for command in ours] == ["init", "run", "evaluate", "predict", *["init", "run", "predict"] * 2]
+    ours[8].append("train.epochs=1")
     ours[5].append("train.epochs=3")
     ours[1].append("train.epochs=6")  # Far fewer than the default, to spare the suite.
     printed = [cli(*command).out for command in ours]
@@ -76,6 +77,7 @@ def test_the_readmes_commands_lead_from_a_table_to_predictions(cli, example_tabl
     assert scores["accuracy"] > scores["baseline_accuracy"] + 0.3
     assert len(pd.read_parquet("predictions")) == 600
     assert pd.read_csv("at_risk.csv").reasons.str.contains('"input":"page"').all()
+    assert len(pd.read_csv("forecasts.csv").dropna()) == 60 * 14
 
     names = {}
     predicting, fitting, _ = support.blocks("README.md", "python")

@@ -18,7 +18,7 @@ from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
 from tests import support
 
-V1, V2, V3 = (Path(__file__).parent / version for version in ("v1", "v2", "v3"))
+V1, V2, V3, V4 = (Path(__file__).parent / version for version in ("v1", "v2", "v3", "v4"))
 RUNS = {"v1": V1, "v1 with all that is optional": V1 / "checksummed", "v2": V2}
 """The second has checksums, counts of lengths and sparse updates. The third has a list of tasks."""
 every_run = pytest.mark.parametrize("stored", RUNS.values(), ids=RUNS)
@@ -89,3 +89,13 @@ def test_a_stored_model_with_summaries_predicts_resumes_and_carries_its_state_on
     run = RunFolder(shutil.copytree(V3 / "run", tmp_path / "run", ignore=unfinished))
     assert support.train_here(run)["training"]["restarts"] == 1
     support.assert_same_weights(tmp_path / "run", V3 / "run", tolerance=1e-3)
+
+
+def test_a_stored_forecast_predicts_as_it_did_and_resumes_its_refit(tmp_path):
+    predicted = load(V4 / "run").predict(pq.read_table(V4 / "input.parquet"))
+    support.assert_close(predicted.to_pylist(), pq.read_table(V4 / "predictions.parquet").to_pylist())
+
+    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000003*.safetensors")
+    run = RunFolder(shutil.copytree(V4 / "run", tmp_path / "run", ignore=unfinished))
+    assert support.train_here(run)["training"]["restarts"] == 1
+    support.assert_same_weights(tmp_path / "run", V4 / "run", tolerance=1e-3)
