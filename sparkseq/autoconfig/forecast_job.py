@@ -36,9 +36,13 @@ def guess_forecast(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draf
             f"{series.tied_share:.0%} of the rows share their period with another, which a run refuses. Name what "
             "tells the series apart with --group-by, or sum the rows up by period."
         )
-    for column in others:
-        if column not in order_by and series.keys != [column]:
-            _consider(draft, column, series, target)
+    candidates = [own for own in others if own not in order_by and series.keys != [own]]
+    past_only = [own for own in candidates if _consider(draft, own, series, target)]
+    if planned := [own.name for own in past_only if _is_planned(own)]:
+        draft.data_warnings.append(
+            f"only the past of {', '.join(planned)} is read. For what is set in advance, write {{type: ..., "
+            "known_ahead: true}. Predicting then needs a row for each period of the horizon."
+        )
     draft.set("task.type", "forecast")
     draft.set("task.target", target.name, target.summary())
     draft.set("task.horizon", hints.horizon, "periods; validation is on each series' last so many")
@@ -89,10 +93,11 @@ def _is_planned(column: Profile) -> bool:
     return bool(_PLANNED.intersection(column.words))
 
 
-def _consider(draft: Draft, column: Profile, series: Events, target: Profile) -> None:
+def _consider(draft: Draft, column: Profile, series: Events, target: Profile) -> bool:
+    """Returns whether it is an input of which only the past is read."""
     if column in series.keys:
         draft.set_input(column.name, "category", "series that share it may be alike")
-        return
+        return False
     why_not = why_unusable(column, series)
     if column.type == "text" or not column.is_single:
         why_not = "a forecast takes single values"
@@ -100,16 +105,14 @@ def _consider(draft: Draft, column: Profile, series: Events, target: Profile) ->
         why_not = "a forecast knows the calendar"
     draft.consider(column, why_not)
     if why_not:
-        return
+        return False
     if series.keys and series.is_constant(column):
         draft.add_to_input(column.name, {"per": "sequence"})
     elif _is_known_in_the_future(column, series, target):
         draft.add_to_input(column.name, {"known_ahead": True})
-    elif _is_planned(column):
-        draft.data_warnings.append(
-            f'if "{column.name}" is set in advance, write {{type: {column.type}, known_ahead: true}}. Predicting '
-            "then needs a row for each period of the horizon."
-        )
+    else:
+        return True
+    return False
 
 
 def _is_calendar(column: Profile, series: Events) -> bool:

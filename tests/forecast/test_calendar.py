@@ -1,5 +1,7 @@
 """The frequency and the season are found, and forecasts carry the dates that pandas would give."""
 
+import decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ FREQUENCIES = {
     "15min": ("15 minutes", 96),
     "h": ("1 hour", 24),
     "D": ("1 day", 7),
+    "2D": ("2 days", 1),
     "3D": ("3 days", 1),
     "B": ("1 business day", 5),
     "W-THU": ("1 week", 52),
@@ -55,6 +58,7 @@ SPELLINGS = {
     "seconds since 1970": (DAYS.astype("int64") // 10**9, "1 day"),
     "steps": (np.arange(-10, 30, dtype=np.int32), "1 step"),
     "steps of five, as floats": (np.arange(3.0, 200, 5), "5 steps"),
+    "decimals": (list(map(decimal.Decimal, range(40))), "1 step"),
     "pandas' periods": (pd.period_range("2021-01", periods=40, freq="M"), "1 step"),
     "the 30th": (
         pd.DatetimeIndex([pd.Timestamp("2021-08-30") + pd.DateOffset(months=n) for n in range(32)]),

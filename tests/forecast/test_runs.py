@@ -88,7 +88,7 @@ def test_init_finds_two_keys_and_asks_about_what_may_be_planned():
     )
     assert config["data"]["group_by"] == ["store", "brand"]
     assert config["inputs"] == {"price": "number", "store": "category", "brand": "category"}
-    assert warning.startswith('if "price" is set in advance')
+    assert warning.startswith("only the past of price is read")
 
 
 def test_init_takes_a_table_of_one_series_and_warns_of_rows_that_share_a_period():

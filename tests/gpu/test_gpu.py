@@ -17,7 +17,7 @@ from sparkseq import load, nn
 from sparkseq.distributed.devices import make_repeatable
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.run.run_folder import PROGRESS
-from tests import support
+from tests import series, support
 from tests.nn.long_runs import error_under_bfloat16, every_way_to_run, results_on
 from tests.training.trainers import trainer_of
 
@@ -181,3 +181,12 @@ def test_ranks_sum_over_nccl(tmp_path, backend, workers, monkeypatch):
     # NCCL itself says that each rank called it at every step.
     sums = [log.read_text().count("AllReduce: opCount") for log in tmp_path.glob("nccl-*.log")]
     assert sum(count >= training["steps"] for count in sums) == workers * ON_GPU
+
+
+def test_a_forecast_trains_twice_to_the_same_weights_and_predicts_as_on_a_cpu(tmp_path):
+    sales = series.with_unknown_end(series.sales(40))
+    for name in ("first", "second"):
+        series.fit(sales, series.INPUTS, train={"device": DEVICE, "epochs": 2}, output=tmp_path / name)
+    support.assert_same_weights(tmp_path / "first", tmp_path / "second")
+    here, there = (load(tmp_path / "first", device=device).predict(sales).q90 for device in ("cpu", DEVICE))
+    np.testing.assert_allclose(there, here, rtol=1e-3)

@@ -5,15 +5,20 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 import pytest
 import torch
 
 from sparkseq import InputError, load
+from sparkseq.dataset.batch import Batch
+from sparkseq.dataset.sample import sample_rows
+from sparkseq.dataset.series.windows import EncodedSeries
 from sparkseq.inference.scorer import batch_tokens_for
 from sparkseq.model.gpu_loops import loops_on_a_gpu
+from sparkseq.model.networks import make_network
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn.layers import torch_path
-from tests import support
+from tests import series, support
 
 GPU = torch.device("cuda")
 SEQ2SEQ = {"type": "seq2seq", "target": "tags"}
@@ -122,3 +127,12 @@ def test_a_gpu_predicts_in_larger_batches_unless_the_model_is_wide(hidden, on_cp
 def test_loading_onto_a_gpu_that_cannot_be_used_says_why():
     with pytest.raises(InputError, match=r'(?s)device: torch.*built for.*Or pass device="cpu"'):
         load("unread", device="cuda")
+
+
+def test_a_forecasts_step_keeps_to_its_device_and_never_waits_for_it(tmp_path):
+    run, manifest, preprocessor = series.prepare(series.sales(), tmp_path, inputs=series.INPUTS)
+    encoded, rows = sample_rows(run.data, manifest.splits["train"], 8), np.arange(8)
+    windows = EncodedSeries(encoded, preprocessor).drawn(rows, rows / 8, "train")
+    network = make_network(preprocessor, run.config().model, run.config().task).to("meta")
+    (support.loss_of(network, Batch.of_windows(windows, preprocessor)) + network.penalty()).backward()
+    assert all(parameter.grad.is_meta for parameter in network.parameters())

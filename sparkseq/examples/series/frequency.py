@@ -106,7 +106,7 @@ class Frequency(Settings):
         if self.unit == "microsecond":
             lengths = [cycle for cycle in (_DAY, _HOUR, _MINUTE) if cycle <= _LONGEST_SEASON * self.stride]
         else:
-            lengths = {"month": [12], "day": [7 if self.stride == 1 else 364], "business_day": [5]}[self._family]
+            lengths = {"month": [12], "day": [364 if self.stride % 7 == 0 else 7], "business_day": [5]}[self._family]
         return next((length // self.stride for length in lengths if length % self.stride == 0), 1)
 
     @property

@@ -65,7 +65,7 @@ class TimeAxis(Settings):
             return pc.strftime(pa.array(ticks, pa.timestamp("us")), pattern).cast(like.type)
         if self.spelling:
             ticks = ticks.astype("M8[us]").astype(f"M8[{self.spelling}]").astype(np.int64)
-        return pa.array(ticks).cast(like.type)
+        return pa.array(ticks).cast(pa.string()).cast(like.type)  # Arrow casts no integer to a short decimal.
 
 
 def spelling_of(values: pa.Array) -> Spelling | None:

@@ -46,8 +46,7 @@ class ForecastHead(Head):
         self._metrics = ForecastMetrics(layout, self._levels, quantiles, backtests)
         self.outputs = layout.horizon * _WIDTH
         self.register_buffer("levels", torch.tensor(self._levels, dtype=torch.float64), persistent=False)
-        normal = torch.tensor(list(map(NormalDist().inv_cdf, self._levels)))
-        self.register_buffer("gaps", normal.diff() / NormalDist().inv_cdf(0.9), persistent=False)
+        self.register_buffer("gaps", _gaps_to_offsets(self._levels), persistent=False)
         self.register_buffer("band_factor", torch.ones(()))
 
         guess_count, calendar_width = count_guesses(layout), 2 * len(_HARMONICS) * len(layout.cycles)
@@ -80,8 +79,8 @@ class ForecastHead(Head):
         shift, gaps, weights = self.output(hidden).split([1, len(self.gaps), others.shape[2]], dim=2)
 
         # Each quantile lies a positive gap above the one before, so none can cross.
-        offsets = functional.pad((functional.softplus(gaps + 0.5) * self.gaps).cumsum(dim=2), (1, 0))
-        offsets = shift + (offsets - offsets[..., self._median, None]) * (steps[:, None] // self.layout.lag + 1) ** 0.25
+        widening = (steps[:, None] // self.layout.lag + 1) ** 0.25
+        offsets = shift + functional.softplus(gaps + 0.5) @ self.gaps * widening
         mixture = first + _MIXING * (weights * others).sum(dim=2)
         return scaled.in_own_unit(mixture[..., None] + offsets * (1 + offsets.abs() / 4), steps)
 
@@ -135,6 +134,13 @@ class ForecastHead(Head):
         return pa.record_batch(
             {name: pa.array(by_level[self._levels.index(level)], from_pandas=True) for name, level in columns.items()}
         )
+
+
+def _gaps_to_offsets(levels: list[float]) -> Tensor:
+    """(gaps, levels): it adds the gaps up outwards from the median, each at its size in a normal distribution."""
+    normal = torch.tensor(list(map(NormalDist().inv_cdf, levels))) / NormalDist().inv_cdf(0.9)
+    is_below = torch.ones(len(levels) - 1, len(levels)).triu(1)
+    return (is_below - is_below[:, levels.index(0.5), None]) * normal.diff()[:, None]
 
 
 def column_of(quantile: float) -> str:

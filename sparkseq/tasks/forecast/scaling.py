@@ -28,6 +28,13 @@ def squashed(values: Tensor) -> Tensor:
     return values * (1 + values.abs() / 2).rsqrt()
 
 
+def _median(values: Tensor) -> Tensor:
+    """The first way is quicker, but torch lists it as not deterministic on a GPU."""
+    if values.is_cpu or not len(values):
+        return values.nanmedian(1, keepdim=True).values
+    return values.nanquantile(0.5, 1, keepdim=True, interpolation="lower")
+
+
 @dataclass(frozen=True)
 class Spread:
     """Of each window's past, in float64 and in the target's unit. All but `changes` are (windows, 1)."""
@@ -101,7 +108,7 @@ class ScaledPast:
             changes=(spread.changes / spread.unit).float(),
             has_change=spread.has_change.float(),
             last=scaled(last),
-            median=centred.masked_fill(known == 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(),
+            median=_median(centred.masked_fill(known == 0, torch.nan)).nan_to_num(),
             mean=scaled(spread.mean),
             deviation=(spread.deviation / spread.unit).float(),
             zero=scaled(torch.zeros_like(level)),
