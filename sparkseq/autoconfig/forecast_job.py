@@ -3,7 +3,7 @@
 import pandas as pd
 import pyarrow as pa
 
-from sparkseq.autoconfig.events import Events, key_name_score, likeliest_order_by
+from sparkseq.autoconfig.events import MOSTLY_EMPTY, Events, key_name_score, likeliest_order_by
 from sparkseq.autoconfig.guess import Hints, check_choices, named, profiles, type_warnings, why_not_ordered_by
 from sparkseq.autoconfig.inputs import why_unusable
 from sparkseq.autoconfig.profile import Profile
@@ -38,7 +38,7 @@ def guess_forecast(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draf
         )
     candidates = [own for own in others if own not in order_by and series.keys != [own]]
     past_only = [own for own in candidates if _consider(draft, own, series, target)]
-    if planned := [own.name for own in past_only if _is_planned(own)]:
+    if planned := [own.name for own in past_only if _is_planned(own) or own.empty_share >= MOSTLY_EMPTY]:
         draft.data_warnings.append(
             f"only the past of {', '.join(planned)} is read. For what is set in advance, write {{type: ..., "
             "known_ahead: true}. Predicting then needs a row for each period of the horizon."
@@ -106,7 +106,7 @@ def _consider(draft: Draft, column: Profile, series: Events, target: Profile) ->
     draft.consider(column, why_not)
     if why_not:
         return False
-    if series.keys and series.is_constant(column):
+    if series.keys and column.empty_share < MOSTLY_EMPTY and series.is_constant(column):
         draft.add_to_input(column.name, {"per": "sequence"})
     elif _is_known_in_the_future(column, series, target):
         draft.add_to_input(column.name, {"known_ahead": True})

@@ -97,7 +97,7 @@ def describe_splits(manifest: "Manifest") -> list[str]:
         shape = f"as {split.sequences:,} sequences of {split.tokens:,} tokens; {len(split.buckets)} buckets, "
         shape += f"{split.padding:.1%} padding"
         if manifest.calendar:
-            shape = f"in {split.tokens:,} periods of {sum(split.lengths.values()):,} series"
+            shape = f"in {sum(split.lengths.values()):,} series, of {split.tokens:,} periods in all"
         lines += [f"  {name}: {row_counts.used:,} of {row_counts.read:,} {rows}, {shape}", *_remarks(row_counts)]
     if manifest.calendar:
         lines.append(f"  {manifest.calendar}")

@@ -14,7 +14,7 @@ ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\
 ISO_MONTH = r"^(\d{4}-(?:0[1-9]|1[0-2]))$"
 ISO_HELP = (
     "Write times as 2024-01-31 or 2024-01-31 13:45:00. For a CSV or JSON file, you can give their pattern in the "
-    "source's options instead, as in {timestampFormat: d/M/yy H:mm}."
+    "source's options instead, as in {timestampFormat: d/M/yy H:mm}. In pandas, use pd.to_datetime."
 )
 
 _DAY = 86_400.0

@@ -26,7 +26,7 @@ def data_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> 
         if isinstance(codec, Scale) and codec.bounds:
             warnings.append(_outlier_warning(target, codec, statistics))
     if statistics.spec.series:
-        warnings += _missing_period_warnings(statistics, preprocessor)
+        warnings += _missing_period_warnings(statistics, preprocessor) + _horizon_warnings(statistics)
     for split in ("validation", "test"):
         for name in statistics.absent_targets(split):
             warnings.append(_absent_target_warning(statistics.spec.targets[name], split, statistics.spec))
@@ -78,6 +78,17 @@ def _missing_period_warnings(statistics: DatasetStatistics, preprocessor: Prepro
     return [
         f"{counts['missing'] / counts['periods']:.0%} of the training periods, of {preprocessor.series.frequency} "
         f'each, have no value of "{target}". They count as unknown, not as 0. If they mean 0, add rows that say so.'
+    ]
+
+
+def _horizon_warnings(statistics: DatasetStatistics) -> list[str]:
+    assert statistics.spec.series
+    horizon, (longest, _) = statistics.spec.series.horizon, max(statistics.histogram("train"))
+    if longest > horizon:
+        return []
+    return [
+        f"task.horizon is {horizon:,}, and no series has more than {longest:,} periods to train on, so the later steps "
+        "are little more than a guess."
     ]
 
 

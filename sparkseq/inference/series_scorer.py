@@ -71,7 +71,7 @@ class SeriesScorer(Scorer):
         steps = np.arange(self._layout.horizon)
         for grid in read_grids(batches, self.spec):
             origins = grid.period_from(self.request.as_of) if self.request.as_of else grid.ends
-            encoded = EncodedSeries(encode_series(grid, self.preprocessor.codecs), self.preprocessor)
+            encoded = self._encoded(grid)
             for chosen in self._in_batches(np.flatnonzero(grid.lengths)):
                 windows = encoded.cut(chosen, origins[chosen], grid.lengths[chosen])
                 series, periods = chosen.repeat(len(steps)), (origins[chosen, None] + steps).ravel()
@@ -84,6 +84,9 @@ class SeriesScorer(Scorer):
                 times = arrays.as_type(times, rows.table[order].type)
                 yield rows.table.set_column(rows.table.column_names.index(order), order, times), added
 
+    def _encoded(self, grid: Grid) -> EncodedSeries:
+        return EncodedSeries(encode_series(grid, self.preprocessor.codecs, self._layout.events), self.preprocessor)
+
     def _in_batches(self, series: Ints) -> Iterator[Ints]:
         return (series[start : start + self._batch] for start in range(0, len(series), self._batch))
 
@@ -93,7 +96,8 @@ class SeriesScorer(Scorer):
         """Refuses an input that the model never had to do without. The others are named in a column."""
         rows, names = grid.rows_of(series, periods), np.full(len(series), "", object)
         for name in self.spec.known_ahead:
-            is_missing = arrays.missing(arrays.pick(grid.groups.values(name), rows)) & is_forecast
+            is_empty = arrays.missing(arrays.pick(grid.groups.values(name), rows))
+            is_missing = (rows < 0 if name in self._layout.events else is_empty) & is_forecast
             if is_missing.any() and name not in self._layout.may_be_missing:
                 first = int(is_missing.argmax())
                 keys = grid.groups.rows.take(grid.groups.firsts[series[first : first + 1]])
@@ -102,7 +106,8 @@ class SeriesScorer(Scorer):
                     f'inputs.{name}: "{name}" is known ahead, but has no value for '
                     f"{', '.join([*where, f'{self.spec.order_by[0]}={times[first]}'])}, which is in the horizon.\n"
                     f"After each series' last known target, add {self._layout.horizon:,} rows that have the inputs "
-                    "that are known ahead, and an empty target."
+                    "that are known ahead, and an empty target. If this series has ended, leave it out, or forecast "
+                    "all from one time with --as-of: as_of= in Python."
                 )
             names[is_missing] += f", {name}"
         listed = pa.array([own[2:] or None for own in names], pa.large_string())
@@ -113,7 +118,7 @@ class SeriesScorer(Scorer):
         total, horizon = self.network.metric_sums(), self._layout.horizon
         skipped: Counter[str] = Counter()
         for grid in read_grids(batches, self.spec):
-            encoded = EncodedSeries(encode_series(grid, self.preprocessor.codecs), self.preprocessor)
+            encoded = self._encoded(grid)
             begins = grid.ends - horizon * ((grid.ends - 1) // horizon).clip(0, self._backtests)
             groups = grid.groups
             for reason, rows in {

@@ -32,21 +32,22 @@ class Effects(nn.Module):
 
     def __init__(self, inputs: int, constants: int) -> None:
         super().__init__()
-        self.slopes = nn.Linear(constants + 1, 2 * inputs)
+        self.slopes = nn.Linear(constants + 1, 4 * inputs)
         self.hinges = nn.Linear(inputs, _EFFECT_WIDTH)
-        self.bends = nn.Linear(_EFFECT_WIDTH, 1, bias=False)
+        self.bends = nn.Linear(_EFFECT_WIDTH, 2, bias=False)
         for parameter in (*self.slopes.parameters(), *self.bends.parameters()):
             nn.init.zeros_(parameter)
 
-    def forward(self, inputs: Tensor, usual: Tensor, described: Tensor) -> Tensor:
-        """(windows, periods), against the window's `usual` inputs. A period's inputs also bear on the next period."""
-        now, later = ((inputs - usual) @ self.slopes(described).unflatten(1, (-1, 2))).unbind(dim=2)
-        return now + functional.pad(later, (1, -1)) / 4 + self.bends(self.hinges(inputs).relu())[..., 0] / 2
+    def forward(self, inputs: Tensor, usual: Tensor, constants: Tensor) -> Tensor:
+        """(windows, periods, 2), against the window's `usual` inputs. A period's inputs also bear on the next."""
+        slopes = self.slopes(functional.pad(constants, (0, 1), value=1)).unflatten(1, (-1, 4))
+        now, later = ((inputs - usual) @ slopes).chunk(2, dim=2)
+        return now + functional.pad(later, (0, 0, 1, -1)) / 4 + self.bends(self.hinges(inputs).relu()) / 2
 
     def penalty(self) -> Tensor:
         """A group lasso. Inputs that move with the calendar, as rivals' prices do, offer many ways to fit by chance."""
         squares = self.slopes.weight.square().sum(dim=1) + self.slopes.bias.square()
-        by_input = squares.view(-1, 2).sum(dim=1) + self.hinges.weight.square().sum(dim=0)
+        by_input = squares.view(-1, 4).sum(dim=1) + self.hinges.weight.square().sum(dim=0)
         return _LASSO * ((by_input + 1e-6).sqrt().sum() + self.bends.weight.square().sum())
 
 
@@ -106,12 +107,14 @@ class SeriesInputs(nn.ModuleList):
         context = self._layout.context
         inputs, is_known = self._vectors(self._spec.known_ahead, BY_PERIOD, windows.numbers, windows.ids)
         usual = mean_where(inputs[:, :context], is_known[:, :context])
-        swing = (raw.deviation / raw.mean.abs().clamp(min=raw.deviation)).where(multiplies, 1)
+        swing = (raw.deviation / raw.mean.abs().clamp(min=raw.deviation)).float()
         if self.training and self._hidden_share:
             draws = torch.rand(len(inputs), 1, len(self._ahead_widths), device=inputs.device)
             owners = torch.from_numpy(arrays.owners_of(np.array(self._ahead_widths)))
             is_known = is_known & (draws >= self._hidden_share)[..., send(owners, inputs.device)]
-        effects = self[-1](inputs.where(is_known, usual), usual, torch.cat([constants, swing.float()], dim=1)) * swing
+        # A holiday may take the same share of every series, while a price moves each by a share of its own swing.
+        fixed, by_swing = self[-1](inputs.where(is_known, usual), usual, constants).unbind(dim=2)
+        effects = (fixed / 2 + by_swing * swing.where(multiplies, 1)).double()
         effects = effects - mean_where(effects[:, :context], has_target)
         return effects.where(~multiplies, effects.clamp(-_LARGEST_EFFECT, _LARGEST_EFFECT))
 

@@ -169,7 +169,7 @@ class WarmStart:
             raise InputError(f"{_KEY}: a period is {found.frequency} here, and {theirs.frequency} there.\nTrain anew.")
         if own.spec.constants != self._preprocessor.spec.constants:
             raise InputError(f"{_KEY}: other inputs are constant for a series there.\nMake them alike.")
-        shape = theirs.model_dump(include={"season", "lag", "patch", "context", "cycles"})
+        shape = theirs.model_dump(include={"season", "lag", "patch", "context", "cycles", "events"})
         spec = own.spec.with_series(season=theirs.season, context=theirs.context)
         return replace(own, spec=spec, series=found.model_copy(update=shape))
 

@@ -43,6 +43,9 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
     epochs = settings.epochs + (settings.refit_epochs or 0 if loaders.latest else 0)
     notes = setup.notes + _idle_warning(plan, rank_info.size)
 
+    if loaders.latest:
+        notes.append(Note(f"The last {settings.refit_epochs} epoch(s) are a refit, on the validation periods too."))
+
     import_modules(config.model.modules, launch_spec.own_layers)
     seed_device(setup.device, settings.seed)
     network = make_network(preprocessor, config.model, config.task, is_stored=bool(run.newest_checkpoint()))

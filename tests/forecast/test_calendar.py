@@ -52,6 +52,7 @@ SPELLINGS = {
     "ISO dates": (DAYS.strftime("%Y-%m-%d"), "1 day"),
     "ISO times": (pd.date_range("2024", periods=30, freq="h").strftime("%Y-%m-%d %H:%M"), "1 hour"),
     "ISO times in UTC": (pd.date_range("2024", periods=30, freq="h").strftime("%Y-%m-%dT%H:%M:%SZ"), "1 hour"),
+    "ISO midnights with an offset": (DAYS.strftime("%Y-%m-%d 00:00:00+02:00"), "1 day"),
     "ISO months": (MONTHS.strftime("%Y-%m"), "1 month"),
     "20240131": (DAYS.strftime("%Y%m%d").astype(int), "1 day"),
     "202401": (MONTHS.strftime("%Y%m").astype(int), "1 month"),
@@ -148,6 +149,22 @@ def test_a_series_of_another_frequency_is_refused_in_training_and_in_predicting(
         series.fit(weekly, train=ONCE).predict(daily)
     with pytest.raises(InputError, match="is a step number, and the series have times"):
         series.fit(daily, train=ONCE).predict(series.of_times(np.arange(30)))
+
+
+def test_a_refusal_names_the_likely_cause():
+    days = series.of_times(DAYS)
+    with pytest.raises(InputError, match="leave the training rows out"):
+        series.fit(days[days.day < "2024"], data={"test": days})
+    autumn = pd.date_range("2024-10-26", periods=40, freq="h", tz="Europe/Berlin").tz_localize(None)
+    with pytest.raises(InputError, match="the clocks went back"):
+        series.fit(series.of_times(autumn))
+    with pytest.raises(InputError, match=r"(?s)2023-12-02.*on a weekend"):
+        series.fit(days[days.day.dt.dayofweek < 5], train=ONCE).predict(days)
+
+
+def test_a_horizon_longer_than_every_series_is_warned_of():
+    (warning,) = series.fit(series.of_times(DAYS), task={"horizon": 50}, train=ONCE).metrics["warnings"]
+    assert warning.startswith("task.horizon is 50, and no series has more than 18 periods")
 
 
 def test_many_missing_periods_are_warned_of():

@@ -43,6 +43,23 @@ def test_it_finds_the_promotions_effect_and_its_band_holds_what_it_claims(model)
     assert (on.prediction / off.prediction).median() == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("kind", "on", "off", "level"),
+    [("category", True, False, 100), ("category", "fair", None, 100), ("number", 1, None, 100), ("number", 1, 0, 0)],
+    ids=["a flag", "a name or nothing", "1 or nothing", "a target of either sign"],
+)
+def test_a_rare_holiday_has_its_true_effect_on_series_of_any_swing(kind, on, off, level):
+    table, random = series.sales(4, 300), np.random.default_rng(0)
+    days = table.day.drop_duplicates().sort_values()
+    is_holiday = table.day.isin([*days.sample(20, random_state=0), days.iloc[-2]])
+    usual = level * (table.area - 99) + 10 * np.sin(table.day.dt.dayofweek) + random.normal(size=len(table))
+    true = usual.mask(is_holiday, 0.4 * usual if level else usual - 40)
+    table = table.assign(sold=true, holiday=is_holiday.map({True: on, False: off}))
+    planned, inputs = series.with_unknown_end(table, 3), {"holiday": {"type": kind, "known_ahead": True}}
+    forecasts = series.fit(planned, inputs, {"horizon": 3}, train={"epochs": 5}).predict(planned).merge(table)
+    np.testing.assert_allclose(forecasts.prediction, forecasts.sold, rtol=0.05, atol=5)
+
+
 def test_the_metrics_equal_those_computed_from_the_forecasts(model):
     table = TABLE[~((TABLE.shop == "s3") & TABLE.day.isin(pd.to_datetime(["2024-02-03", "2024-04-12"])))]
     parts = []

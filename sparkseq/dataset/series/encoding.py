@@ -11,13 +11,15 @@ import pyarrow.compute as pc
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Ints
 from sparkseq.columns.column import Codec
-from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.columns.vocabulary import MISSING, PADDING, Vocabulary
 from sparkseq.examples.series.grid import Grid
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import SPLITS, Cutoff
 
 BY_PERIOD, CONSTANT = "", "constant_"
 """How the names of the columns of `numbers` and of `ids` begin."""
+_EVENT_SIZE = 3
+"""About what standardising makes of a flag that is set in one row of ten."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,10 @@ def channels_of(spec: DataSpec, codecs: Mapping[str, Codec]) -> dict[str, Channe
     return {BY_PERIOD: by_period, CONSTANT: Channels.of(spec.constants, codecs)}
 
 
-def encode_series(grid: Grid, codecs: Mapping[str, Codec], cutoffs: Sequence[Cutoff] = ()) -> pa.RecordBatch:
-    """A row for each series. docs/formats.md describes the columns."""
+def encode_series(
+    grid: Grid, codecs: Mapping[str, Codec], events: Sequence[str], cutoffs: Sequence[Cutoff] = ()
+) -> pa.RecordBatch:
+    """A row for each series. docs/formats.md describes the columns, and `SeriesLayout` the `events`."""
     bounds = dict(zip(["train", *(cutoff.split for cutoff in cutoffs)], grid.bounds(cutoffs), strict=True))
     ends = np.maximum.accumulate([bounds.get(split, np.zeros_like(grid.ends)) for split in SPLITS])
     columns = {
@@ -61,7 +65,10 @@ def encode_series(grid: Grid, codecs: Mapping[str, Codec], cutoffs: Sequence[Cut
     for prefix, channels in channels_of(grid.spec, codecs).items():
         lengths = np.ones_like(grid.lengths) if prefix == CONSTANT else grid.lengths
         for kind, names, dtype in (("numbers", channels.numbers, np.float32), ("ids", channels.ids, np.int32)):
-            parts = [_encoded(grid, name, codecs[name], lengths) for name in names]
+            parts = [
+                _event(grid, name, codecs[name]) if name in events else _encoded(grid, name, codecs[name], lengths)
+                for name in names
+            ]
             matrix = np.concatenate([np.empty((lengths.sum(), 0), dtype), *parts], axis=1)
             columns[prefix + kind] = arrays.nest(pa.array(matrix.ravel()), lengths * matrix.shape[1])
     return pa.record_batch(columns)
@@ -73,6 +80,17 @@ def _encoded(grid: Grid, name: str, codec: Codec, lengths: Ints) -> np.ndarray:
     with grid.groups.rows.row_context(name, rows):
         values = grid.spec.inputs[name].read(arrays.pick(grid.groups.values(name), rows), lengths)
         return arrays.to_numpy(codec.encode(values)).reshape(len(rows), codec.width)
+
+
+def _event(grid: Grid, name: str, codec: Codec) -> np.ndarray:
+    """An empty cell is a number's 0. For a category it is the padding's id, whose embedding is 0."""
+    encoded, has_row = _encoded(grid, name, codec, grid.lengths), grid.row_at[:, None] >= 0
+    if isinstance(codec, Vocabulary):
+        return np.where(has_row & (encoded == MISSING), PADDING, encoded)
+    with grid.groups.rows.row_context(name, grid.row_at):
+        values = grid.spec.inputs[name].read(arrays.pick(grid.groups.values(name), grid.row_at), grid.lengths)
+        sizes = np.nan_to_num(codec.dense(values)) / np.hypot(codec.mean, codec.deviation)
+    return np.where(has_row, _EVENT_SIZE * sizes, np.nan).astype(np.float32)
 
 
 def _key_texts(grid: Grid) -> pa.Array:

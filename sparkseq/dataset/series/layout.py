@@ -30,6 +30,7 @@ def count_series(series: SeriesRows, topics: defaultdict[str, Statistics]) -> No
     counts = {
         "periods": len(values),
         "missing": len(values) - len(known),
+        "rows": (grid.row_at[positions] >= 0).sum(),
         "negative": (known < 0).sum(),
         "fractional": (known % 1 != 0).sum(),
         "learnable": (grid.known_before(series.ends) > 1).sum(),
@@ -39,7 +40,9 @@ def count_series(series: SeriesRows, topics: defaultdict[str, Statistics]) -> No
     topics["sizes"].count(pa.array(np.floor(np.log2(np.abs(known[known != 0]))).astype(np.int64)))
     for name in spec.known_ahead:
         cells = arrays.pick(grid.groups.values(name), grid.row_at[positions])
-        topics["missing_ahead"].add(name, int(arrays.missing(cells).sum()))
+        is_missing = arrays.missing(cells)
+        topics["missing_ahead"].add(name, int(is_missing.sum()))
+        topics["empty_ahead"].add(name, int((is_missing & (grid.row_at[positions] >= 0)).sum()))
     if spec.series and not (spec.series.season or grid.frequency.season):
         add_autocorrelations(series, topics["autocorrelations"])
 
@@ -65,6 +68,8 @@ class SeriesLayout(Settings):
     """It gives a scale to a window of nothing but zeros."""
     may_be_missing: list[str]
     """The inputs known ahead that training saw missing, and so has learned to do without."""
+    events: list[str]
+    """Those that are empty in most rows, as a holiday's name is. There, an empty cell says that nothing happens."""
 
     @classmethod
     def of(cls, spec: DataSpec, topics: Mapping[str, Statistics]) -> Self:
@@ -80,6 +85,9 @@ class SeriesLayout(Settings):
             context = min(max(_TOKENS * patch, _FEWEST_PERIODS, _HORIZONS * spec.series.horizon), length)
         patch *= math.ceil(context / patch / _MOST_TOKENS)
         cycles = frequency.cycles if frequency.axis.has_times else [season * frequency.stride] * (season > 1)
+        empty, missing = (topics[f"{kind}_ahead"].counts() for kind in ("empty", "missing"))
+        events = [name for name in spec.known_ahead if 2 * empty[name] > counts["rows"]]
+        gaps = counts["periods"] - counts["rows"]
         return cls(
             frequency=frequency,
             horizon=spec.series.horizon,
@@ -91,14 +99,16 @@ class SeriesLayout(Settings):
             is_never_negative=not counts["negative"],
             is_count=not (counts["negative"] or counts["fractional"]),
             small_value=2.0 ** _quantile(topics["sizes"], 0.1),
-            may_be_missing=[name for name in spec.known_ahead if topics["missing_ahead"].counts()[name]],
+            may_be_missing=[name for name in spec.known_ahead if (gaps if name in events else missing[name])],
+            events=events,
         )
 
     def __str__(self) -> str:
         season = f"a season is {self.season:,} periods" if self.season > 1 else "there is no season"
+        events = f" Where {' or '.join(self.events)} is empty, it means none." if self.events else ""
         return (
             f"A period is {self.frequency}, and {season}. The model reads the last {self.context:,} periods, and "
-            f"forecasts {self.horizon:,}."
+            f"forecasts {self.horizon:,}.{events}"
         )
 
 

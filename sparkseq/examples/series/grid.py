@@ -1,5 +1,6 @@
 """Each key's rows laid out by period. A period that has no row keeps its place, and is missing."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from sparkseq.columns.scale import numbers_of
 from sparkseq.errors import InputError
 from sparkseq.examples.groups import Groups
 from sparkseq.examples.series.frequency import Anchors
-from sparkseq.examples.splits import ColumnCutoff, Cutoff, LastCutoff, TimeCutoff
+from sparkseq.examples.splits import SOURCE, ColumnCutoff, Cutoff, LastCutoff, TimeCutoff
 
 _FEWEST_EVEN_GAPS = 8
 """This many wide gaps of one size, and no others, show a series to have a frequency of its own."""
@@ -27,7 +28,15 @@ def refuse_repeats(groups: Groups, rows: Ints) -> None:
     if len(rows):
         spec = groups.rows.spec
         hint = f"If they are different series, add what tells them apart to data.group_by. Or {_summing(groups)}"
+        if SOURCE in groups.rows and len(groups.rows[SOURCE][rows[0] - 1 : rows[0] + 1].unique()) > 1:
+            hint = "A held-out source carries the training series on, so leave the training rows out of it."
+        elif _is_in_the_small_hours(groups.rows[spec.order_by[0]][int(rows[0])]):
+            hint += "\nIf the clocks went back that night, give the times their zone, as with tz_localize, or use UTC."
         raise groups.rows.error(int(rows[0]), spec.order_by[0], "a series has two rows for one period", hint, _ORDER)
+
+
+def _is_in_the_small_hours(time: pa.Scalar) -> bool:
+    return bool(re.search(r"[ T]0[123]:\d\d(:\d\d)?$", str(time)))
 
 
 def _summing(groups: Groups, truncated: bool = False) -> str:
@@ -109,7 +118,9 @@ class Grid:
             before = f" after {self._order[row - 1]}" if follows[row] else ""
             problem = f"the commonest gap is {frequency}, which does not fit {self._order[row]}{before}"
             summing = _summing(self.groups, frequency.axis.has_times)
-            hint = f"Mend the times or, if the rows are single events, {summing}"
+            hint = f"Mend the times, or round them if they only jitter. If the rows are single events, {summing}"
+            if frequency.unit == "business_day" and not np.is_busday(self._ticks[row].astype("M8[us]").astype("M8[D]")):
+                hint = "That is on a weekend, and the series are of business days. Leave such rows out."
             raise self._error(row, f"the times have no regular frequency: {problem}", hint)
         refuse_repeats(self.groups, self.rows[follows & (gaps == 0)])
 

@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from sparkseq.columns import arrays, epoch
 from sparkseq.columns.arrays import Ints
+from sparkseq.columns.time import microseconds
 from sparkseq.examples.ordering import Instants
 from sparkseq.settings import Settings
 
 Spelling = epoch.Unit | Literal["yyyymmdd", "yyyymm"]
 
 _LAST_MONTH = 2099_12
-_ZONED = r"\d\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?)$"
+_OFFSET = r"(:\d\d(\.\d+)?)(Z|[+-]\d\d(:?\d\d)?)$"
 
 
 class TimeAxis(Settings):
@@ -78,13 +79,13 @@ def spelling_of(values: pa.Array) -> Spelling | None:
 
 
 def _as_text(ticks: Ints, like: pa.Array) -> pa.Array:
-    """ISO 8601, to the precision of `like`. Where that names a zone, they are in UTC."""
-    like = pc.utf8_trim_whitespace(like)
-    zoned = arrays.to_numpy(pc.match_substring_regex(like, _ZONED))
-    texts = []
-    for text, model, has_zone in zip(
-        np.datetime_as_string(ticks.astype("M8[us]")), like.to_pylist(), zoned, strict=True
-    ):
-        text = text.replace("T", model[10:11] or "T")
-        texts.append(text.removesuffix(".000000") + "Z" if has_zone else text[: len(model)])
-    return pa.array(texts, like.type)
+    """ISO 8601, to the precision of `like`. Where that has an offset from UTC, they keep it."""
+    models = pc.utf8_trim_whitespace(like)
+    clocks = pc.replace_substring_regex(models, _OFFSET, r"\1")
+    offsets = arrays.to_numpy(pc.subtract(microseconds(clocks), microseconds(models)))
+    texts = np.datetime_as_string((ticks + offsets).astype("M8[us]"))
+    spelled = [
+        text.replace("T", clock[10:11] or "T")[: len(clock)] + model[len(clock) :]
+        for text, clock, model in zip(texts, clocks.to_pylist(), models.to_pylist(), strict=True)
+    ]
+    return pa.array(spelled, like.type)
