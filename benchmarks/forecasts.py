@@ -64,7 +64,7 @@ def auto_ets(data: DataSet, train: pd.DataFrame) -> pd.DataFrame:
     from statsforecast import StatsForecast
     from statsforecast.models import AutoETS
 
-    models = StatsForecast([AutoETS(season_length=data.season)], data.frequency, n_jobs=os.cpu_count())
+    models = StatsForecast([AutoETS(season_length=data.season)], data.frequency, n_jobs=len(os.sched_getaffinity(0)))
     return _from_peer(data, models.forecast(df=_for_peer(data, train), h=data.horizon, level=[80]), "AutoETS", "")
 
 

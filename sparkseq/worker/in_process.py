@@ -6,7 +6,9 @@ belong to a thread, so the rank starts with them as a new process would, and the
 
 import ctypes
 import os
+import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
@@ -18,7 +20,7 @@ from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.worker import rank
 from sparkseq.worker.launch_spec import LaunchSpec
 
-_STOP_SECONDS = 5
+_STOP_SECONDS, _START_SECONDS = 5, 0.01
 _TORCH_STATE = threading.RLock()
 """torch has one random generator for the process, so those who seed it take turns."""
 
@@ -42,9 +44,18 @@ def started_rank(launch_spec: LaunchSpec, threads: int) -> Iterator[Future[None]
         yield outcome
     finally:
         while thread.is_alive():  # An interrupt that lands in a finaliser is lost, so it is repeated.
+            if _is_starting_a_thread(thread):
+                thread.join(_START_SECONDS)
+                continue
             if not outcome.done():
                 _interrupt(thread)
             thread.join(_STOP_SECONDS)
+
+
+def _is_starting_a_thread(thread: threading.Thread) -> bool:
+    """In Python 3.11, a thread has its maker's id until it runs. An interrupt would end it, and hang its maker."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return bool(frame) and any(own.f_code is threading.Thread.start.__code__ for own, _ in traceback.walk_stack(frame))
 
 
 @contextmanager
