@@ -1,12 +1,11 @@
 """The engine that prepares data in Spark. No rows reach the driver."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial, reduce
 
 import pyarrow as pa
-from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
@@ -20,9 +19,8 @@ from sparkseq.job.engine import OpenTable, kept_columns
 from sparkseq.job.observer import Observer
 from sparkseq.job.passes import AssignShards, Count
 from sparkseq.spark import executor, versions
-from sparkseq.spark.cluster import is_connect
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import arrow_schema, column, map_batches, numbered_columns, spark_schema, with_fields
+from sparkseq.spark.frames import arrow_schema, column, held, map_batches, numbered_columns, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.io import sources
 from sparkseq.spark.io.listing import check_exists
@@ -87,19 +85,10 @@ class SparkEngine:
             parts.append(own.table.select(*columns, F.lit(key)).toDF(*names, SOURCE))
         return reduce(DataFrame.union, parts)
 
-    @contextmanager
-    def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> Iterator[DataFrame]:
-        """A source may be live or random. A cache would be silently recomputed if an executor were lost, and a
-        checkpoint fails instead.
-        """
-        with translated("data"):
-            frame = versions.checkpoint(grouped(table, labels, spec))
-        try:
-            yield frame
-        finally:
-            if not is_connect(frame.sparkSession):  # A Connect client releases it with the last reference.
-                with suppress(Py4JError, ConnectionError):
-                    frame._jdf.logicalPlan().rdd().unpersist(False)
+    @translated("data")
+    def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> AbstractContextManager[DataFrame]:
+        """A source may be live or random."""
+        return held(grouped(table, labels, spec), "data")
 
     @translated("data")
     def count(self, passes: Sequence[tuple[DataFrame, Count]], most_keys: Mapping[str, int]) -> pa.Table:

@@ -1,8 +1,10 @@
 """Passing DataFrames to Python as Arrow, whatever their columns are called."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
@@ -12,8 +14,9 @@ from sparkseq.columns import arrays
 from sparkseq.examples.binding import Schema
 from sparkseq.examples.names import named_fields
 from sparkseq.spark import executor
+from sparkseq.spark.cluster import is_connect
 from sparkseq.spark.failures import translated
-from sparkseq.spark.versions import Work, to_arrow
+from sparkseq.spark.versions import Work, checkpoint, to_arrow
 
 _FIRST_ROWS, _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 500_000, 100 << 20
 _CALENDAR_INTERVALS = ("interval", "yearmonthinterval")
@@ -46,6 +49,22 @@ def first_rows(frame: DataFrame, key: str) -> tuple[pa.Table, bool]:
         if len(rows) == wanted and (fit := min(_SAMPLE_BYTES * len(rows) // rows.nbytes, _SAMPLE_ROWS)) > wanted:
             wanted, rows = fit, to_arrow(_carried(frame).limit(fit))
     return rows.rename_columns(frame.columns), len(rows) < wanted
+
+
+@contextmanager
+def held(frame: DataFrame, key: str) -> Iterator[DataFrame]:
+    """Its rows are made once, and kept on the executors for as long as this lasts.
+
+    A cache would be silently recomputed if an executor were lost, and a checkpoint fails instead.
+    """
+    with translated(key):
+        frame = checkpoint(frame)
+    try:
+        yield frame
+    finally:
+        if not is_connect(frame.sparkSession):  # A Connect client releases it with the last reference.
+            with suppress(Py4JError, ConnectionError):
+                frame._jdf.logicalPlan().rdd().unpersist(False)
 
 
 def described(frame: DataFrame, name: object) -> Schema:

@@ -25,11 +25,10 @@ from sparkseq.inference.scorer import Scorer
 from sparkseq.inference.series_scorer import scorer_for
 from sparkseq.model.store import FORMAT, load_network, model_folder
 from sparkseq.model.user_modules import import_modules, is_file
-from sparkseq.spark import versions
 from sparkseq.spark.cluster import is_this_machine
 from sparkseq.spark.data_warnings import data_warnings, forecast_row_warnings, unmatched_label_warnings
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import column, described, map_batches, spark_schema, with_fields
+from sparkseq.spark.frames import column, described, held, map_batches, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
 from sparkseq.spark.io import hadoop, paths, sources
 from sparkseq.spark.io.listing import check_exists
@@ -136,11 +135,13 @@ def predict(
     sink.output.check_is_not_read([], [*files, *(Folder.at(uri) for own in frames for uri in own.inputFiles())])
     answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
     warnings = [*scorer.local.warnings, *(line for table in tables for line in table.warnings)]
-    predictions = scorer.predict(*frames)
+    predictions, columns = scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names)
     if scorer.local.spec.series:  # They are looked through before they are written, and should be made once.
-        predictions = versions.checkpoint(predictions)
-        warnings += forecast_row_warnings(predictions, scorer.local.spec, request.prefix)
-    sink.write(predictions, Columns(answered, scorer.local.added(answered).names))
+        with held(predictions, "predict") as forecasts:
+            warnings += forecast_row_warnings(forecasts, scorer.local.spec, request.prefix)
+            sink.write(forecasts, columns)
+    else:
+        sink.write(predictions, columns)
     if inputs.labels:
         events, labels = (with_fields(frame, scorer.local.spec.group_by) for frame in frames)
         warnings += unmatched_label_warnings(events, labels, scorer.local.spec)

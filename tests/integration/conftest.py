@@ -29,6 +29,18 @@ def cli(spark, capsys):
 
 
 @pytest.fixture
+def nothing_left_held(spark):
+    """Fails a test that leaves rows on the executors. Spark frees those of earlier tests whenever its JVM collects."""
+
+    def held():
+        return set(spark.sparkContext._jsc.getPersistentRDDs())
+
+    before = held()
+    yield
+    assert held() <= before
+
+
+@pytest.fixture
 def job(tmp_path):
     """Writes a table and a config for it, whose output is `tmp_path / "run"`, and returns the config's path."""
 

@@ -21,6 +21,7 @@ def assert_same(found, expected):
     )
 
 
+@pytest.mark.usefixtures("nothing_left_held")
 def test_the_commands_lead_from_a_csv_file_to_forecasts_and_scores(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planned = series.with_unknown_end(series.sales()).query("not (shop == 's2' and day.dt.day == 5)")

@@ -74,15 +74,16 @@ def write_in_parts(table, folder, kind, random):
     (folder / f"00-no-bytes.{kind}").touch()
 
 
+@pytest.mark.usefixtures("nothing_left_held")
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(["parquet"] * 5 + ["feather", "csv", "csv"])))
 def test_one_table_in_any_parts_gives_the_same_prepared_data(cli, job, spark, tmp_path, seed, kind):
     support.prepare(clicks(), support.config(**JOB, data=DATA, output=tmp_path / "expected"))
     write_in_parts(clicks(), tmp_path / "log [1]", kind, np.random.default_rng(seed))
     spark.conf.set("spark.sql.session.timeZone", "Asia/Kolkata")
-    settings, held = spark.sql("set").collect(), spark.sparkContext._jsc.getPersistentRDDs().size()
+    settings = spark.sql("set").collect()
     try:
         cli("prepare", job(str(tmp_path / "log [1]"), DATA, **JOB))
-        assert (spark.sql("set").collect(), spark.sparkContext._jsc.getPersistentRDDs().size()) == (settings, held)
+        assert spark.sql("set").collect() == settings
     finally:
         spark.conf.set("spark.sql.session.timeZone", "UTC")
     assert contents(tmp_path / "run") == contents(tmp_path / "expected")
