@@ -77,3 +77,8 @@ class Statistics:
         """The totals, commonest first, and by key among equals."""
         table = self.count_table().sort_by([("count", "descending"), ("key", "ascending")])
         return dict(zip(table["key"].to_pylist(), table["count"].to_pylist(), strict=True))
+
+    def quantile(self, share: float) -> int:
+        """Of keys that are whole numbers. It is 0 if none was counted."""
+        values, counts = np.array(sorted((int(key), count) for key, count in self.counts().items()) or [(0, 1)]).T
+        return int(values[np.searchsorted(np.cumsum(counts), share * counts.sum())])

@@ -24,8 +24,7 @@ from sparkseq.dataset.manifest import Bucket, Shard
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import SparkseqError
 from sparkseq.examples.examples import Examples
-from sparkseq.examples.reading import read_examples
-from sparkseq.examples.splits import SPLITS, Cutoff
+from sparkseq.examples.splits import SPLITS
 from sparkseq.formats import checksum
 from sparkseq.storage import Folder, StorageError
 
@@ -84,13 +83,6 @@ def assign(
         shard[mine] = order[mine] % layout.shards
         bucket[mine] = layout.bucket_of(examples.token_counts[mine], examples.target_lengths[mine])
     return pa.record_batch([split, shard, bucket, order, *encoded.columns], SORT_KEY + encoded.schema.names)
-
-
-def assigned_schema(table: pa.Schema, preprocessor: Preprocessor, cutoffs: tuple[Cutoff, ...]) -> pa.Schema:
-    """The schema of what `place` gives for a table of this schema."""
-    nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
-    encoded = preprocessor.encode(next(read_examples([nulls], preprocessor.spec, True, cutoffs)))
-    return pa.schema([(name, pa.int64()) for name in SORT_KEY] + list(encoded.schema))
 
 
 def write_shards(

@@ -197,8 +197,7 @@ class DatasetStatistics:
     def time_axis(self) -> tuple[Kind, float]:
         """Of the training histories: what their times are, and their median span."""
         kind: Kind = "times" if self.counts("time_axis").get("times") else "numbers"
-        bins, counts = np.array(sorted((int(own), n) for own, n in self.counts("spans").items()) or [(0, 1)]).T
-        return kind, float(2 ** (bins[np.searchsorted(np.cumsum(counts), counts.sum() / 2)] / _SPAN_STEPS))
+        return kind, 2 ** (self._topics["spans"].quantile(0.5) / _SPAN_STEPS)
 
     def series_layout(self) -> SeriesLayout:
         return SeriesLayout.of(self.spec, self._topics)

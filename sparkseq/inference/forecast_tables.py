@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.examples import tables
 from sparkseq.examples.rows import ROW_NUMBER
-from sparkseq.inference.scorer import Scorer
+from sparkseq.inference.scorer import Scorer, unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
 
 
@@ -22,7 +23,8 @@ def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, li
         sources += rows[ROW_NUMBER].chunks
     forecasts = pa.concat_tables(parts).combine_chunks()
     placing = schema.names[: len(kept)]
-    warnings = _unread_warnings(table.select(kept)) + _warnings(forecasts, placing, scorer.request.prefix)
+    warnings = unread_row_warnings(_count_unplaced(table.select(kept)), placing)
+    warnings += _warnings(forecasts, placing, scorer.request.prefix)
     if isinstance(frame, pa.RecordBatch):
         return pa.record_batch([column.combine_chunks() for column in forecasts.columns], schema=schema), warnings
     if isinstance(frame, pa.Table):
@@ -38,11 +40,9 @@ def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, li
     return answered, warnings
 
 
-def _unread_warnings(places: pa.Table) -> list[str]:
+def _count_unplaced(places: pa.Table) -> int:
     is_empty = [pc.is_null(column, nan_is_null=True).to_numpy() for column in places.columns]
-    unread = int(pd.DataFrame(dict(enumerate(is_empty))).any(axis=1).sum())
-    names = " or ".join(places.column_names)
-    return [f"{unread:,} row(s) were not read, since they have no value in {names}."] if unread else []
+    return int(np.any(is_empty, axis=0).sum())
 
 
 def _warnings(forecasts: pa.Table, placing: list[str], prefix: str) -> list[str]:

@@ -44,6 +44,11 @@ def empty_history_warnings(empty: int, histories: int) -> list[str]:
     ]
 
 
+def unread_row_warnings(rows: int, places: Sequence[str]) -> list[str]:
+    """`places` are the columns of the keys and the order."""
+    return [f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}."] if rows else []
+
+
 def batch_tokens_for(network: Network) -> int:
     """When it only predicts."""
     tokens, outputs = _CPU_BATCH if network.device.type == "cpu" else _GPU_BATCH

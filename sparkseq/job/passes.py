@@ -45,13 +45,16 @@ class AssignShards:
     layouts: dict[str, shards.Layout]
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for examples in read_examples(batches, self.preprocessor.spec, True, self.assigner.cutoffs):
-            if len(examples.lengths):
-                yield shards.assign(examples, self.assigner(examples), self.preprocessor, self.layouts)
+        return filter(len, self._assigned(batches))
 
     def schema(self, table: pa.Schema) -> pa.Schema:
         """Of what it gives for a table of this schema."""
-        return shards.assigned_schema(table, self.preprocessor, self.assigner.cutoffs)
+        nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
+        return next(self._assigned([nulls])).schema
+
+    def _assigned(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for examples in read_examples(batches, self.preprocessor.spec, True, self.assigner.cutoffs):
+            yield shards.assign(examples, self.assigner(examples), self.preprocessor, self.layouts)
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,7 @@ class CountGaps:
 
 
 class AssignSeries(AssignShards):
-    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def _assigned(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         spec, cutoffs = self.preprocessor.spec, self.assigner.cutoffs
         for groups in whole_groups(batches, spec, cutoffs):
             yield sharding.assign(Grid(groups, spec.max_length), self.preprocessor, cutoffs, self.layouts["train"])
-
-    def schema(self, table: pa.Schema) -> pa.Schema:
-        nulls = pa.record_batch([pa.nulls(1, field.type) for field in table], names=table.names)
-        return next(self([nulls])).schema

@@ -42,8 +42,7 @@ def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
     for split, source in data.sources().items():
         own = for_split(spec, split)
         opened[split] = engine.read(split, spec, columns_read(spec, split))
-        cutoffs = [cutoff for cutoff in config.assigner(split).cutoffs if getattr(cutoff, "column", None) != SOURCE]
-        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, cutoffs)
+        bound = bind(own, Schema(opened[split].schema, str(source)), True, label_schema, data.assigner(split).cutoffs)
         if split == "train":
             spec = bound
     splits = {split: opened[split].table for split in data.sources()}

@@ -36,7 +36,7 @@ class ForecastSection:
 
     @classmethod
     def of(cls, run: RunFolder, manifest: Manifest, metrics: dict[str, dict[str, object]]) -> Self:
-        network = load_network(run.model)
+        network = load_network(run.model)  # One of its own, since it may be given other weights.
         assert isinstance(network, Forecaster)
         split = _scored_split(network, run, metrics)
         forecasts = _Forecasts.of(network, run, manifest, split)
@@ -91,8 +91,7 @@ class _Forecasts:
         return cls(task.target, encoded["key"].take(rows).to_pylist(), windows, median, low, high, task.quantiles)
 
     def scaled_errors(self, forecasts: Floats) -> Floats:
-        scales = self.windows.naive_errors.where(self.windows.naive_errors > 0, torch.nan).numpy()
-        return np.abs(self.windows.truth.numpy() - forecasts) / scales[:, None]
+        return np.abs(self.windows.truth.numpy() - forecasts) / self.windows.mase_scales.numpy()[:, None]
 
     def chart(self, row: int) -> Chart:
         horizon = self.median.shape[1]

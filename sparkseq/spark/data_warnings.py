@@ -14,7 +14,7 @@ from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import quoted, suggest
 from sparkseq.examples.spec import DataSpec
-from sparkseq.inference.scorer import empty_history_warnings
+from sparkseq.inference.scorer import empty_history_warnings, unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
 from sparkseq.spark.frames import column
 
@@ -59,9 +59,7 @@ def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
     text_keys = [located[name] for name in spec.group_by if dtypes[located[name]] == "string"]
     unplaced = F.count_if(reduce(or_, (column(own).isNull() for own in places)))
     rows, *spellings = frame.agg(unplaced, *map(_count_spellings, text_keys)).collect()[0]
-    sentences = []
-    if rows:
-        sentences.append(f"{rows:,} row(s) were not read, since they have no value in {' or '.join(places)}.")
+    sentences = unread_row_warnings(rows, places)
     for own, counts in zip(text_keys, spellings, strict=True):
         sentences += key_spellings.data_warnings(own, counts.asDict())
     return sentences

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
-from sparkseq.columns.arrays import Ints
+from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.columns.column import Codec
 from sparkseq.columns.vocabulary import MISSING, PADDING, Vocabulary
 from sparkseq.examples.series.grid import Grid
@@ -65,31 +65,26 @@ def encode_series(
     for prefix, channels in channels_of(grid.spec, codecs).items():
         lengths = np.ones_like(grid.lengths) if prefix == CONSTANT else grid.lengths
         for kind, names, dtype in (("numbers", channels.numbers, np.float32), ("ids", channels.ids, np.int32)):
-            parts = [
-                _event(grid, name, codecs[name]) if name in events else _encoded(grid, name, codecs[name], lengths)
-                for name in names
-            ]
+            parts = [_encoded(grid, name, codecs[name], lengths, name in events) for name in names]
             matrix = np.concatenate([np.empty((lengths.sum(), 0), dtype), *parts], axis=1)
             columns[prefix + kind] = arrays.nest(pa.array(matrix.ravel()), lengths * matrix.shape[1])
     return pa.record_batch(columns)
 
 
-def _encoded(grid: Grid, name: str, codec: Codec, lengths: Ints) -> np.ndarray:
+def _encoded(grid: Grid, name: str, codec: Codec, lengths: Ints, is_event: bool) -> np.ndarray:
     """(periods, width), or (series, width) for a constant."""
     rows = grid.constant_rows(name) if name in grid.spec.constants else grid.row_at
     with grid.groups.rows.row_context(name, rows):
         values = grid.spec.inputs[name].read(arrays.pick(grid.groups.values(name), rows), lengths)
-        return arrays.to_numpy(codec.encode(values)).reshape(len(rows), codec.width)
+        encoded = arrays.to_numpy(codec.encode(values)).reshape(len(rows), codec.width)
+    return _as_event(values, encoded, codec, rows[:, None] >= 0) if is_event else encoded
 
 
-def _event(grid: Grid, name: str, codec: Codec) -> np.ndarray:
+def _as_event(values: pa.Array, encoded: np.ndarray, codec: Codec, has_row: Flags) -> np.ndarray:
     """An empty cell is a number's 0. For a category it is the padding's id, whose embedding is 0."""
-    encoded, has_row = _encoded(grid, name, codec, grid.lengths), grid.row_at[:, None] >= 0
     if isinstance(codec, Vocabulary):
         return np.where(has_row & (encoded == MISSING), PADDING, encoded)
-    with grid.groups.rows.row_context(name, grid.row_at):
-        values = grid.spec.inputs[name].read(arrays.pick(grid.groups.values(name), grid.row_at), grid.lengths)
-        sizes = np.nan_to_num(codec.dense(values)) / np.hypot(codec.mean, codec.deviation)
+    sizes = np.nan_to_num(codec.dense(values)) / np.hypot(codec.mean, codec.deviation)
     return np.where(has_row, _EVENT_SIZE * sizes, np.nan).astype(np.float32)
 
 

@@ -76,7 +76,7 @@ class SeriesLayout(Settings):
         assert spec.series
         assert spec.series.frequency
         frequency, counts = spec.series.frequency, topics["series"].counts()
-        length = _quantile(topics["lengths/train"], 0.5)
+        length = topics["lengths/train"].quantile(0.5)
         season = spec.series.season or frequency.season or season_of(topics["autocorrelations"], length)
         context = spec.series.context
         lag = season if min(context or length, length) >= 2 * season or season <= 12 else 1
@@ -98,7 +98,7 @@ class SeriesLayout(Settings):
             cycles=[cycle for cycle in cycles if length * frequency.stride >= 2 * cycle],
             is_never_negative=not counts["negative"],
             is_count=not (counts["negative"] or counts["fractional"]),
-            small_value=2.0 ** _quantile(topics["sizes"], 0.1),
+            small_value=2.0 ** topics["sizes"].quantile(0.1),
             may_be_missing=[name for name in spec.known_ahead if (gaps if name in events else missing[name])],
             events=events,
         )
@@ -110,8 +110,3 @@ class SeriesLayout(Settings):
             f"A period is {self.frequency}, and {season}. The model reads the last {self.context:,} periods, and "
             f"forecasts {self.horizon:,}.{events}"
         )
-
-
-def _quantile(whole_numbers: Statistics, share: float) -> int:
-    values, counts = np.array(sorted((int(own), n) for own, n in whole_numbers.counts().items()) or [(0, 1)]).T
-    return int(values[np.searchsorted(np.cumsum(counts), share * counts.sum())])

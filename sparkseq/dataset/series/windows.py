@@ -79,6 +79,11 @@ class Windows:
         """Without any, a window gets no forecast."""
         return ~self.past.isnan().all(dim=1)
 
+    @property
+    def mase_scales(self) -> Tensor:
+        """NaN where the naive forecast has never been wrong, so that such a window is left out."""
+        return self.naive_errors.where(self.naive_errors > 0, torch.nan)
+
 
 class EncodedSeries:
     """A view of encoded rows, from which a window costs its own size however long its series is."""
@@ -86,7 +91,8 @@ class EncodedSeries:
     def __init__(self, encoded: pa.RecordBatch, preprocessor: Preprocessor) -> None:
         assert preprocessor.series
         self._encoded, self._layout = encoded, preprocessor.series
-        self._channels, self._known_ahead = preprocessor.series_channels, preprocessor.spec.known_ahead
+        self._channels = preprocessor.series_channels
+        self._ahead = Channels.of(preprocessor.spec.known_ahead, preprocessor.codecs)
         self._lengths = self["length"]
         self._offsets = arrays.starts_of(self._lengths)
         self._target = self._flat("target")
@@ -133,17 +139,10 @@ class EncodedSeries:
         target = read(self._target, 1, np.nan)[..., 0]
         numbers = read(self._flat("numbers"), channels.width, np.nan)
         ids = read(self._flat("ids"), len(channels.ids), MISSING)
-        ahead = Channels(
-            {name: own for name, own in channels.numbers.items() if name in self._known_ahead},
-            [name for name in channels.ids if name in self._known_ahead],
-        )
-        numbers[:, layout.context :, ahead.width :] = np.nan
-        ids[:, layout.context :, len(ahead.ids) :] = MISSING
+        numbers[:, layout.context :, self._ahead.width :] = np.nan
+        ids[:, layout.context :, len(self._ahead.ids) :] = MISSING
 
-        naive = Naive.unknown(len(rows), layout.horizon)
-        if backtests is not None:
-            naive = seasonal_naive(self._target, self._offsets[rows], self._lengths[rows], origins, layout)
-
+        naive = Naive.unknown(len(rows), layout.horizon) if backtests is None else self._naive(rows, origins)
         constants = self._channels[CONSTANT]
         parts = (
             target[:, : layout.context],
@@ -157,3 +156,11 @@ class EncodedSeries:
             np.zeros_like(rows) if backtests is None else backtests,
         )
         return Windows(*map(torch.from_numpy, parts))
+
+    def _naive(self, rows: Ints, origins: Ints) -> Naive:
+        """A series is read once, however many windows it has."""
+        naive = Naive.unknown(len(rows), self._layout.horizon)
+        for row in np.unique(rows):
+            windows, target = rows == row, self._target[self._offsets[row] :][: self._lengths[row]]
+            naive.forecasts[windows], naive.errors[windows] = seasonal_naive(target, origins[windows], self._layout)
+        return naive

@@ -38,8 +38,10 @@ def count_gaps(groups: Groups, topics: defaultdict[str, Statistics]) -> None:
     with groups.rows.row_context(spec.order_by[0], rows):
         for axis in _axes(values, spec):
             topics["axes"].add(axis.model_dump_json(), len(rows))
-            for frequency in _candidates(axis):
-                gaps = _gaps(frequency, frequency.axis.ticks(values), lengths)
+            candidates = list(_candidates(axis))
+            ticks = {own: own.ticks(values) for own in {frequency.axis for frequency in candidates}}
+            for frequency in candidates:
+                gaps = _gaps(frequency, ticks[frequency.axis], lengths)
                 topics[f"gaps/{frequency.unit}"].count(pa.array(gaps[follows]))
         topics["rows"].add("all", len(rows))
         topics["rows"].add("weeks", _count_weeks(values))

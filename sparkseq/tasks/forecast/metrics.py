@@ -19,12 +19,6 @@ def pinball(truth: Tensor, quantiles: Tensor, levels: Tensor) -> Tensor:
     return (errors * (levels - (errors < 0).to(levels))).masked_fill(truth.isnan()[..., None], 0)
 
 
-def mase(truth: Tensor, medians: Tensor, windows: Windows) -> Tensor:
-    """Of each window. It is NaN where nothing is scored, or where the naive forecast has never been wrong."""
-    scales = windows.naive_errors.where(windows.naive_errors > 0, torch.nan)
-    return (truth - medians).abs().nanmean(dim=1) / scales
-
-
 @dataclass(frozen=True)
 class ForecastMetrics:
     layout: SeriesLayout
@@ -48,7 +42,7 @@ class ForecastMetrics:
     def _errors(self, quantiles: Tensor, truth: Tensor, windows: Windows, unit: Tensor) -> MetricSums:
         medians, asked = quantiles[..., self.levels.index(0.5)], list(map(self.levels.index, self.asked))
         errors, losses = truth - medians, pinball(truth, quantiles, truth.new_tensor(self.levels))
-        scaled = mase(truth, medians, windows)
+        scaled = errors.abs().nanmean(dim=1) / windows.mase_scales
         # The last place is for the origins before the backtests, which a longer split has.
         places = windows.backtests.clamp(max=self.backtests)
         by_backtest = truth.new_zeros(2, self.backtests + 1)
