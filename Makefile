@@ -19,8 +19,8 @@ demo: java setup data/flights.csv
 # need neither Horovod nor a Spark session begin while Horovod is being built.
 URGENT := tests/cluster $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
 RANKS := tests/distributed/test_rendezvous.py tests/run/test_lease.py $(addprefix tests/worker/test_,faults.py ranks.py)
-EARLY := $(addprefix tests/,autoconfig columns config dataset distributed examples files inference job model nn)
-EARLY += $(addprefix tests/,report run spark tasks training)
+EARLY := $(addprefix tests/,autoconfig columns config dataset distributed examples files forecast inference job)
+EARLY += $(addprefix tests/,model nn report run spark tasks training)
 IDLE_PYTEST := env OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:cacheprovider
 
 test: java
