@@ -50,6 +50,8 @@ def for_events(
 
     if task == "next":
         why = "its value at the next event"
+        if kind == "regress":
+            why += "; to forecast whole periods, --horizon"
         if measures:
             why += f"; to tell it at each event from the other columns, --task {kind}"
         set_task(draft, others, target, task, why)

@@ -45,7 +45,7 @@ def guess_forecast(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draf
         )
     draft.set("task.type", "forecast")
     draft.set("task.target", target.name, target.summary())
-    draft.set("task.horizon", hints.horizon, "periods; validation is on each series' last so many")
+    draft.set("task.horizon", hints.horizon, "periods ahead; each series' last horizon is held out")
     draft.data_warnings += type_warnings(others, draft.usable(others), "regress")
     return draft
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from sparkseq.autoconfig.forecast_job import guess_forecast
 from sparkseq.autoconfig.guess import Hints, flattened, guess
 from sparkseq.autoconfig.label_job import Sample, guess_with_labels
-from sparkseq.config.data import Source
+from sparkseq.config.data import Source, as_given
 from sparkseq.config.files import from_yaml, read_source
 from sparkseq.config.schema import Config
 from sparkseq.credentials import public
@@ -98,7 +98,10 @@ def _extent(sample: Sample) -> str:
 
 
 def _as_given(text: str, source: Source) -> Any:
-    return public(source.model_dump(exclude_defaults=True) if text.startswith("{") else text)
+    if not text.startswith("{"):
+        return public(text)
+    path = {"path": as_given(source.path)} if source.path else {}
+    return public(source.model_dump(exclude_defaults=True) | path)
 
 
 def _set_aside(file: Path) -> Path:

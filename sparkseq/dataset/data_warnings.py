@@ -77,7 +77,8 @@ def _missing_period_warnings(statistics: DatasetStatistics, preprocessor: Prepro
         return []
     return [
         f"{counts['missing'] / counts['periods']:.0%} of the training periods, of {preprocessor.series.frequency} "
-        f'each, have no value of "{target}". They count as unknown, not as 0. If they mean 0, add rows that say so.'
+        f'each, have no value of "{target}". They count as unknown, not as 0. If they mean 0, add rows that say so. '
+        "If none should be missing, look for a mistyped time, or a day and a month that were swapped."
     ]
 
 
@@ -88,7 +89,7 @@ def _horizon_warnings(statistics: DatasetStatistics) -> list[str]:
         return []
     return [
         f"task.horizon is {horizon:,}, and no series has more than {longest:,} periods to train on, so the later steps "
-        "are little more than a guess."
+        "are little more than a guess. Shorten it, or hold out less, as with fewer task.backtests."
     ]
 
 

@@ -7,10 +7,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkseq.columns import arrays
+from sparkseq.columns.statistics import Statistics
 from sparkseq.examples import tables
 from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.inference.scorer import Scorer, unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
+from sparkseq.inference.unseen_values import small_vocabularies, unseen_value_warnings
 
 
 def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, list[str]]:
@@ -25,6 +28,8 @@ def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, li
     placing = schema.names[: len(kept)]
     warnings = unread_row_warnings(_count_unplaced(table.select(kept)), placing)
     warnings += _warnings(forecasts, placing, scorer.request.prefix)
+    for name, vocabulary in small_vocabularies(scorer.preprocessor, names).items():
+        warnings += unseen_value_warnings(name, vocabulary, _value_counts(table[name]))
     if isinstance(frame, pa.RecordBatch):
         return pa.record_batch([column.combine_chunks() for column in forecasts.columns], schema=schema), warnings
     if isinstance(frame, pa.Table):
@@ -43,6 +48,13 @@ def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, li
 def _count_unplaced(places: pa.Table) -> int:
     is_empty = [pc.is_null(column, nan_is_null=True).to_numpy() for column in places.columns]
     return int(np.any(is_empty, axis=0).sum())
+
+
+def _value_counts(values: pa.ChunkedArray) -> dict[str, int]:
+    statistics = Statistics()
+    for chunk in map(arrays.widened, values.chunks):
+        statistics.count(chunk.filter(~arrays.missing(chunk)))
+    return statistics.counts()
 
 
 def _warnings(forecasts: pa.Table, placing: list[str], prefix: str) -> list[str]:

@@ -107,7 +107,7 @@ class SeriesScorer(Scorer):
                     f"{', '.join([*where, f'{self.spec.order_by[0]}={times[first]}'])}, which is in the horizon.\n"
                     f"After each series' last known target, add {self._layout.horizon:,} rows that have the inputs "
                     "that are known ahead, and an empty target. If this series has ended, leave it out, or forecast "
-                    "all from one time with --as-of: as_of= in Python."
+                    "all from one time with --as-of (as_of= in Python)."
                 )
             names[is_missing] += f", {name}"
         listed = pa.array([own[2:] or None for own in names], pa.large_string())
@@ -158,7 +158,8 @@ def forecast_warnings(rows: int, unforecast: int, incomplete: int, examples: lis
     warnings = []
     if unforecast:
         warnings.append(
-            f"{unforecast:,} of {rows:,} forecasts are empty, since their series have no recent known value."
+            f"{unforecast:,} of {rows:,} forecasts are empty, since their series have no recent known value. A "
+            "forecast needs the series' history in the same table."
         )
     if incomplete:
         warnings.append(

@@ -3,26 +3,23 @@
 from functools import reduce
 from operator import or_
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkseq.columns import key_spellings
-from sparkseq.columns.category import as_text
-from sparkseq.columns.text import Text
-from sparkseq.columns.vocabulary import FEW_VALUES, UNSEEN, Vocabulary
+from sparkseq.columns.vocabulary import FEW_VALUES
 from sparkseq.dataset.preprocessor import Preprocessor
-from sparkseq.errors import quoted, suggest
 from sparkseq.examples.spec import DataSpec
 from sparkseq.inference.scorer import empty_history_warnings, unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
+from sparkseq.inference.unseen_values import small_vocabularies, unseen_value_warnings
 from sparkseq.spark.frames import column
 
 _MOST_VALUES = 100 * FEW_VALUES
 
 
 def data_warnings(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
-    return _misplaced(frame, preprocessor.spec) + _novelties(frame, preprocessor)
+    return _misplaced(frame, preprocessor.spec) + _unseen_values(frame, preprocessor)
 
 
 def unmatched_label_warnings(events: DataFrame, labels: DataFrame, spec: DataSpec) -> list[str]:
@@ -69,27 +66,15 @@ def _count_spellings(key: str) -> Column:
     return F.struct(*(F.count_if(column(key).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()))
 
 
-def _novelties(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
-    """Values that training never saw. Among a few known ones, they are often misspelt."""
-    spec, dtypes, known = preprocessor.spec, dict(frame.dtypes), {}
-    in_events = [name for name in spec.inputs if spec.stored[name].table == "main"]
-    for name, own in spec.locate(in_events, frame.columns).items():
-        codec, is_single = preprocessor.codecs[name], not dtypes[own].startswith("array")
-        is_few = isinstance(codec, Vocabulary) and len(codec.values) <= FEW_VALUES
-        if isinstance(codec, Vocabulary) and is_few and is_single and not isinstance(spec.inputs[name], Text):
-            known[own] = codec
-    if not known:
+def _unseen_values(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
+    dtypes, vocabularies = dict(frame.dtypes), small_vocabularies(preprocessor, frame.columns)
+    names = [name for name in vocabularies if not dtypes[name].startswith("array")]
+    if not names:
         return []
-    cells = F.explode(F.create_map(*(part for own in known for part in (F.lit(own), column(own).cast("string")))))
+    cells = F.explode(F.create_map(*(part for name in names for part in (F.lit(name), column(name).cast("string")))))
     counts = frame.select(cells).groupBy("key", "value").count().orderBy(F.desc("count"), "value")
     rows, sentences = counts.limit(_MOST_VALUES).collect(), []
-    for own, vocabulary in known.items():
-        found = [(value, count) for key, value, count in rows if key == own]
-        ids = vocabulary.encode(as_text(pa.array([value for value, _ in found], pa.string()))).to_pylist()
-        if unseen := [pair for pair, id_ in zip(found, ids, strict=True) if id_ == UNSEEN]:
-            total, commonest = sum(count for _, count in unseen), unseen[0][0][:60]
-            sentences.append(
-                f'in {total:,} row(s), "{own}" has a value that training never saw, such as {quoted(commonest)}. '
-                + suggest(commonest, vocabulary.values, "It knows")
-            )
+    for name in names:
+        own = {value: count for key, value, count in rows if key == name}
+        sentences += unseen_value_warnings(name, vocabularies[name], own)
     return sentences

@@ -145,6 +145,16 @@ def test_a_model_that_learned_to_do_without_an_input_marks_where_it_does(caplog)
         model.predict(table.dropna())
 
 
+@pytest.mark.parametrize("dtype", ["int", "float", "category"])
+def test_a_category_that_training_never_saw_is_warned_of(caplog, dtype):
+    table = series.with_unknown_end(series.sales())
+    model = series.fit(table, {"promo": series.INPUTS["promo"]})
+    model.predict(table.astype({"promo": str}))
+    assert "never saw" not in caplog.text
+    model.predict(table.astype({"promo": int}).astype({"promo": dtype}))
+    assert 'in 560 row(s), "promo" has a value that training never saw, such as "0". It knows: false' in caplog.text
+
+
 def test_constant_single_and_empty_series_get_forecasts_or_a_warning(caplog):
     table = series.sales()[["shop", "day", "sold"]]
     days = pd.date_range("2024-01-01", periods=70)

@@ -125,7 +125,7 @@ def test_init_with_a_label_table_writes_a_config_that_prepares(cli, tmp_path):
     file = tmp_path / "first.yaml"
     given = ["init", events, "--target", "left", "--config", file]
     assert "Give that table with --labels" in cli(*given, "--as-of", "cutoff", status=2).err
-    written = cli(*given, "--labels", tmp_path / "l.csv", "--as-of", "cutoff").out
+    written = cli(*given, "--labels", f"{{path: {tmp_path}/l.csv, format: csv}}", "--as-of", "cutoff").out
     assert "label rows." in written.splitlines()[0]
     cli("prepare", file, f"output={tmp_path / 'run'}")
     assert Manifest.load(Folder.at(tmp_path / "run") / "data").splits["validation"].row_counts.read == 20

@@ -1,11 +1,13 @@
 """Forecasts in Spark are those made without it."""
 
 import json
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pyarrow as pa
 import pytest
+import yaml
 
 import sparkseq
 from sparkseq.run.run_folder import RunFolder
@@ -44,6 +46,20 @@ def test_the_commands_lead_from_a_csv_file_to_forecasts_and_scores(cli, tmp_path
     planned.dropna().to_csv("past.csv", index=False)
     assert "every period of the horizon lacks" in cli("predict", "runs/sold", "past.csv", "none", status=2).err
     assert not (tmp_path / "none").exists()
+
+
+def test_a_spreadsheets_months_get_a_config_once_the_one_refusal_is_followed(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [f'{month}/1/{year},"1,5{month:02}"' for year in (2022, 2023) for month in range(1, 13)]
+    (tmp_path / "the shop's.csv").write_text("\n".join(["Month,Units", *rows]))
+    options = ["--target", "Units", "--horizon", 3]
+    refusal = cli("init", "the shop's.csv", *options, status=2).err
+    (source,) = shlex.split(refusal.partition("names the file: ")[2])
+    cli("init", source.replace("First: ...", "First: false").replace("decimal: ...", 'decimal: "."'), *options)
+    config = (tmp_path / "job.yaml").read_text()
+    assert yaml.safe_load(config)["data"]["train"]["options"] == {"dayFirst": False, "decimal": "."}
+    assert "from 1501 to 1512" in config
+    assert "from 2022-01-01 to 2023-12-01" in config
 
 
 def test_the_estimator_with_a_test_table_gives_the_model_of_fit(spark, tmp_path):

@@ -5,9 +5,11 @@ is read as text, and a column gets a type only if every one of its values has it
 columns, and a second any that are spelled another way.
 """
 
+import json
 import re
+import shlex
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Row
@@ -163,11 +165,9 @@ class _TextColumn:
         two_ways = F.min(F.when(F.size(F.array_distinct(F.array_compact(readings))) > 1, self.value))
         return F.struct(misfits.alias("misfits"), two_ways.alias("two_ways"))
 
-    def error(self, problem: str, hint: str) -> InputError:
-        return InputError(f'{self.rules.key}: "{self.name}" {problem}.\n{hint}')
-
     def misfit(self, kind: str, cell: str) -> InputError:
-        return self.error(f'must hold {kind}, but {self.source} has "{cell[:60]}" in it', _HINTS[kind])
+        problem = f'must hold {kind}, but {self.source} has "{cell[:60]}" in it'
+        return InputError(f'{self.rules.key}: "{self.name}" {problem}.\n{_HINTS[kind]}')
 
 
 def with_types(
@@ -205,20 +205,42 @@ def _respelled(frame: DataFrame, firsts: dict[_TextColumn, Row]) -> dict[str, Co
     }
     settled = {own[0].option for own in fitting.values() if len(own) == 1}
 
-    typed = {}
+    typed, doubts = {}, []
     for text, own in fitting.items():
         if len(own) > 1 and own[0].option and (cell := seconds[text].two_ways):
-            options = " or ".join(f"{{{candidate.option}}}" for candidate in own)
-            own = [candidate for candidate in own if candidate.option in settled]
-            if len(own) != 1:
-                problem = f'has "{cell}" in {text.source}, which can be read in two ways'
-                raise text.error(problem, f"Say which, as {{path: ..., options: ...}} with the options {options}.")
-        if own:
+            chosen = [candidate for candidate in own if candidate.option in settled]
+            if len(chosen) == 1:
+                typed[text.name] = chosen[0].parsed
+            else:
+                doubts.append(_Doubt(text, cell, [str(candidate.option) for candidate in own]))
+        elif own:
             typed[text.name] = own[0].parsed
         else:
             _check_may_stay_text(text, firsts[text], misfits[text])
             typed[text.name] = text.as_text(firsts[text])
+    if doubts:
+        raise _ambiguous(doubts)
     return typed
+
+
+class _Doubt(NamedTuple):
+    text: _TextColumn
+    cell: str
+    options: list[str]
+
+
+def _ambiguous(doubts: list[_Doubt]) -> InputError:
+    """It names every option that the file needs, since each try costs a start of Spark."""
+    by_option = {doubt.options[0].partition(":")[0]: doubt for doubt in doubts}
+    source = doubts[0].text.source
+    problems = [
+        f'{text.rules.key}: "{text.name}" has "{cell}" in {source}, which can be read in two ways: '
+        f"{' or '.join(f'{{{option}}}' for option in options)}."
+        for text, cell, options in by_option.values()
+    ]
+    blanks = ", ".join(f"{option}: ..." for option in by_option)
+    given = shlex.quote(f"{{path: {json.dumps(str(source), ensure_ascii=False)}, options: {{{blanks}}}}}")
+    return InputError("\n".join([*problems, f"Say which, in each command or config that names the file: {given}"]))
 
 
 def _check_may_stay_text(text: _TextColumn, found: Row, misfits: list[Row]) -> None:
