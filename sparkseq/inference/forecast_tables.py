@@ -46,7 +46,7 @@ def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, li
 
 
 def _count_unplaced(places: pa.Table) -> int:
-    is_empty = [pc.is_null(column, nan_is_null=True).to_numpy() for column in places.columns]
+    is_empty = [arrays.missing(column) for column in places.columns]
     return int(np.any(is_empty, axis=0).sum())
 
 

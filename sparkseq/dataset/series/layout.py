@@ -26,11 +26,12 @@ def count_series(series: SeriesRows, topics: defaultdict[str, Statistics]) -> No
     """Of the training split."""
     grid, spec, positions = series.grid, series.spec, series.positions
     values = grid.values[positions]
-    known = values[~np.isnan(values)]
+    known, rows = values[~np.isnan(values)], grid.row_at[positions]
+    rows = rows[rows >= 0]
     counts = {
         "periods": len(values),
         "missing": len(values) - len(known),
-        "rows": (grid.row_at[positions] >= 0).sum(),
+        "rows": len(rows),
         "negative": (known < 0).sum(),
         "fractional": (known % 1 != 0).sum(),
         "learnable": (grid.known_before(series.ends) > 1).sum(),
@@ -39,10 +40,7 @@ def count_series(series: SeriesRows, topics: defaultdict[str, Statistics]) -> No
         topics["series"].add(key, int(count))
     topics["sizes"].count(pa.array(np.floor(np.log2(np.abs(known[known != 0]))).astype(np.int64)))
     for name in spec.known_ahead:
-        cells = arrays.pick(grid.groups.values(name), grid.row_at[positions])
-        is_missing = arrays.missing(cells)
-        topics["missing_ahead"].add(name, int(is_missing.sum()))
-        topics["empty_ahead"].add(name, int((is_missing & (grid.row_at[positions] >= 0)).sum()))
+        topics["empty_ahead"].add(name, int(arrays.missing(grid.groups.values(name).take(rows)).sum()))
     if spec.series and not (spec.series.season or grid.frequency.season):
         add_autocorrelations(series, topics["autocorrelations"])
 
@@ -85,7 +83,7 @@ class SeriesLayout(Settings):
             context = min(max(_TOKENS * patch, _FEWEST_PERIODS, _HORIZONS * spec.series.horizon), length)
         patch *= math.ceil(context / patch / _MOST_TOKENS)
         cycles = frequency.cycles if frequency.axis.has_times else [season * frequency.stride] * (season > 1)
-        empty, missing = (topics[f"{kind}_ahead"].counts() for kind in ("empty", "missing"))
+        empty = topics["empty_ahead"].counts()
         events = [name for name in spec.known_ahead if 2 * empty[name] > counts["rows"]]
         gaps = counts["periods"] - counts["rows"]
         return cls(
@@ -99,7 +97,7 @@ class SeriesLayout(Settings):
             is_never_negative=not counts["negative"],
             is_count=not (counts["negative"] or counts["fractional"]),
             small_value=2.0 ** topics["sizes"].quantile(0.1),
-            may_be_missing=[name for name in spec.known_ahead if (gaps if name in events else missing[name])],
+            may_be_missing=[name for name in spec.known_ahead if gaps or (empty[name] and name not in events)],
             events=events,
         )
 

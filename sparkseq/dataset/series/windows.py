@@ -159,8 +159,8 @@ class EncodedSeries:
 
     def _naive(self, rows: Ints, origins: Ints) -> Naive:
         """A series is read once, however many windows it has."""
-        naive = Naive.unknown(len(rows), self._layout.horizon)
-        for row in np.unique(rows):
-            windows, target = rows == row, self._target[self._offsets[row] :][: self._lengths[row]]
+        naive, order = Naive.unknown(len(rows), self._layout.horizon), np.argsort(rows)
+        for row, first, count in zip(*np.unique(rows[order], return_index=True, return_counts=True), strict=True):
+            windows, target = order[first : first + count], self._target[self._offsets[row] :][: self._lengths[row]]
             naive.forecasts[windows], naive.errors[windows] = seasonal_naive(target, origins[windows], self._layout)
         return naive
