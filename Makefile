@@ -83,7 +83,7 @@ $(BIN)/pip: | python
 .venv/installed: pyproject.toml $(wildcard sparkseq/nn/kernel/*.h sparkseq/nn/kernel/*.cpp) | $(BIN)/pip
 	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PIP) '$(TORCH)'
-	@$(PIP) --editable '.[connect,demo,dev,excel,lightgbm]'
+	@$(PIP) --editable '.[connect,demo,dev,excel,lightgbm,pretrained]'
 	@touch $@
 
 # Servers for S3 and Azure, and checkers for docker/. Without micromamba, their tests use those on the PATH, or are skipped.

@@ -8,7 +8,7 @@ DATA holds a folder for each data set, as docs/quality.md describes. Finished ru
 import argparse
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,31 @@ def tickets(folder: Path, scratch: Path) -> dict[str, Any]:
     return {"train": str(train), "test": str(test), "group_by": ["CaseID"], "order_by": ["CompleteTimestamp"]}
 
 
+def purchases(folder: Path, scratch: Path) -> dict[str, Any]:
+    splits = {"validation": {"last": 1}, "test": {"last": 1}}
+    return {"train": str(folder / "events.parquet"), "group_by": ["user"], "order_by": ["position"]} | splits
+
+
+def sessions(folder: Path, scratch: Path) -> dict[str, Any]:
+    return published_splits(folder, scratch) | {"group_by": ["session"], "order_by": ["position"]}
+
+
+def hospital_cases(folder: Path, scratch: Path) -> dict[str, Any]:
+    splits = {name: {"column": "split", "value": name} for name in ("validation", "test")}
+    return {"train": str(folder / "events.parquet"), "group_by": ["case"], "order_by": ["position"]} | splits
+
+
+def few_commands(folder: Path, scratch: Path) -> dict[str, Any]:
+    """As text, with a tenth of the training split."""
+    splits = {}
+    for name, path in published_splits(folder, scratch).items():
+        rows = pd.read_parquet(path).sample(frac=0.1 if name == "train" else 1, random_state=0)
+        if not (table := scratch / f"commands-{name}.parquet").exists():
+            rows.assign(text=rows.words.map(" ".join)).to_parquet(table)
+        splits[name] = str(table)
+    return splits
+
+
 def last_cycle_rmse(model: sparkseq.Model, test: pd.DataFrame) -> float:
     """At each engine's last cycle, against its uncapped life, as the literature has it."""
     last = model.predict(test).sort_values("cycle").groupby("engine").tail(1)
@@ -69,18 +94,20 @@ class Benchmark:
     folder: str
     inputs: dict[str, Any]
     task: dict[str, Any] | list[dict[str, Any]]
-    epochs: int
+    epochs: int | None
     measure: str | Callable[[sparkseq.Model, pd.DataFrame], float] = "accuracy"
     data: Callable[[Path, Path], dict[str, Any]] = published_splits
-    model: dict[str, Any] = field(default_factory=dict)
-    train: dict[str, Any] = field(default_factory=dict)
+    others: tuple[str, ...] = ()
+    """Further metrics to show."""
 
 
 def labelling(target: str, per: str = "sequence") -> dict[str, str]:
     return {"type": "classify", "target": target, "per": per}
 
 
-WORDS = {"words": "category"}
+WORDS, ITEMS = {"words": "category"}, {"item": "category"}
+PRETRAINED = {"type": "text", "pretrained": "sentence-transformers/all-MiniLM-L6-v2"}
+EMOTIONS = {"type": "multilabel", "target": "emotions"}
 BENCHMARKS = {
     "flights": Benchmark("", {"dest": "category"}, {"type": "next", "target": "dest"}, 8, data=aircraft),
     "snips-intent": Benchmark("snips", WORDS, labelling("intent"), 5),
@@ -92,10 +119,11 @@ BENCHMARKS = {
         12,
         "slots.span_f1",
     ),
-    "goemotions": Benchmark(
-        "goemotions", {"text": "text"}, {"type": "multilabel", "target": "emotions"}, 5, "micro_f1"
-    ),
+    "snips-tenth": Benchmark("snips", {"text": "text"}, labelling("intent"), None, data=few_commands),
+    "snips-tenth-pretrained": Benchmark("snips", {"text": PRETRAINED}, labelling("intent"), None, data=few_commands),
+    "goemotions": Benchmark("goemotions", {"text": "text"}, EMOTIONS, None, "macro_f1", others=("micro_f1",)),
     "imdb": Benchmark("imdb", {"review": "text"}, labelling("sentiment"), 2),
+    "imdb-pretrained": Benchmark("imdb", {"review": PRETRAINED}, labelling("sentiment"), 2),
     "ewt": Benchmark("ewt", WORDS, labelling("upos", "token"), 8),
     "vowels": Benchmark("vowels", {"frames": "number"}, labelling("speaker"), 30),
     "turbofan": Benchmark(
@@ -116,11 +144,36 @@ BENCHMARKS = {
     "cmudict": Benchmark(
         "cmudict",
         {"word": {"type": "text", "split": "chars"}},
-        {"type": "seq2seq", "target": "phones", "beam_width": 4},
-        8,
+        {"type": "seq2seq", "target": "phones"},
+        None,
         words_right,
-        model={"layers": 2, "dropout": 0.1},
-        train={"lr": 0.008, "batch_tokens": 2048},
+    ),
+    "amazon_beauty": Benchmark(
+        "amazon_beauty",
+        ITEMS,
+        {"type": "next", "target": "item", "exclude_seen": True},
+        None,
+        "hit_at_10",
+        purchases,
+        ("ndcg_at_10",),
+    ),
+    "diginetica": Benchmark(
+        "diginetica",
+        ITEMS,
+        {"type": "next", "target": "item", "top_k": 20},
+        None,
+        "hit_at_20",
+        sessions,
+        ("mrr_at_20",),
+    ),
+    "sepsis": Benchmark(
+        "sepsis",
+        {"activity": "category", "at": "time"},
+        {"type": "next", "target": ["activity", "at"], "end": True},
+        None,
+        "activity.accuracy",
+        hospital_cases,
+        ("at.mae",),
     ),
 }
 
@@ -146,13 +199,26 @@ def train(name: str, seed: int, arguments: argparse.Namespace) -> tuple[Config, 
         "data": benchmark.data(arguments.data / benchmark.folder, arguments.output),
         "inputs": benchmark.inputs,
         "task": benchmark.task,
-        "model": benchmark.model,
-        "train": benchmark.train | {"epochs": benchmark.epochs, "seed": seed, "workers": arguments.workers},
+        "train": {"epochs": benchmark.epochs, "seed": seed, "workers": arguments.workers},
         "output": str(arguments.output / f"{name}-{seed}"),
     }
     config = make_config(given)
     with Terminal() as terminal:
         return config, spark_job(config, lambda: get_session(arguments.workers), terminal).train()
+
+
+def score(
+    measure: str | Callable[[sparkseq.Model, pd.DataFrame], float], config: Config, metrics: dict[str, Any]
+) -> float:
+    if callable(measure):
+        return measure(sparkseq.load(config.output), pd.read_parquet(str(config.data.test)))
+    return metrics["test"][measure]
+
+
+def minutes_of(config: Config) -> float:
+    """From the run's first file to its report."""
+    first, last = (Path(config.output, name).stat().st_mtime for name in ("run.json", "report.html"))
+    return (last - first) / 60
 
 
 def summary(scores: list[float]) -> str:
@@ -161,18 +227,16 @@ def summary(scores: list[float]) -> str:
 
 def main() -> None:
     arguments = parse_arguments(__doc__, list(BENCHMARKS))
-    table = ["| data | measure | baseline | mean | each seed | padding |", "|---|---|---|---|---|---|"]
+    table = ["| data | measure | baseline | mean | each seed | epochs | padding | minutes |", "|---" * 8 + "|"]
     for name in arguments.names:
-        measure, scores = BENCHMARKS[name].measure, []
-        for seed in range(arguments.seeds):
-            config, metrics = train(name, seed, arguments)
-            if callable(measure):
-                scores.append(measure(sparkseq.load(config.output), pd.read_parquet(str(config.data.test))))
-            else:
-                scores.append(metrics["test"][measure])
-        title, baseline = getattr(measure, "__name__", measure), metrics["test"].get(baseline_of(str(measure)))
-        shown = "" if baseline is None else f"{baseline:.3f}"
-        table.append(f"| {name} | {title} | {shown} | {summary(scores)} | {metrics['training']['padding']:.1%} |")
+        runs = [train(name, seed, arguments) for seed in range(arguments.seeds)]
+        training, minutes = runs[0][1]["training"], max(minutes_of(config) for config, _ in runs)
+        for measure in (BENCHMARKS[name].measure, *BENCHMARKS[name].others):
+            scores = [score(measure, *run) for run in runs]
+            title, baseline = getattr(measure, "__name__", measure), runs[0][1]["test"].get(baseline_of(str(measure)))
+            shown = "" if baseline is None else f"{baseline:.3f}"
+            cost = f"{training['epochs']} | {training['padding']:.1%} | {minutes:.1f}"
+            table.append(f"| {name} | {title} | {shown} | {summary(scores)} | {cost} |")
     print("\n".join(table))
 
 

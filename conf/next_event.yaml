@@ -1,4 +1,4 @@
-# A session recommender: each user's next page. `python examples/tables.py` writes the table.
+# Each user's next page. `python examples/tables.py` writes the table.
 data:
   train: data/clicks.parquet
   group_by: [user]

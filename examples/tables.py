@@ -74,6 +74,31 @@ def churn(events: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["user", "cutoff", "churned"])
 
 
+def purchases(random: np.random.Generator) -> pd.DataFrame:
+    """The shelves stand in a ring. A customer buys a few things from each, and moves on to the next."""
+    shelves, per_shelf, parts = 120, 10, []
+    for customer in range(2000):
+        count = random.integers(5, 15)
+        shelf = (random.integers(shelves) + np.cumsum(random.random(count) < 0.3)) % shelves
+        items = pd.unique(shelf * per_shelf + random.integers(per_shelf, size=count))
+        at = START + pd.to_timedelta(np.sort(random.integers(180 * 86_400, size=len(items))), "s")
+        parts.append(pd.DataFrame({"customer": customer, "at": at, "item": [f"sku{item}" for item in items]}))
+    return pd.concat(parts)
+
+
+def tickets(random: np.random.Generator) -> pd.DataFrame:
+    """How a ticket came in tells its route. A fix may fail its review, and be made again."""
+    hours, rows = {"triage": 1, "reply": 4, "fix": 30, "review": 8, "close": 48}, []
+    for ticket in range(1500):
+        first, at = random.choice(["question", "bug"]), START + pd.Timedelta(hours=3 * ticket)
+        work = ["reply"] if first == "question" else ["fix", "review"] * random.geometric(0.7)
+        rows.append((ticket, at, first))
+        for activity in ["triage", *work, "close"]:
+            at += pd.Timedelta(minutes=round(60 * hours[activity] * random.lognormal(0, 0.2)))
+            rows.append((ticket, at, activity))
+    return pd.DataFrame(rows, columns=["ticket", "at", "activity"])
+
+
 def sensors(random: np.random.Generator) -> pd.DataFrame:
     """A few long waves. A fault turns one reading's sign, which leaves it within the usual range."""
     parts, minutes = [], np.arange(5000)
@@ -117,9 +142,12 @@ def sales(random: np.random.Generator) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    makers = (reviews, commands, engines, clicks, sensors, dates, clips, sales)
+    makers = (reviews, commands, engines, clicks, sensors, dates, clips, sales, purchases, tickets)
     tables = {make.__name__: make(np.random.default_rng(0)) for make in makers}
     Path("data").mkdir(exist_ok=True)
-    for name, table in (tables | {"churn": churn(tables["clicks"])}).items():
+    tables["churn"] = churn(tables["clicks"])
+    tables["in_stock"] = tables["purchases"][["item"]].drop_duplicates()[::2]
+    tables["open_tickets"] = tables["tickets"].groupby("ticket").head(2)[-100:]
+    for name, table in tables.items():
         table.to_parquet(f"data/{name}.parquet", index=False)
         print(f"data/{name}.parquet: {len(table):,} rows of {', '.join(table.columns)}")

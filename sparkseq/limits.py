@@ -12,6 +12,9 @@ CLASSES = 100_000
 PERIODS, BACKTESTS = 10_000, 1_000
 """Of a forecast's horizon, season and context; and its origins. No key raises these."""
 
+STEPS = 10_000
+"""Of a sequence's continuation. No key raises it."""
+
 CONFIG_BYTES = 1_000_000
 """Of a config, with its YAML aliases written out: the environment variable below."""
 CONFIG_BYTES_VARIABLE = "SPARKSEQ_MAX_CONFIG_BYTES"

@@ -96,6 +96,8 @@ def _options(case: Case) -> Iterator[Row]:
         yield Row(f"LSTM with {name}", "our plain LSTM", case.speedups(case.ours(layer), lstm), 0.7)
     other_order = case.ours(nn.Recurrent(nn.GRUCell(*sizes, reset_after=False)))
     yield Row("GRU with `reset_after=False`", "our plain GRU", case.speedups(other_order, gru), 0.7)
+    linear = case.ours(nn.Recurrent(nn.MinGRUCell(*sizes)))
+    yield Row("minGRU", "our plain LSTM", case.speedups(linear, lstm), 2.5)
     mixed = case.ours(nn.Recurrent(nn.LSTMCell(*sizes)), mixed=True)
     yield Row("LSTM in bfloat16", "our plain LSTM", case.speedups(mixed, lstm))
 

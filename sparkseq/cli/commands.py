@@ -159,6 +159,13 @@ def predict(
     explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main inputs.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="Add the events that mattered most.")] = False,
     summaries: Annotated[bool, typer.Option("--summaries", help="Add the summaries of each history.")] = False,
+    allowed: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="For next: a table of the only values that may be predicted.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="For next: continue each sequence to its end, by at most N tokens.")
+    ] = None,
+    queries: Annotated[bool, typer.Option("--queries", help="For next: add the vector that ranks the items.")] = False,
     modules: Modules = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
@@ -170,13 +177,30 @@ def predict(
     from sparkseq.spark.io import paths
     from sparkseq.spark.session import get_session
 
-    inputs = _inputs(model, modules, table, labels, device)
-    request = Request(prefix, embeddings, per, labels is not None, (), moment(as_of), explain, evidence, summaries)
+    inputs = _inputs(model, modules, table, labels, device, allowed)
+    request = Request(
+        prefix, embeddings, per, labels is not None, (), moment(as_of), explain, evidence, summaries, steps, queries
+    )
     spark = partial(get_session, verbose=verbose)
     for warning in scoring.predict(spark, inputs, request, output, overwrite):
         print(f"warning: {warning}", file=sys.stderr)
     where = paths.predictions(spark, output)
     print(f"The predictions are in {scrubbed(where if '://' in where else output)}")
+
+
+@app.command()
+def vectors(
+    model: ModelPath,
+    output: Annotated[str, typer.Argument(help="A new .parquet file.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Which one, if the model predicts several categories.")
+    ] = None,
+    modules: Modules = None,
+) -> None:
+    """Write a next model's item vectors, for a nearest-neighbour index."""
+    from sparkseq.cli.vectors import write_vectors
+
+    print(f"The vectors of {write_vectors(model, modules or [], target, output):,} items are in {scrubbed(output)}")
 
 
 @app.command()
@@ -214,12 +238,15 @@ def install_horovod() -> None:
     install(lambda message: print(message, flush=True))
 
 
-def _inputs(model: str, modules: list[str] | None, table: str, labels: str | None, device: str) -> "Inputs":
+def _inputs(
+    model: str, modules: list[str] | None, table: str, labels: str | None, device: str, allowed: str | None = None
+) -> "Inputs":
     from sparkseq.config.files import read_source
     from sparkseq.spark.scoring import Inputs
 
     label_source = None if labels is None else read_source(labels, "--labels")
-    return Inputs(model, modules or [], read_source(table), label_source, device)
+    allowed_source = None if allowed is None else read_source(allowed, "--allowed")
+    return Inputs(model, modules or [], read_source(table), label_source, device, allowed_source)
 
 
 def _job(

@@ -1,15 +1,16 @@
 """`text`: one string, cut into pieces."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from sparkseq.columns import arrays
 from sparkseq.columns.category import Category
 from sparkseq.columns.statistics import Statistics
+from sparkseq.settings import added_key
 
 _PUNCTUATION = r"[^\pL\pN\pM\pZ\s_']+"
 _AS_TYPED = {"\u2019": "'", "\u2013": "-"}
@@ -28,6 +29,9 @@ class Text(Category):
     """`words` cuts at white space and around each run of punctuation."""
     lowercase: bool = True
     """True by default for `words`, and false for the other splits."""
+    pretrained: Annotated[str, Field(min_length=1)] | None = added_key(None)
+    """A Hugging Face model, by its name or as a folder. Its tokeniser cuts the text, and its token vectors are the
+    first embeddings. It takes the place of `split`, `lowercase`, `min_count` and `max_vocab`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -35,6 +39,13 @@ class Text(Category):
         if isinstance(given, dict):
             return {"lowercase": given.get("split", "words") == "words"} | given
         return given
+
+    @model_validator(mode="after")
+    def _cut_in_one_way(self) -> Self:
+        for key in ("split", "lowercase", "min_count", "max_vocab") if self.pretrained else ():
+            if getattr(self, key) != Text.model_fields[key].default:
+                raise ValueError(f"a pretrained tokeniser decides the pieces and the vocabulary.\nRemove {key}.")
+        return self
 
     def is_sequence(self, dtype: pa.DataType) -> bool:
         return arrays.is_text(dtype)

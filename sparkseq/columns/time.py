@@ -18,7 +18,7 @@ ISO_HELP = (
 )
 
 _DAY = 86_400.0
-_CYCLES = np.array([_DAY, 7 * _DAY, 365.2425 * _DAY])
+CYCLES = np.array([_DAY, 7 * _DAY, 365.2425 * _DAY])
 
 
 class Time(Column):
@@ -55,7 +55,7 @@ class Time(Column):
         seconds = arrays.to_numpy(self.comparable(values).cast(pa.float64(), safe=False)) / 1e6
         gaps = np.diff(seconds, prepend=np.nan)
         gaps[arrays.starts_of(lengths)[lengths > 0]] = np.nan
-        phases = 2 * np.pi * (seconds[:, None] % _CYCLES) / _CYCLES
+        phases = 2 * np.pi * (seconds[:, None] % CYCLES) / CYCLES
         features = np.column_stack([np.sign(gaps) * np.log1p(np.abs(gaps)), np.sin(phases), np.cos(phases)])
         return arrays.nest(pa.array(features.ravel()), np.full(len(features), features.shape[1]))
 
@@ -65,7 +65,7 @@ class Time(Column):
     def fit(self, statistics: Statistics) -> Scale:
         """Only the gap is standardised: a week of data would blow the year's phase up without bound."""
         fitted = Scale.fit(statistics)
-        cycles = 2 * len(_CYCLES)
+        cycles = 2 * len(CYCLES)
         mean = fitted.mean[:1] + [0.0] * cycles
         deviation = fitted.deviation[:1] + [1.0] * cycles
         return Scale(shape=(1 + cycles,), mean=mean, deviation=deviation, has_missing=True)

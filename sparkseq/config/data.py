@@ -111,10 +111,10 @@ class After(Settings):
 
 
 class Last(Settings):
-    """A split of a forecast."""
+    """A split by place in each sequence."""
 
     last: PositiveInt
-    """This many of each series' last periods are held out."""
+    """This many of each key's last events are held out or, for `forecast`, of each series' last periods."""
 
 
 class ByColumn(Settings):
@@ -175,7 +175,8 @@ def _held_out(given: Any) -> Any:
     if given is None or (isinstance(given, int | float) and 0 <= given < 1):
         return float(given or 0)
     raise ValueError(
-        f"expected a share from 0 to below 1, a source, {{after: a time}} or {{column: ..., value: ...}}, got {given}."
+        "expected a share from 0 to below 1, a source, {after: a time}, {last: N} or {column: ..., value: ...}, "
+        f"got {given}."
     )
 
 
@@ -187,8 +188,9 @@ class DataConfig(Settings):
     """The table to train on: a source."""
     validation: HeldOut = 0.1
     """The validation data: a share of the training source's sequences (0 for none), another source,
-    `{after: a time}` or `{column: split, value: validation}`. For a single series, a share takes its last events.
-    For `forecast` it does so in every series, `{last: N}` takes N periods, and the default is the last horizon."""
+    `{after: a time}`, `{last: N}` events of each key, or `{column: split, value: validation}`. For a single series, a
+    share takes its last events. For `forecast` it does so in every series, `{last: N}` takes N periods, and the default
+    is the last horizon."""
     test: HeldOut = 0.0
     """The test data, in the same forms as `validation`. It is scored once, with the final model."""
     group_by: Names = []  # noqa: RUF012
@@ -223,6 +225,12 @@ class DataConfig(Settings):
             key = f"{by_time[0].split}.after" if by_time else "labels"
             raise ValueError(f"{key} is for event rows.\nSet group_by and order_by, or give a second source.")
         self._check_splits_by_column()
+        for name in self.by_last():
+            if self.labels or not self.order_by:
+                raise ValueError(
+                    f"{name}.last takes each key's last events, so it is for event rows with no label table.\n"
+                    "Hold out a share, or by a column."
+                )
         if self.labels and len(self.cutoffs()) > len(by_column(self.cutoffs())) and not self.labels.as_of:
             raise ValueError("a split by time needs to know when each label was made.\nSet labels.as_of.")
         instants = [cutoff.instant for cutoff in by_time]
@@ -265,6 +273,9 @@ class DataConfig(Settings):
         """The splits that have no source of their own."""
         return [name for name in self.splits() if name not in self.sources()]
 
+    def by_last(self) -> list[str]:
+        return [name for name in self.splits() if isinstance(getattr(self, name), Last)]
+
     def shares(self) -> dict[str, float]:
         splits = {"validation": self.validation, "test": self.test}
         return {name: share for name, share in splits.items() if isinstance(share, float) and share}
@@ -277,6 +288,8 @@ class DataConfig(Settings):
                 cutoffs.insert(0, TimeCutoff(name, split.after))
             elif isinstance(split, ByColumn):
                 cutoffs.insert(0, ColumnCutoff(name, split.column, tuple(split.value)))
+            elif isinstance(split, Last):
+                cutoffs.insert(0, LastCutoff(name, split.last, until=cutoffs[0] if cutoffs else None))
             elif self.is_one_series and name in self.shares():
                 cutoffs.insert(0, ShareCutoff(name, self.shares()[name], until=cutoffs[0] if cutoffs else None))
         return tuple(cutoffs)
@@ -286,9 +299,7 @@ class DataConfig(Settings):
         given = {cutoff.split: cutoff for cutoff in self.cutoffs()}
         for name in self.splits()[1:]:
             split = getattr(self, name)
-            if isinstance(split, Last):
-                given[name] = LastCutoff(name, split.last)
-            elif isinstance(split, Source):
+            if isinstance(split, Source):
                 given[name] = ColumnCutoff(name, SOURCE, (name,))
             elif isinstance(split, float):
                 given[name] = ShareCutoff(name, split)

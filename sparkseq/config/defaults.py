@@ -4,6 +4,8 @@ import math
 
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.config.catalogue_defaults import ranking_metric, with_catalogue_defaults
+from sparkseq.config.decoder_defaults import with_decoder_defaults
 from sparkseq.config.forecast_defaults import with_forecast_defaults
 from sparkseq.config.history_defaults import with_history_defaults
 from sparkseq.config.schema import Config, ModelConfig
@@ -38,11 +40,13 @@ def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, o
     config = with_history_defaults(config, manifest, preprocessor)
     if preprocessor.series:
         config = with_forecast_defaults(config, manifest, preprocessor.series)
+    config = with_catalogue_defaults(config, manifest, preprocessor)
+    config = with_decoder_defaults(config, manifest, preprocessor)
     train, model = config.train, config.model
     task = config.task.replaced([own.for_new_run() for own in config.task.resolve(preprocessor)])
     split, decoded = manifest.splits["train"], preprocessor.target_lengths.mean if preprocessor.target_lengths else 0
-    mean_length = min(split.tokens / split.sequences, train.truncate or math.inf)
-    metric = train.metric or task.metric_names(preprocessor)[0]
+    mean_length = split.mean_length(train.truncate)
+    metric = train.metric or ranking_metric(task, preprocessor) or task.metric_names(preprocessor)[0]
     bidirectional = model.bidirectional
     if bidirectional is None and not model.encoder:
         bidirectional = task.looks_ahead(preprocessor.spec.events) and not train.truncate

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sparkseq.columns.column import Column
-from sparkseq.config.data import DataConfig, Last, Source, listed
+from sparkseq.config.data import ByColumn, DataConfig, Last, Source, listed
 from sparkseq.examples.spec import matching
 from sparkseq.tasks.forecast.task import Forecast
 
@@ -21,7 +21,8 @@ def completed(given: Any) -> Any:
     data, inputs = dict(given["data"]), given.get("inputs") or {}
     with suppress(ValidationError):  # The task's own check names the mistake.
         forecast = Forecast.model_validate(task)
-        data.setdefault("validation", {"last": forecast.backtests * forecast.horizon})
+        if data.get("order_by") and not data.get("labels"):  # Or `check_forecast` names the mistake.
+            data.setdefault("validation", {"last": forecast.backtests * forecast.horizon})
     if isinstance(inputs, dict):
         keys = listed(data.get("group_by")) or []
         inputs = {
@@ -71,6 +72,8 @@ def check_no_forecast(inputs: Mapping[str, Column], data: DataConfig) -> None:
     for name, column in inputs.items():
         if column.known_ahead:
             raise ValueError(f"inputs.{name}.known_ahead: it is for the task forecast.\nRemove the key.")
-    for name in data.splits():
-        if isinstance(getattr(data, name), Last):
-            raise ValueError(f"data.{name}.last: it is for the task forecast.\nHold out a share, or {{after: a time}}.")
+    if isinstance(data.test, Last) and isinstance(data.validation, ByColumn):
+        raise ValueError(
+            "data.test: the last events would take rows that validation's column holds out.\n"
+            "Hold out both by a column, or both with {last: N}."
+        )

@@ -35,7 +35,16 @@ from sparkseq.tasks.task_list import TaskList
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Module = Annotated[str, AfterValidator(lambda module: absolute(module) if module.endswith(".py") else module)]
 
-DECODER_KEYS = ("cell", "cell_options", "layers", "hidden", "input_dropout", "recurrent_dropout", "penalties")
+DECODER_KEYS = (
+    "cell",
+    "cell_options",
+    "layers",
+    "hidden",
+    "residual",
+    "input_dropout",
+    "recurrent_dropout",
+    "penalties",
+)
 """The keys of `model` that describe a decoder, and the encoder too unless that is a tree."""
 _ENCODER_KEYS = ("bidirectional", "batch_norm")
 _WINDOW = 128
@@ -43,14 +52,18 @@ _WINDOW = 128
 
 class ModelConfig(Settings):
     cell: str = "lstm"
-    """`lstm`, `gru`, `rnn` (also spelled `simplernn`), `peephole_lstm`, `convlstm`, or a cell's registered name."""
+    """`lstm`, `gru`, `mingru`, `rnn` (also spelled `simplernn`), `peephole_lstm`, `convlstm`, or a cell's registered
+    name."""
     cell_options: dict[str, JsonValue] = {}  # noqa: RUF012
     """Arguments for the cell, as in `{reset_after: false}`."""
     layers: PositiveInt = 1
-    """How many recurrent layers."""
+    """How many recurrent layers. For `seq2seq` on tokens, the default is 2."""
     hidden: PositiveInt = 128
     """The width of each layer, in each direction. With `data.summaries` and under 50,000 examples, the default
     is 48."""
+    residual: bool | None = added_key(None)
+    """Whether each layer is a residual block, with layer normalisation and a small feed-forward network. The inputs'
+    embeddings are then normalised too. Default: false, and true for a catalogue."""
     bidirectional: bool | None = None
     """Whether the encoder reads in both directions. Default: true, except for `next`, for per-token tasks on event
     rows, with `data.summaries`, under `train.truncate` and with `task.bridge: identity`."""
@@ -67,14 +80,14 @@ class ModelConfig(Settings):
     alone, except `bidirectional` and `batch_norm`, which a decoder never has."""
     modules: Annotated[list[Module], BeforeValidator(listed)] = []  # noqa: RUF012
     """Python files or modules that register layers of your own."""
-    pooling: Literal["last", "mean", "max"] = "max"
+    pooling: Literal["last", "mean", "max", "attention"] = "max"
     """How a sequence's outputs become one vector, for a task with one target for each sequence. For `next`, `seq2seq`
     and per-token tasks it shapes only the `embedding` of a prediction."""
     embedding: PositiveInt = 128
     """The largest embedding size. A vocabulary of V values gets about 4√V dimensions, up to this. With
     `data.summaries` and under 50,000 examples, the default is 16."""
     memory: PositiveInt | None = None
-    """The longest time scale for chrono initialisation of LSTM and GRU gates; 1 keeps torch's initial weights.
+    """The longest time scale for chrono initialisation of LSTM, GRU and minGRU gates; 1 keeps torch's initial weights.
     Default: the mean length, up to 500; 1 with `data.summaries`. It has no effect on other cells, on a decoder or on a
     warm start."""
     dropout: Rate = 0.3
@@ -123,7 +136,8 @@ class TrainConfig(Settings):
     """The type of the encoder's matrix products in training. States, weights, losses and predictions stay float32."""
     epochs: PositiveInt | None = None
     """Passes over the training data. Default: enough for about 2,500 steps, from 2 to 100. With `data.summaries`, for
-    about 500 steps, from 4 to 15."""
+    about 500 steps, from 4 to 15. A [catalogue](recommending.md#the-defaults-for-a-catalogue) and a
+    [decoder](tasks.md#sequence-to-sequence) have defaults of their own, for this key and others."""
     batch_tokens: PositiveInt | None = None
     """The global batch size in tokens, padding included. A longer sequence is a batch by itself. Default: about a
     400th of the training tokens, up to 8,192 on CPUs, and 65,536 on GPUs."""
@@ -159,7 +173,7 @@ class TrainConfig(Settings):
     """Clip each element of the gradient to this size, after `clip_norm`."""
     metric: str | None = None
     """The validation metric that picks the best epoch; ties go to the lower loss. Default: the first task's first,
-    or the summed `loss` of several tasks that are all `next`."""
+    or the summed `loss` of several tasks that are all `next`. For a catalogue, `ndcg_at_K`."""
     keep: Literal["best", "last"] | None = None
     """Which epoch's weights make the model. By default the best; but the last if validation has under about 100
     targets, or with `data.summaries` and the default `epochs`. Setting `metric` or `patience` makes it the best."""
@@ -216,6 +230,7 @@ class Config(Settings):
             raise ValueError(f"data.summaries: {why}.\nRemove the key.")
         self._check_split_columns()
         self._check_truncate()
+        self._check_end()
         if self.data.max_length and self.data.overlong == "split" and self.spec().second_sequence:
             raise ValueError(
                 "data.overlong: split would give each piece of a source the whole of its target.\n"
@@ -269,6 +284,13 @@ class Config(Settings):
                         f'{field.key}: "{field.name}" is also {key}, so training would never see the values that are '
                         "held out.\nLeave it out of the model, or split by another column."
                     )
+
+    def _check_end(self) -> None:
+        if (splits := self.data.by_last()) and self.spec().has_end:
+            raise ValueError(
+                f"data.{splits[0]}.last: it holds out the close of every sequence, so training would see no end.\n"
+                "Hold out whole sequences, by a share or a column, or remove task.end."
+            )
 
     def _check_truncate(self) -> None:
         if self.train.truncate and not self.task.learns_per_token:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import Config
 from sparkseq.dataset.preprocessor import Preprocessor
-from sparkseq.nn import GRUCell, LSTMCell
+from sparkseq.nn import GRUCell, LSTMCell, MinGRUCell
 from sparkseq.nn.cells.names import cell_named
 
 
@@ -21,7 +21,7 @@ def _unused(config: Config, preprocessor: Preprocessor) -> Iterator[tuple[str, s
     if (model.memory or 1) > 1:
         if config.train.warm_start:
             yield "model.memory", "a warm start takes its weights from another model"
-        elif not model.encoder and not issubclass(cell_named(model.cell), LSTMCell | GRUCell):
+        elif not model.encoder and not issubclass(cell_named(model.cell), LSTMCell | GRUCell | MinGRUCell):
             yield "model.memory", f"the cell {model.cell} is no LSTM or GRU"
     embeds = config.task.has_decoder or any(isinstance(preprocessor.codecs[name], Vocabulary) for name in spec.inputs)
     if model.embedding != type(model).model_fields["embedding"].default and not embeds:

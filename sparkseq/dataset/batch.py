@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
-from sparkseq.columns.vocabulary import PADDING
+from sparkseq.columns.vocabulary import FIRST_ID, PADDING, Vocabulary
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.history.encoding import SUMMARIES, TIMING, TIMING_FEATURES
 from sparkseq.dataset.preprocessor import Preprocessor
@@ -37,7 +38,7 @@ class Batch:
     context: Tensor
     """How many of each sequence's tokens, from here on, are not scored."""
     following: dict[str, Padded]
-    """For each shifted target: at each token, the input's value at the token after."""
+    """For each shifted target: at each token, the input's value at the token after. An end is one more id."""
     target_tokens: int = 0
     """Of the second sequences."""
     start: int = 0
@@ -50,6 +51,8 @@ class Batch:
     """Of histories: (batch, summaries), in their own units."""
     series: Windows | None = None
     """Of forecasts, in place of the columns. A token is then a patch of periods."""
+    allowed: dict[str, Tensor] = attribute(default_factory=dict)
+    """For the targets whose predictions are limited to some labels: whether each is among them."""
 
     @classmethod
     def of_windows(cls, windows: Windows, preprocessor: Preprocessor) -> Self:
@@ -77,6 +80,8 @@ class Batch:
             columns[field.name] = _column(lists.flatten(), codec, counts, size)
         context = torch.tensor(arrays.to_numpy(stored["context"])) if "context" in stored else torch.zeros_like(lengths)
         following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
+        for name in filter(lambda name: spec.targets[name].end, following):
+            following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
         aligned = frozenset(filter(spec.is_aligned, columns))
         batch = cls(columns, aligned, lengths, total_length, context, following, target_tokens)
         if not preprocessor.history:
@@ -92,10 +97,10 @@ class Batch:
         """A batch of no sequences."""
         if preprocessor.series:
             return cls.of_windows(Windows.empty(preprocessor), preprocessor)
-        encoded = {"length": pa.array([], pa.int64())}
-        for index, field in enumerate(preprocessor.spec.stored.values()):
-            element = preprocessor.codecs[field.name].arrow_type
-            encoded[f"c{index}"] = pa.array([], pa.large_list(pa.large_list(element) if field.is_set else element))
+        encoded = {"length": pa.array([], pa.int64()), "ended": pa.array([], pa.bool_())}
+        for index, own in enumerate(preprocessor.spec.stored.values()):
+            element = preprocessor.codecs[own.name].arrow_type
+            encoded[f"c{index}"] = pa.array([], pa.large_list(pa.large_list(element) if own.is_set else element))
         encoded |= dict.fromkeys((TIMING, SUMMARIES), pa.array([], pa.large_list(pa.float32())))
         return cls.of(pa.record_batch(encoded), preprocessor, total_length, target_length)
 
@@ -124,10 +129,11 @@ class Batch:
         time = torch.arange(self.total_length)
         return (time >= self.context[:, None]) & (time < self.lengths[:, None])
 
-    def transition_mask(self, only_last: bool) -> Tensor:
-        """(batch, time): true at the tokens that one to be scored follows."""
-        after, last = torch.arange(1, self.total_length + 1), self.remaining[:, None] - 1
-        return (after == last if only_last else after <= last) & (after >= self.context[:, None])
+    def transition_mask(self, target: str, only_last: bool) -> Tensor:
+        """(batch, time): true at the tokens that one to be scored follows, or an end. The last token is no end."""
+        after = torch.arange(1, self.total_length + 1)
+        chosen = after == self.remaining[:, None] - 1 if only_last else after <= self.following[target].lengths[:, None]
+        return chosen & (after >= self.context[:, None])
 
     def scored(self, column: Padded) -> Tensor:
         """The tokens of something on this batch's time axis, one sequence after another, without the context."""
@@ -159,7 +165,16 @@ class Batch:
         following = {name: column.to(device) for name, column in self.following.items()}
         timing, summaries = (None if own is None else send(own, device) for own in (self.timing, self.summaries))
         series = None if self.series is None else self.series.to(device)
-        return replace(self, columns=columns, following=following, timing=timing, summaries=summaries, series=series)
+        allowed = {name: send(own, device) for name, own in self.allowed.items()}
+        return replace(
+            self,
+            columns=columns,
+            following=following,
+            timing=timing,
+            summaries=summaries,
+            series=series,
+            allowed=allowed,
+        )
 
 
 def by_length(
@@ -175,6 +190,13 @@ def by_length(
         like = np.count_nonzero(descending[: max(1, batch_tokens // (longest + decoded))] * 2 >= longest)
         yield order[:like], Batch.of(encoded.take(order[:like]), preprocessor, longest)
         order, descending = order[like:], descending[like:]
+
+
+def _with_ends(following: Padded, codec: Codec, ended: pa.Array) -> Padded:
+    assert isinstance(codec, Vocabulary)
+    is_last = torch.arange(following.total_length) == following.lengths[:, None]
+    ids = following.values.masked_fill(is_last, FIRST_ID + len(codec.values))
+    return Padded(ids, following.lengths + torch.tensor(arrays.to_numpy(ended)))
 
 
 def _part(column: Padded, start: int, size: int) -> Padded:

@@ -14,11 +14,12 @@ from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import SPLITS
 
 LARGE_SHARE = 0.05
+_MANY_TIES = 0.2
 
 
 def data_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> list[str]:
     """Those that bear on every score, and so lead the run's output and its report."""
-    warnings = skipped_row_warnings(statistics) + _without_events(statistics)
+    warnings = skipped_row_warnings(statistics) + _without_events(statistics) + _tie_warnings(statistics)
     for name in statistics.spec.group_by:
         warnings += key_spellings.data_warnings(name, statistics.key_spellings(name))
     for target in statistics.spec.targets.values():
@@ -67,6 +68,16 @@ def _without_events(statistics: DatasetStatistics) -> list[str]:
     return [
         f"no event comes before {empty:,} of {read:,} {' and '.join(hit)} rows ({empty / read:.1%}), so only the label "
         "table describes them. If that is a surprise, check that the events and the labels spell their keys alike."
+    ]
+
+
+def _tie_warnings(statistics: DatasetStatistics) -> list[str]:
+    row_counts = statistics.row_counts("train")
+    if not statistics.spec.shifted or row_counts.ties <= _MANY_TIES * row_counts.used:
+        return []
+    return [
+        f"{row_counts.ties / row_counts.used:.0%} of the training events tie on data.order_by with the one before. "
+        "Their order is arbitrary, yet next learns it and is scored on it. Add a column that settles it."
     ]
 
 

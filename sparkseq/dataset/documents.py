@@ -1,8 +1,9 @@
 """How a preprocessor is stored in `encoding.json`. These types are the format, so their keys never change.
 
 Version 1 has one target. Version 2 has a list of fields. Version 3 adds histories, inputs from a label table, and
-fields with no target among them. Version 4 adds series. What fits an earlier version is still written as that one,
-byte for byte: a run resumes by the digest of its data, and a server with an earlier release can open the model.
+fields with no target among them. Version 4 adds series, and version 5 an end mark and pretrained tokenisers. What fits
+an earlier version is still written as that one, byte for byte: a run resumes by the digest of its data, and a server
+with an earlier release can open the model.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ from pydantic_core import from_json
 
 from sparkseq.columns import COLUMN_TYPES, AnyColumn
 from sparkseq.columns.column import Codec, Column
+from sparkseq.columns.subwords import Subwords
 from sparkseq.columns.weight import Weight
 from sparkseq.dataset.history.layout import HistoryLayout
 from sparkseq.dataset.series.layout import SeriesLayout
@@ -33,10 +35,16 @@ class TargetLengths(Settings):
     longest: int
 
 
+def _column(given: Any) -> Column:
+    if isinstance(given, Subwords) or (isinstance(given, dict) and "tokenizer" in given):
+        return Subwords.model_validate(given)
+    return by_type(given, _FIELD_TYPES)
+
+
 class _FieldVersion2(Settings):
     name: str
     role: Role
-    column: Annotated[SerializeAsAny[Column], BeforeValidator(lambda given: by_type(given, _FIELD_TYPES))] | None
+    column: Annotated[SerializeAsAny[Column], BeforeValidator(_column)] | None
     section: str
     table: Literal["main", "labels"]
     is_shifted: bool
@@ -45,6 +53,7 @@ class _FieldVersion2(Settings):
     reduce: Literal["last"] | None
     label_type: str | None
     weighs: tuple[str, ...]
+    end: str | None = added_key(None)
 
 
 class SpecVersion2(Settings):
@@ -76,8 +85,12 @@ def _needs_version_3(spec: DataSpec) -> bool:
     return bool(spec.history or spec.label_inputs or not spec.targets)
 
 
+def _needs_version_5(spec: DataSpec) -> bool:
+    return spec.has_end or any(isinstance(column, Subwords) for column in spec.inputs.values())
+
+
 class Version2(Settings):
-    """Version 3 has the same keys and `history`, and version 4 `series` too."""
+    """Version 3 has the same keys and `history`, and the later ones `series` too."""
 
     spec: SpecVersion2
     codecs: Codecs
@@ -89,6 +102,8 @@ class Version2(Settings):
 
     @property
     def version(self) -> int:
+        if _needs_version_5(self.spec.spec()):
+            return 5
         if self.series:
             return 4
         return 3 if _needs_version_3(self.spec.spec()) else 2
@@ -113,7 +128,7 @@ class _SpecVersion1(Settings):
     @classmethod
     def of(cls, spec: DataSpec) -> Self | None:
         """None if this version would lose anything of it."""
-        if _needs_version_3(spec) or spec.series:
+        if _needs_version_3(spec) or spec.series or _needs_version_5(spec):
             return None
         target = next(iter(spec.targets.values()))
         weight = next((field for field in spec.fields if field.role == "weight"), None)

@@ -1,5 +1,6 @@
 """The description of a prepared data set. It grows with the shards, never with the rows."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -13,8 +14,12 @@ from sparkseq.ownership import sweep
 from sparkseq.settings import Settings, added_key, stored_as
 from sparkseq.storage import Folder
 
-FORMAT = Format("prepared data set", "manifest.json", version=4)
-FILES = re.compile(r"manifest\.json|encoding\.json|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow")
+FORMAT = Format("prepared data set", "manifest.json", version=5)
+VECTORS = "vectors.safetensors"
+"""Of the inputs that are pretrained, if there are any: the vector of each token."""
+FILES = re.compile(
+    r"manifest\.json|encoding\.json|vectors\.safetensors|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow"
+)
 
 
 class Bucket(Settings):
@@ -71,6 +76,10 @@ class Split(Settings):
     def sequences(self) -> int:
         return sum(self.bucket_rows())
 
+    def mean_length(self, truncate: int | None) -> float:
+        """Of what a step reads of a sequence."""
+        return min(self.tokens / self.sequences, truncate or math.inf)
+
     @property
     def padding(self) -> float:
         """The share of a padded epoch that is padding."""
@@ -100,8 +109,9 @@ class Manifest(Settings):
         shards = {name: [shard.file for shard in split.shards] for name, split in self.splits.items()}
         return checksum(f"{shards}{preprocessor.document.model_dump_json()}".encode())[:16]
 
-    def save(self, folder: Folder, preprocessor: Preprocessor) -> None:
-        FORMAT.write(folder, self.model_dump(mode="json"), preprocessor.files(), preprocessor.document.version)
+    def save(self, folder: Folder, preprocessor: Preprocessor, vectors: bytes | None = None) -> None:
+        files = preprocessor.files() | ({VECTORS: vectors} if vectors else {})
+        FORMAT.write(folder, self.model_dump(mode="json"), files, preprocessor.document.version)
 
     @classmethod
     def load(cls, folder: Folder) -> Self:

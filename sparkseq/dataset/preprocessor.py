@@ -87,7 +87,8 @@ class Preprocessor:
     def encode(self, examples: Examples, summarised: SummarisedHistories | None = None) -> pa.RecordBatch:
         """A row for each sequence: its `length`, then a list for each field, named `c0`, `c1` and so on.
 
-        Last come a history's timing and summaries or, where a key's events are split, the `context`.
+        Last come a history's timing and summaries or, where a key's events are split, the `context`; and whether
+        each has `ended`, if a target has a label for that.
         """
         summarised = summarised or self.summarise(examples)
         tokens = summarised.inputs(self.codecs) if summarised else {}
@@ -98,6 +99,8 @@ class Preprocessor:
             encoded |= summarised.columns()
         elif examples.contexts is not None:
             encoded["context"] = pa.array(examples.contexts, pa.int64())
+        if self.spec.has_end:
+            encoded["ended"] = pa.array(examples.reach_the_end, pa.bool_())
         return pa.record_batch(encoded)
 
     def encode_field(self, examples: Examples, name: str) -> pa.Array:

@@ -60,6 +60,11 @@ class DatasetStatistics:
             values = {name: self._observe(examples, name, training, "column") for name in examples.columns}
             for target in self.spec.targets.values():
                 self._count_target(target, values, examples.lengths[training])
+                if target.end:
+                    lasts = np.cumsum(examples.lengths[training])[examples.reach_the_end[training]] - 1
+                    self._topics["targets"].add(target.name, len(lasts))
+                    self._topics["ends"].add(target.name, len(lasts))
+                    self._topics[f"ends/{target.name}"].count(values[target.name].take(lasts))
             if examples.prefixes:
                 self._count_histories(examples.prefixes.among(training))
             if isinstance(examples, SeriesRows):
@@ -141,7 +146,7 @@ class DatasetStatistics:
 
     def most_keys(self) -> dict[str, int]:
         """For the topics that could be huge, how many of the commonest keys are needed."""
-        most = {f"pairs/{name}": _MOST_PAIRS for name in self.pairs}
+        most = {f"{topic}/{name}": _MOST_PAIRS for name in self.pairs for topic in ("pairs", "ends")}
         for name, column in self.spec.columns(with_targets=True).items():
             most[f"column/{name}"] = column.most_counts()
             most[f"{statistics_rows.SAMPLES}column/{name}"] = MOST_ROWS
@@ -208,11 +213,16 @@ class DatasetStatistics:
         absent = self._topics[f"absent/{split}"].counts()
         return [name for name in self.spec.targets if sequences and absent.get(name) == sequences]
 
-    def commonest_pairs(self, target: str) -> Iterator[tuple[str, str]]:
-        """A value of the input in `pairs` and a value of the target, the commonest pair first."""
-        for pair in self._topics[f"pairs/{target}"].counts():
-            value, _, label = pair.rpartition(_SEPARATOR)
-            yield value, label
+    def commonest_pairs(self, target: str) -> list[tuple[str, str]]:
+        """A value of the input in `pairs` and a label of the target, the commonest pair first. An end is a label."""
+        counted = [(*pair.rpartition(_SEPARATOR)[::2], count) for pair, count in self.counts(f"pairs/{target}").items()]
+        if end := self.spec.targets[target].end:
+            counted += [(value, end, count) for value, count in self.counts(f"ends/{target}").items()]
+        return [(value, label) for value, label, _ in sorted(counted, key=lambda pair: -pair[2])]
+
+    def ends(self, target: str) -> int:
+        """How many training sequences reach their end, if this target has a label for it."""
+        return self.counts("ends").get(target, 0)
 
     def blanks(self) -> dict[str, int]:
         """For each key and `order_by` column, the event rows in which it is empty."""

@@ -10,7 +10,7 @@ from sparkseq.examples.examples import ColumnValues, Examples
 from sparkseq.examples.fields import Field
 from sparkseq.examples.groups import Groups
 from sparkseq.examples.prefixes import Prefixes
-from sparkseq.examples.splits import AsOf, ColumnCutoff, Cutoff, as_of_among
+from sparkseq.examples.splits import AsOf, ColumnCutoff, Cutoff, LastCutoff, as_of_among
 
 
 def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
@@ -21,7 +21,7 @@ def event_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
     if as_of := as_of_among(cutoffs):
         yield EventRows(groups, with_targets, 0, None, cuts[0], as_of)
         return
-    if isinstance(cutoffs[-1], ColumnCutoff):  # What it holds out belongs to no earlier period.
+    if isinstance(cutoffs[-1], ColumnCutoff | LastCutoff):  # What it holds out belongs to no earlier period.
         cuts = [np.minimum(cut, cuts[-1]) for cut in cuts]
     bounds = np.maximum.accumulate([np.zeros_like(groups.lengths), *cuts, groups.lengths])
     for period in range(len(cutoffs) + 1):
@@ -72,6 +72,10 @@ class EventRows(Examples):
         moments = as_of.moments(len(self)) if as_of else None
         keys = np.arange(len(self))
         self.prefixes = Prefixes(self.groups, keys, self.firsts, self.whole_lengths, moments).among(is_used)
+
+    @property
+    def reach_the_end(self) -> Flags:
+        return self.starts + self.lengths == self.groups.lengths[self.owners]
 
     def other_counts(self, chosen: Flags) -> dict[str, int]:
         unscored = np.maximum(0 if self.contexts is None else self.contexts, 1)

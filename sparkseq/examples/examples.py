@@ -103,6 +103,11 @@ class Examples:
         own = self.cells[name].lengths if name and name in self.cells else None
         return np.zeros_like(self.lengths) if own is None else own[self.owners]
 
+    @property
+    def reach_the_end(self) -> Flags:
+        """For each sequence, whether no token follows it. `max_length` and a split may each cut one short."""
+        return self.starts + self.lengths == self.whole_lengths[self.owners]
+
     def other_counts(self, chosen: Flags) -> dict[str, int]:
         """The fields of `RowCounts` that only some kinds of row have."""
         return {}

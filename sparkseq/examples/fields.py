@@ -8,6 +8,8 @@ from sparkseq.columns.column import Column
 Role = Literal["input", "target", "weight"]
 Axis = Literal["token", "sequence", "own"]
 """A field has a value for each token, one for the whole sequence, or a sequence of its own length."""
+END = "(end)"
+"""The label of a sequence's end, unless a config gives its own."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Field:
     # Only for a target:
     is_shifted: bool = False
     """Whether it is the input of the same name, one token later. It is then neither read nor stored again."""
+    end: str | None = None
+    """Of a shifted target that goes on to one more label, after a sequence's last token: that label."""
     has_own_length: bool = False
     """Whether it is a second sequence."""
     is_set: bool = False

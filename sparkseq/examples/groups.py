@@ -19,7 +19,15 @@ from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.errors import InputError
 from sparkseq.examples.ordering import Instants, sort_keys
 from sparkseq.examples.rows import Rows
-from sparkseq.examples.splits import ColumnCutoff, Cutoff, ShareCutoff, TimeCutoff, as_of_among, column_periods
+from sparkseq.examples.splits import (
+    ColumnCutoff,
+    Cutoff,
+    LastCutoff,
+    ShareCutoff,
+    TimeCutoff,
+    as_of_among,
+    column_periods,
+)
 
 _DAY = 86_400 * 10**6
 _LATEST = 1e30
@@ -61,8 +69,10 @@ class Groups:
         if isinstance(cutoff, ColumnCutoff):
             taken = np.append(np.flatnonzero(cutoff.takes(self.rows)), len(self.rows))
             return np.minimum(taken[np.searchsorted(taken, self.firsts)] - self.firsts, self.lengths)
-        assert isinstance(cutoff, ShareCutoff)
-        (end,) = self.before_cutoff(cutoff.until) if cutoff.until else self.lengths
+        ends = self.before_cutoff(cutoff.until) if cutoff.until else self.lengths
+        if isinstance(cutoff, LastCutoff):
+            return (ends - cutoff.count).clip(min=0)
+        (end,) = ends
         first = max(end - round(cutoff.share * self.lengths[0]), 0)
         # Events that tie stay together.
         return np.flatnonzero(~self.tied[: first + 1])[-1:] if first < end else np.array([end])

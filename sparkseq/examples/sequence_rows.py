@@ -4,6 +4,7 @@ import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
+from sparkseq.columns.subwords import Subwords
 from sparkseq.examples.examples import ColumnValues, Examples, tokens_of
 from sparkseq.examples.rows import Rows
 
@@ -47,5 +48,7 @@ class SequenceRows(Examples):
                 row = differs.argmax()
                 problem = f'"{name}" has {own[row]} tokens and "{first}" has {first_lengths[row]}'
                 hint = "They must be equally long. Mark a column that describes the whole row `per: sequence`."
+                if any(isinstance(self.spec.inputs.get(own), Subwords) for own in (name, first)):
+                    hint = "A pretrained tokeniser cuts words into pieces, which match no other column. Use `split`."
                 raise self.rows.error(int(row), name, problem, hint)
         return first_lengths

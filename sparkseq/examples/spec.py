@@ -105,6 +105,11 @@ class DataSpec:
         return [field.name for field in self.fields if field.is_shifted]
 
     @cached_property
+    def has_end(self) -> bool:
+        """Whether a target has a label for a sequence's end."""
+        return any(field.end for field in self.fields)
+
+    @cached_property
     def second_sequence(self) -> str | None:
         """The one field that may have a length of its own."""
         return next((field.name for field in self.fields if field.axis == "own"), None)

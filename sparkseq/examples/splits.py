@@ -79,10 +79,11 @@ class ShareCutoff:
 
 @dataclass(frozen=True)
 class LastCutoff:
-    """Of a forecast: each series' last periods, up to the next cut."""
+    """Each key's last events, or each series' last periods, up to the next cut."""
 
     split: str
-    periods: int
+    count: int
+    until: "Cutoff | None" = None
 
 
 Cutoff = TimeCutoff | ColumnCutoff | ShareCutoff | LastCutoff

@@ -10,7 +10,7 @@ from sparkseq.examples.groups import Groups, in_order, starts_group
 from sparkseq.examples.held_out_events import held_out_last
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.spec import DataSpec
-from sparkseq.examples.splits import Cutoff, ShareCutoff, by_column, column_periods
+from sparkseq.examples.splits import Cutoff, LastCutoff, ShareCutoff, by_column, column_periods
 
 
 def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Sequence[Cutoff]) -> Iterator[Groups]:
@@ -57,8 +57,12 @@ def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
     firsts = ends - kept if spec.keeps_last else np.zeros_like(ends)
     opened, closed = (np.bincount(places, minlength=len(rows) + 1) for places in (firsts, firsts + kept))
     keep |= np.cumsum(opened - closed)[:-1] > 0
-    if any(isinstance(cutoff, ShareCutoff) for cutoff in cutoffs):  # Where it falls is known only at the end.
+    if any(
+        isinstance(cutoff, ShareCutoff | LastCutoff) for cutoff in cutoffs
+    ):  # Where it falls is known only at the end.
         keep[:length] = True
+    if spec.has_end:  # It shows that the events which are kept from the front are not all.
+        keep[:length][-1:] = True
     for target in spec.targets.values():
         if spec.label_table or target.axis == "token" or target.name not in rows:
             continue

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
-from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Ints
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.history.encoding import SummarisedHistories
 from sparkseq.errors import InputError
 from sparkseq.examples.examples import Examples
+from sparkseq.inference.continuation import Continuer
+from sparkseq.inference.items import as_vectors, label_heads
 from sparkseq.inference.reasons import EVIDENCE, REASONS, Evidence, reasons
 from sparkseq.inference.request import Request
 from sparkseq.model.attribution import Attributor
@@ -37,6 +37,9 @@ class Extras:
             self._attributor = attributor_for(network, "explain" if request.explain else "evidence")
         if request.summaries and not self._summaries:
             raise InputError("summaries: this model has none.\nThey come with data.summaries, on event rows.")
+        self._queried = label_heads(network, "queries") if request.queries else []
+        self._continuer = None if request.steps is None else Continuer(network, request.steps)
+        self.warnings = self._continuer.warnings if self._continuer else []
 
     def fields(self) -> Iterator[pa.Field]:
         """Without the request's prefix."""
@@ -44,6 +47,9 @@ class Extras:
             yield pa.field("embedding", pa.large_list(pa.float32()))
         if self._request.summaries:
             yield pa.field("summaries", pa.struct([(name, pa.float32()) for name in self._summaries]))
+        for task, _ in self._queried:
+            yield pa.field(f"{task.column_prefix}query", pa.large_list(pa.float32()))
+        yield from self._continuer.fields() if self._continuer else ()
         for task in self._attributor.tasks if self._attributor else ():
             if self._request.explain:
                 yield pa.field(f"{task.column_prefix}reasons", REASONS)
@@ -60,11 +66,13 @@ class Extras:
     ) -> Iterator[pa.Array]:
         """For a batch of these `sequences` of the examples. `past` is what the model made of it."""
         if self._embeds:
-            vectors = past.pooled.flatten(1).float().cpu().numpy()
-            yield arrays.nest(pa.array(vectors.ravel()), np.full(len(vectors), vectors.shape[1]))
+            yield as_vectors(past.pooled.flatten(1))
         if summarised and self._request.summaries:
             values = [pa.array(own, from_pandas=True) for own in summarised.matrix[sequences].T]
             yield pa.StructArray.from_arrays(values, list(self._summaries))
+        for _, head in self._queried:
+            yield as_vectors(head.query_vectors(past.output))
+        yield from self._continuer(batch, past) if self._continuer else ()
         if not (attributor := self._attributor):
             return
         for task in attributor.tasks:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from sparkseq.examples import tables
 from sparkseq.examples.binding import Schema
 from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
-from sparkseq.inference import saving
+from sparkseq.inference import items, saving
 from sparkseq.inference.extras import attributor_for
 from sparkseq.inference.forecast_tables import forecast_table
 from sparkseq.inference.history_states import HistoryStates
@@ -68,6 +69,9 @@ class Model:
         explain: bool = False,
         evidence: bool = False,
         summaries: bool = False,
+        allowed: Any = None,
+        steps: int | None = None,
+        queries: bool = False,
     ) -> Any:
         """`frame` with the predictions added, in its own order and of its own kind.
 
@@ -79,9 +83,13 @@ class Model:
 
         `explain` adds each prediction's main inputs as `reasons`, `evidence` the events that mattered, and
         `summaries` those of each history.
+
+        For `next`: `allowed` is a list of the only values that may be predicted, or a table with the target's column.
+        `steps` continues each sequence, to its end or by that many tokens. `queries` adds the vector with which to
+        search `item_vectors`.
         """
-        more = {"explain": explain, "evidence": evidence, "summaries": summaries}
-        scorer = self._scorer(Request(prefix, embeddings, per, labels is not None, (), moment(as_of), **more))
+        request = Request(prefix, embeddings, per, labels is not None, (), moment(as_of), explain, evidence, summaries)
+        scorer = self._scorer(self._for_next(request, allowed, steps, queries))
         table, rows = _read(scorer, frame, labels, with_targets=False)
         if not scorer.spec.series:
             return _answered(scorer, frame if labels is None else labels, table, rows)
@@ -99,6 +107,9 @@ class Model:
         per: Per | None = None,
         labels: Any = None,
         as_of: Any = None,
+        allowed: Any = None,
+        steps: int | None = None,
+        queries: bool = False,
     ) -> tuple[Any, Any]:
         """Predictions from only the new events, as if their whole histories were given; and the new state.
 
@@ -110,7 +121,8 @@ class Model:
             raise InputError("advance: a forecast carries no state.\nUse predict, on each series' latest periods.")
         if not preprocessor.history and (labels is not None or as_of is not None):
             raise InputError("advance: only a model with summaries takes labels or as_of.\nUse predict.")
-        scorer = self._scorer(Request(prefix, embeddings, per, labels is not None, as_of=moment(as_of)))
+        request = Request(prefix, embeddings, per, labels is not None, as_of=moment(as_of))
+        scorer = self._scorer(self._for_next(request, allowed, steps, queries))
         table, rows = _read(scorer, frame, labels, with_targets=False)
         saved = None if state is None else tables.to_arrow(state, [STATE], "state")
         if preprocessor.history:
@@ -139,6 +151,13 @@ class Model:
         ]
         return _of_its_kind(pa.Table.from_pylist(found), frame)
 
+    def item_vectors(self, target: str | None = None) -> pd.DataFrame:
+        """Each value that `next` can predict, and its `vector`. The inner product with a `query` ranks them.
+
+        `target` is needed only if the model predicts several categories.
+        """
+        return items.item_vectors(self._network, target).to_pandas()
+
     def evaluate(self, frame: Any, *, labels: Any = None) -> Metrics:
         """The task's metrics on a table that has the target, or on events and a label table that has it."""
         scorer = self._scorer(Request(label_table=labels is not None))
@@ -158,16 +177,20 @@ class Model:
     def _digest(self) -> bytes:
         return digest_of(self._network)
 
+    def _for_next(self, request: Request, allowed: Any, steps: int | None, queries: bool) -> Request:
+        return replace(request, allowed=items.allowed_table(self._network.tasks, allowed), steps=steps, queries=queries)
+
     def _make_scorer(self, request: Request) -> Scorer:
         scorer = scorer_for(self._network, request)
         _warn(scorer.warnings)
         return scorer
 
     def _scorer(self, request: Request) -> Scorer:
-        scorer = self._scorers.get(request) or self._make_scorer(request)
-        if not request.as_of:  # A service may pass another with every call.
-            self._scorers[request] = scorer
-        return scorer
+        if request.as_of or request.allowed is not None:  # A service may pass others with every call.
+            return self._make_scorer(request)
+        if request not in self._scorers:
+            self._scorers[request] = self._make_scorer(request)
+        return self._scorers[request]
 
 
 def _warn(warnings: list[str]) -> None:

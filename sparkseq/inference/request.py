@@ -1,9 +1,10 @@
 """What is asked of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import ValidationError
 
 from sparkseq.columns.column import Per
@@ -25,6 +26,11 @@ class Request:
     explain: bool = False
     evidence: bool = False
     summaries: bool = False
+    steps: int | None = None
+    """The most tokens by which each sequence is continued."""
+    queries: bool = False
+    allowed: pa.Table | None = field(default=None, compare=False)
+    """The only labels that may be predicted, in a column for each target."""
 
 
 def moment(given: Any) -> AsOf | None:

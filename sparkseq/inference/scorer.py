@@ -21,6 +21,7 @@ from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import matching
 from sparkseq.inference.extras import Extras
 from sparkseq.inference.history_states import HistoryStates
+from sparkseq.inference.items import Allowed
 from sparkseq.inference.recurrent_states import RecurrentStates
 from sparkseq.inference.request import Request
 from sparkseq.model.network import Network
@@ -77,6 +78,7 @@ class Scorer:
         self._batch_tokens = batch_tokens_for(network)
         self._nothing, _ = network.predict(Batch.empty(self.preprocessor, 1), request.per)
         self._extras = Extras(network, request)
+        self._allowed = Allowed.of(network, request.allowed)
 
     @property
     def by_group(self) -> bool:
@@ -90,7 +92,7 @@ class Scorer:
                 f'this model learned from the silence before "{self.spec.as_of}", and no moment was given. So each key '
                 "is scored as of its own last event. Pass --as-of or --labels: as_of= or labels= in Python."
             ]
-        return []
+        return [*self._allowed.warnings, *self._extras.warnings]
 
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
         dated_by = self.network.preprocessor.spec.as_of
@@ -252,7 +254,7 @@ class Scorer:
         order = [np.empty(0, np.int64)]
         for among in filter(len, (np.flatnonzero(~has_past), np.flatnonzero(has_past))):
             for rows, batch in by_length(encoded.take(among), self.preprocessor, self._batch_tokens):
-                chosen = among[rows]
+                chosen, batch = among[rows], replace(batch, allowed=self._allowed.by_target)
                 past = recurrent.recall(chosen) if recurrent and has_past[chosen[0]] else None
                 predictions, past = self.network.predict(batch, self.request.per, self._batch_tokens, past)
                 batches.append(predictions)

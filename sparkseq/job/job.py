@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from sparkseq.config.defaults import resolve
@@ -13,6 +14,7 @@ from sparkseq.job.engine import Engine
 from sparkseq.job.observer import Observer
 from sparkseq.job.prepare import Preparation
 from sparkseq.job.state import JobState
+from sparkseq.model import pretrained
 from sparkseq.run.lease import Lease
 from sparkseq.run.life_cycle import Finished, Flags, Resume
 from sparkseq.run.run_folder import METRICS, RunFolder
@@ -41,6 +43,7 @@ class Job:
         self._observer = observer
         self._flags = flags
         self._reporter = reporter
+        self._fetch = cache(pretrained.fetch)
 
     def prepare(self) -> Manifest:
         """The run's prepared data, made now unless what is there will do."""
@@ -69,13 +72,15 @@ class Job:
         """The state is read again under the lease, since the holder before may have got further meanwhile."""
         if not before.earlier.data:
             self._engine.check_sources()
+        if before.may_prepare:  # Before an engine is started.
+            before.pretrained(self._fetch)
         with Lease(self.run.root) as lease:
             state = JobState.read(self.run, self._given, before.flags)
             self.run.tidy()
             yield state, lease
 
     def _prepare(self, state: JobState, lease: Lease) -> Manifest:
-        manifest = Preparation(self._engine, self.run, state, lease, self._observer).provide()
+        manifest = Preparation(self._engine, self.run, state, lease, self._observer, self._fetch).provide()
         self._observer.prepared(manifest)
         return manifest
 

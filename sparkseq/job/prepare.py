@@ -34,6 +34,7 @@ from sparkseq.job.retry import retrying
 from sparkseq.job.state import JobState
 from sparkseq.job.tables import for_split, open_tables
 from sparkseq.model.networks import make_network
+from sparkseq.model.pretrained import Fetch, stored_vectors, with_tokenisers
 from sparkseq.model.store import model_folder
 from sparkseq.run.lease import Lease
 from sparkseq.run.life_cycle import Resume, Reuse, Sources, decide, other_data
@@ -50,6 +51,7 @@ class Preparation(Generic[Table]):
     state: JobState
     lease: Lease
     observer: Observer
+    fetch: Fetch
 
     def provide(self) -> Manifest:
         """A run that has begun keeps its own data, or makes the very same again. A new one may reuse what is there."""
@@ -70,6 +72,7 @@ class Preparation(Generic[Table]):
         """An earlier run is cleared only after every check, so that a mistake in this one does not cost it."""
         config = self.state.config
         source_files = self.engine.source_files()  # First: a later change must show.
+        pretrained = self.state.pretrained(self.fetch)
         tables = open_tables(self.engine, config)
         self.run.claim()
         self.observer.say("Preparing the data.")
@@ -79,6 +82,7 @@ class Preparation(Generic[Table]):
                 for split, table in tables.splits.items()
             }
             spec = self._with_frequency(snapshots["train"], tables.spec) if tables.spec.series else tables.spec
+            spec = with_tokenisers(spec, pretrained)
             statistics = self._gather_statistics(snapshots, spec)
             split_values.check(config.data.cutoffs(), statistics.counts)
             _check_usable(statistics, config, tables.warnings)
@@ -114,7 +118,7 @@ class Preparation(Generic[Table]):
             calendar=str(preprocessor.series or ""),
             warnings=warnings,
         )
-        manifest.save(self.run.data, preprocessor)
+        manifest.save(self.run.data, preprocessor, stored_vectors(pretrained))
         return manifest
 
     def _with_frequency(self, snapshot: Table, spec: DataSpec) -> DataSpec:
@@ -155,7 +159,12 @@ class Preparation(Generic[Table]):
         if not state.earlier.data:
             return False
         sources = Sources(state.origin, None if state.flags.trust_prepared else self.engine.source_files())
-        return isinstance(decide(state.given, state.contents, state.flags, sources), Reuse)
+        if not isinstance(decide(state.given, state.contents, state.flags, sources), Reuse):
+            return False
+        if state.flags.trust_prepared or not (pretrained := state.pretrained(self.fetch)):
+            return True
+        spec = load_preprocessor(self.run.data).spec  # The model under that name may have changed.
+        return with_tokenisers(spec, pretrained) == spec
 
     def _reuse(self) -> Manifest:
         manifest = Manifest.load(self.run.data)
@@ -210,6 +219,7 @@ def _check_usable(statistics: DatasetStatistics, config: Config, warnings: list[
         skipped = ", ".join(f"{rows:,} skipped as {reason}" for reason, rows in row_counts.skipped.items())
         held_out = sum(statistics.row_counts(name).read for name in config.data.cut_from_train())
         how = "Move the split to a later time" if config.data.cutoffs() else "Set data.validation to 0"
+        how = "Lower `last`" if config.data.by_last() and not statistics.spec.series else how
         how = "Hold out fewer values" if by_column(config.data.cutoffs()) else how
         hint = f"\n{held_out:,} more were held out. {how} to train on them." if held_out else ""
         if "no_events" in row_counts.skipped:

@@ -5,9 +5,12 @@ from typing import Any, Self
 
 from torch import nn
 
+from sparkseq.columns.subwords import Subwords
+from sparkseq.columns.text import Text
 from sparkseq.config.schema import Config
 from sparkseq.errors import InputError
 from sparkseq.model.encoders import make_encoder
+from sparkseq.model.pretrained import Fetch, Pretrained
 from sparkseq.model.user_modules import import_modules
 from sparkseq.model.warm_start import WarmStart
 from sparkseq.run.contents import Contents, Run
@@ -53,6 +56,22 @@ class JobState:
         import_modules(built.model.modules)
         encoder = make_encoder(built.model, built.task, built.train.truncate)
         return cls(given, flags, contents, decision, earlier, robust_fit, warm_start, config, encoder)
+
+    @property
+    def may_prepare(self) -> bool:
+        if isinstance(self.decision, Finished | Resume):
+            return isinstance(self.decision, Resume) and self.decision.is_data_lost
+        return not (self.flags.trust_prepared and self.earlier.data)
+
+    def pretrained(self, fetch: Fetch) -> dict[str, Pretrained]:
+        """For the inputs that name a model. A warm start lends its own tokenisers, and its weights have the vectors."""
+        lent, found = self.warm_start.inputs if self.warm_start else {}, {}
+        for name, column in self.config.inputs.items():
+            if isinstance(theirs := lent.get(name), Subwords):
+                found[name] = Pretrained(theirs, None)
+            elif isinstance(column, Text) and column.pretrained:
+                found[name] = fetch(column.pretrained, f"inputs.{name}.pretrained")
+        return found
 
     @property
     def origin(self) -> dict[str, Any]:

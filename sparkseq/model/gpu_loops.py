@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import nn
 
 from sparkseq.model.network import Network
-from sparkseq.nn import Cell, GRUCell, LSTMCell, PeepholeLSTMCell, Recurrent, RNNCell
+from sparkseq.nn import Cell, GRUCell, LSTMCell, PeepholeLSTMCell, Recurrent, RNNCell, ScanCell
 from sparkseq.nn.cells.activations import is_function
 
 
@@ -27,11 +27,11 @@ def _keys(part: nn.Module, is_tree: bool) -> Iterator[tuple[str, str]]:
 
 
 def _options(layer: Recurrent) -> Iterator[tuple[str, str]]:
-    if layer.batch_norm:
+    if layer.batch_norm and not isinstance(layer.cell, ScanCell):
         yield "batch_norm", "Remove it"
     if layer.recurrent_dropout:
         yield "recurrent_dropout", "Use input_dropout or dropout instead"
-    if not layer.cell._is_fused:
+    if not (layer.cell._is_fused or isinstance(layer.cell, ScanCell)):
         yield _of_cell(layer.cell)
 
 

@@ -13,8 +13,10 @@ from sparkseq.columns.vocabulary import UNSEEN
 from sparkseq.errors import InputError
 from sparkseq.model.inputs import Embedded
 from sparkseq.model.network import Network
-from sparkseq.tasks.outputs.labels import Labels
+from sparkseq.tasks.outputs.labels import LabelLayer
 from sparkseq.tasks.outputs.quantities import Quantities
+
+_SHORTCUT = "layers.0.merge.shortcut.weight"
 
 
 @torch.no_grad()
@@ -34,7 +36,11 @@ def take_encoder(network: Network, source: Network) -> None:
     if channels != theirs:
         places = {channel: place for place, channel in enumerate(theirs)}
         columns = [places.get(channel, len(theirs)) for channel in channels]
-        for name in _reading_the_token(source):
+        names = _reading_the_token(network, source)
+        if source.config.residual:  # A block whose input is as wide as its output has no weights on its shortcut.
+            weights.setdefault(_SHORTCUT, torch.eye(len(theirs)))
+            names.append(_SHORTCUT)
+        for name in names:
             weights[name] = torch.cat([weights[name], torch.zeros_like(weights[name][:, :1])], dim=1)[:, columns]
     network.encoder.load_state_dict(weights)
 
@@ -48,11 +54,13 @@ def take_forecaster(network: Network, source: Network) -> None:
     network.head.load_state_dict(source.head.state_dict() | {"band_factor": torch.ones(())})
 
 
-def _reading_the_token(source: Network) -> list[str]:
+def _reading_the_token(network: Network, source: Network) -> list[str]:
     """The first layer's input weights, in each direction."""
-    if source.config.encoder or "." in source.config.cell:
+    is_own = source.config.encoder or "." in source.config.cell
+    if is_own or (source.config.residual and _SHORTCUT not in network.encoder.state_dict()):
+        why = "its layers are your own" if is_own else "its first residual block would add them up out of place"
         raise InputError(
-            "train.warm_start: this run's tokens hold other inputs than that model's, and its layers are your own.\n"
+            f"train.warm_start: this run's tokens hold other inputs than that model's, and {why}.\n"
             "Give this run the same inputs, and the same data.summaries."
         )
     names = [name for name in source.encoder.state_dict() if name.endswith("weight_ih")]
@@ -62,15 +70,15 @@ def _reading_the_token(source: Network) -> list[str]:
 @torch.no_grad()
 def take_head(head: nn.Module, source: nn.Module, codec: Codec) -> bool:
     """Returns whether it fits. `codec` is that model's, of the target. A new label starts as its rarest."""
-    weights, own = source.state_dict(), head.state_dict()
+    weights, own = dict(source.state_dict()), head.state_dict()
     for name, layer in head.named_modules():
-        if isinstance(layer, Labels) and f"{name}.bias" in weights:
-            weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-            rarest = bias.argmin().expand(max(layer.out_features - len(bias), 0))
-            weights |= {
-                f"{name}.weight": torch.cat([weight, weight[rarest]]),
-                f"{name}.bias": torch.cat([bias, bias[rarest]]),
-            }
+        if isinstance(layer, LabelLayer) and f"{name}.bias" in weights:
+            bias = weights[f"{name}.bias"]
+            known, end = torch.arange(len(bias)).tensor_split([len(bias) - layer.has_end])
+            rows = torch.cat([known, bias[known].argmin().expand(max(len(layer.bias) - len(bias), 0)), end])
+            weights |= {key: weights[key][rows] for key in (f"{name}.weight", f"{name}.bias") if key in weights}
+    weights.pop("thresholds", None)  # They are fitted anew, if at all.
+    weights |= {name: own[name] for name in own.keys() & {"thresholds"}}
     if {name: weight.shape for name, weight in own.items()} != {name: weight.shape for name, weight in weights.items()}:
         return False
     head.load_state_dict(weights)

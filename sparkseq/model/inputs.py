@@ -33,11 +33,20 @@ class Embedded(EmbeddingTable):
     shares: Tensor
     is_frozen: Tensor | None
 
-    def __init__(self, vocabulary: Vocabulary, widest: int, dropout: float, most_learned: int | None = None) -> None:
-        """Past the `most_learned` commonest values, an embedding stays at 0, or as a warm start has it."""
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        width: int,
+        dropout: float,
+        most_learned: int | None = None,
+        normalises: bool = False,
+    ) -> None:
+        """Past the `most_learned` commonest values, an embedding stays at 0, or as another model has it."""
         super().__init__()
-        self.width = embedding_width(vocabulary.first_size or len(vocabulary.values), widest)
-        self.weight = nn.Parameter(0.1 * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
+        self.width, self._normalises = width, normalises
+        # Where size does not matter, a small start is soon outweighed by what is learned.
+        deviation = 0.02 if normalises else 0.1
+        self.weight = nn.Parameter(deviation * torch.randn(FIRST_ID + len(vocabulary.values), self.width))
         self.weight.data[:FIRST_ID] = 0
         self.dropout = Dropout(dropout)
         counts = torch.tensor(vocabulary.counts, dtype=torch.float32).clamp(min=1)  # A warm start may have a 0.
@@ -61,13 +70,16 @@ class Embedded(EmbeddingTable):
             weight = weight.detach().where(is_frozen, weight)
         ids = rows
         if not isinstance(tokens, Bags):
-            return self.dropout(functional.embedding(ids, weight, padding_idx=PADDING))
+            return self.dropout(self._normalised(functional.embedding(ids, weight, padding_idx=PADDING)))
         means = functional.embedding_bag(ids.long(), weight, tokens.starts.flatten(), mode="mean", padding_idx=PADDING)
-        return self.dropout(means.view(*tokens.starts.shape, self.width))
+        return self.dropout(self._normalised(means.view(*tokens.starts.shape, self.width)))
+
+    def _normalised(self, vectors: Tensor) -> Tensor:
+        return functional.layer_norm(vectors, (self.width,)) if self._normalises else vectors
 
     def typical(self, vectors: Tensor) -> Tensor:
         """What `vectors` would be if they said nothing: the mean embedding in training."""
-        return (self.shares @ self.weight[FIRST_ID:]).expand_as(vectors)
+        return (self.shares @ self._normalised(self.weight[FIRST_ID:])).expand_as(vectors)
 
     def looked_up(self, ids: Padded) -> EmbeddedBatch | None:
         """The same vectors with their table, if the kernel can use it: each token has one id, and no noise."""
@@ -75,7 +87,7 @@ class Embedded(EmbeddingTable):
             return None
         lookup, (table,) = self.gather_rows(ids.values, always=True)
         # The padding's row gets no gradient, since no layer looks at the padding.
-        return EmbeddedBatch.at(table, lookup, ids.lengths)
+        return EmbeddedBatch.at(self._normalised(table), lookup, ids.lengths)
 
 
 def _draws(tokens: Tensor | Bags) -> Tensor:

@@ -28,12 +28,12 @@ from sparkseq.model.encoders import (
     make_decoder,
     make_encoder,
 )
-from sparkseq.model.inputs import is_on
+from sparkseq.model.inputs import Embedded, is_on
 from sparkseq.model.members import Members
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.model.tokens import Inputs
-from sparkseq.nn import Layer, Padded, detach_state, share_batch_statistics
-from sparkseq.nn.layers.pooling import POOLINGS
+from sparkseq.nn import AttentionPooling, Layer, Padded, detach_state, share_batch_statistics
+from sparkseq.nn.layers.pooling import POOLINGS, by_attention
 from sparkseq.nn.state import State, map_state
 from sparkseq.tasks.encoder_output import EncoderOutput, StreamState
 from sparkseq.tasks.head import Features, Peers
@@ -62,6 +62,7 @@ class Network(nn.Module):
         self._token = self.inputs.token_shape
         width, *grid = fit_encoder(self.encoder, config, self._token)
         self._keeps_grid = self._targets_are_on(tuple(grid))
+        self.attention = self._make_attention(width) if config.pooling == "attention" else None
         self.members = self._make_members(width) if preprocessor.has_members else None
 
         features = self._features(width, tuple(grid))
@@ -87,7 +88,14 @@ class Network(nn.Module):
             dropout=self.config.dropout,
             state_widths=self.encoder.state_widths,
             make_decoder=partial(make_decoder, self.config),
+            embeddings={name: own for name, own in self.inputs.by_name.items() if isinstance(own, Embedded)},
+            is_normalised=bool(self.config.residual),
         )
+
+    def _make_attention(self, width: int) -> AttentionPooling:
+        if self._keeps_grid:
+            raise InputError("model.pooling: attention weighs vectors, and this model predicts frames.\nSet it to max.")
+        return AttentionPooling(width)
 
     def _make_members(self, encoder_width: int) -> Members:
         history, codecs = self.preprocessor.history, self.preprocessor.codecs
@@ -143,8 +151,7 @@ class Network(nn.Module):
     def take(self, weights: Mapping[str, Tensor]) -> None:
         """`load_state_dict`, part by part. torch's own looks through all the weights for each input."""
         parts = {"encoder": self.encoder, "head": self.head} | {f"inputs.{i}": own for i, own in enumerate(self.inputs)}
-        if self.members:
-            parts["members"] = self.members
+        parts |= {name: own for name, own in (("attention", self.attention), ("members", self.members)) if own}
         by_part: dict[str, dict[str, Tensor]] = {part: {} for part in parts}
         for name, weight in weights.items():
             *part, own = name.split(".", 2 if name.startswith("inputs.") else 1)
@@ -178,7 +185,8 @@ class Network(nn.Module):
             state = map_state(lambda part: part.float() if part.is_floating_point() else part, state)
         if outputs.values.dim() > 3 and not self._keeps_grid:
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
-        encoded = EncoderOutput(outputs, state, POOLINGS[self.config.pooling], self.encoder.looks_ahead)
+        pooling = by_attention(self.attention) if self.attention else POOLINGS[self.config.pooling]
+        encoded = EncoderOutput(outputs, state, pooling, self.encoder.looks_ahead)
         return replace(encoded, members=self.members(*described, encoded.pooled())) if self.members else encoded
 
     def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
@@ -207,13 +215,29 @@ class Network(nn.Module):
 
     def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[EncoderOutput, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
-        state = None
+        state, carried = None, dict[str, State]()
         for part in batch.windows(window):
             views = next(iter(self.heads.values())).views(part)
             on_device = part.to(self.device)
             encoded = self(on_device if views is part else views.to(self.device), state, mixed)
             state = detach_state(encoded.state)
-            yield encoded, on_device
+            yield replace(encoded, carried=carried) if carried else encoded, on_device
+            if window:
+                carried = self._carried(on_device, carried)
+
+    def _carried(self, batch: Batch, before: Mapping[str, State]) -> dict[str, State]:
+        return {task.target: self.heads[task.name].carried(batch, before.get(task.target)) for task in self.tasks}
+
+    def _read_on(self, batch: Batch, past: StreamState | None) -> tuple[EncoderOutput, StreamState]:
+        carried = dict(zip((task.target for task in self.tasks), past.heads, strict=True)) if past else {}
+        encoded = replace(self(batch, past and past.state), past=past, carried=carried)
+        return encoded, encoded.as_stream_state(tuple(self._carried(batch, carried).values()))
+
+    @torch.no_grad()
+    def read_on(self, batch: Batch, past: StreamState) -> StreamState:
+        """The new past, with no predictions."""
+        with gpu_arithmetic(self.device):
+            return self._read_on(batch.to(self.device), past)[1]
 
     @torch.no_grad()
     def predict(
@@ -224,13 +248,12 @@ class Network(nn.Module):
         with gpu_arithmetic(self.device):
             for part in batch.windows(self._window(batch, window) if len(batch) == 1 else None):
                 part = part.to(self.device)
-                encoded = replace(self(part, past and past.state), past=past)
+                encoded, past = self._read_on(part, past)
                 is_last = part.start + part.total_length == batch.total_length
                 for index, task in enumerate(self.tasks):
                     if is_last or task.per_when_asked(per) == "token":
-                        own = replace(encoded, carried=past.heads[index]) if past else encoded
-                        predictions[index].append(self.heads[task.name].predict(own, part, task.per_when_asked(per)))
-                past = encoded.as_stream_state(tuple(head.carried(part) for head in self.heads.values()))
+                        own = self.heads[task.name].predict(encoded, part, task.per_when_asked(per))
+                        predictions[index].append(own)
         assert past
         return list(map(pa.concat_batches, predictions)), past
 

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from pydantic import ValidationError
 
+from sparkseq.columns.time import Time
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
@@ -22,8 +23,9 @@ from sparkseq.settings import Settings
 from sparkseq.storage import Folder
 from sparkseq.tasks.task_list import TaskList
 
-FORMAT = Format("model", "model.json", version=4)
+FORMAT = Format("model", "model.json", version=5)
 WEIGHTS = "weights.safetensors"
+_KEYS_OF_VERSION_5 = {"residual", "share_embeddings", "repeats", "later_share", "exclude_seen", "end", "fit_thresholds"}
 
 
 class Description(Settings):
@@ -36,6 +38,19 @@ class Description(Settings):
             return cls.model_validate(FORMAT.read(folder))
         except ValidationError as error:
             raise _damaged(folder, error) from None
+
+    def version(self, preprocessor: Preprocessor) -> int:
+        """The earliest that can hold it, so that an earlier release opens what it can, and names what it cannot."""
+        keys = {key for section in (self.model, *self.task) for key in section.model_dump()}
+        predicts_time = any(isinstance(preprocessor.spec.inputs[name], Time) for name in preprocessor.spec.shifted)
+        if (
+            keys & _KEYS_OF_VERSION_5
+            or self.model.cell == "mingru"
+            or self.model.pooling == "attention"
+            or predicts_time
+        ):
+            return 5
+        return preprocessor.document.version
 
     def check(self, spec: DataSpec) -> None:
         """Raise a ValueError unless this is a model of the data that `spec` reads."""
@@ -52,11 +67,7 @@ class Description(Settings):
 
 
 def _is_read_as(declared: Field, stored: Field) -> bool:
-    if (declared.is_shifted, declared.has_own_length, declared.is_set) != (
-        stored.is_shifted,
-        stored.has_own_length,
-        stored.is_set,
-    ):
+    if any(getattr(declared, key) != getattr(stored, key) for key in ("is_shifted", "end", "has_own_length", "is_set")):
         return False
     own, read = declared.column, stored.column
     return own is None or (read is not None and (own.type, own.per) == (read.type, read.per))
@@ -78,12 +89,8 @@ def save_network(network: Network, folder: Folder) -> None:
     files = network.preprocessor.files() | {WEIGHTS: safetensors.torch.save(snapshot(network))}
     # Which code to run is for whoever loads the model to say, so the modules are not part of it.
     config = network.config.model_copy(update={"modules": []})
-    FORMAT.write(
-        folder,
-        Description(model=config, task=network.tasks).model_dump(mode="json"),
-        files,
-        network.preprocessor.document.version,
-    )
+    description = Description(model=config, task=network.tasks)
+    FORMAT.write(folder, description.model_dump(mode="json"), files, description.version(network.preprocessor))
 
 
 def load_network(folder: Folder) -> Network:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sparkseq.columns.column import Codec
+from sparkseq.columns.column import Codec, Column
+from sparkseq.columns.subwords import Subwords
 from sparkseq.columns.vocabulary import Vocabulary
 from sparkseq.config.schema import ModelConfig
 from sparkseq.dataset.bags import Bags
@@ -15,7 +16,7 @@ from sparkseq.dataset.history.encoding import AGE, EVENT_COUNT, GAP, TIMING_FEAT
 from sparkseq.dataset.history.layout import MOST_KINDS, example_numbers
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
-from sparkseq.model.inputs import Embedded, Indicators, Standardised, grid_of, is_on
+from sparkseq.model.inputs import Embedded, Indicators, Standardised, embedding_width, grid_of, is_on
 from sparkseq.nn import Padded
 
 _MOST_INDICATORS = 256
@@ -37,7 +38,9 @@ class Inputs(nn.ModuleList):
         spec = preprocessor.spec
         self._codecs = {name: preprocessor.codecs[name] for name in spec.inputs}
         self._in_tokens = [name for name in spec.inputs if spec.is_aligned(name) or not spec.history]
-        layers = {name: _layer(codec, config, name in self._in_tokens) for name, codec in self._codecs.items()}
+        layers = {
+            name: _layer(own, self._codecs[name], config, name in self._in_tokens) for name, own in spec.inputs.items()
+        }
         super().__init__(layers.values())
         self.by_name, self._spec = layers, spec
         self._carried = preprocessor.history.sparse if preprocessor.history else []
@@ -120,7 +123,9 @@ class Inputs(nn.ModuleList):
         return torch.cat([batch.summaries[:, :0], *vectors], dim=1)
 
 
-def _layer(codec: Codec, config: ModelConfig, is_in_tokens: bool) -> Embedded | Indicators | Standardised:
+def _layer(
+    column: Column, codec: Codec, config: ModelConfig, is_in_tokens: bool
+) -> Embedded | Indicators | Standardised:
     if not isinstance(codec, Vocabulary):
         return Standardised(codec)
     if not is_in_tokens and (codec.first_size or len(codec.values)) <= _MOST_INDICATORS:
@@ -128,7 +133,10 @@ def _layer(codec: Codec, config: ModelConfig, is_in_tokens: bool) -> Embedded | 
     learned = config.learned_values
     if learned and len(codec.values) > MOST_KINDS:
         learned //= 10
-    return Embedded(codec, config.embedding, config.dropout, learned)
+    width = embedding_width(codec.first_size or len(codec.values), config.embedding)
+    if isinstance(column, Subwords):
+        width = min(column.width, config.embedding)
+    return Embedded(codec, width, config.dropout, learned, normalises=bool(config.residual))
 
 
 def _timing(timing: Tensor) -> Tensor:

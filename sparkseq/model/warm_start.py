@@ -24,7 +24,17 @@ from sparkseq.tasks.target import Target
 from sparkseq.tasks.task import Task
 
 _KEY = "train.warm_start"
-_LAYER_KEYS = ("cell", "cell_options", "layers", "hidden", "bidirectional", "batch_norm", "encoder", "embedding")
+_LAYER_KEYS = (
+    "cell",
+    "cell_options",
+    "layers",
+    "hidden",
+    "residual",
+    "bidirectional",
+    "batch_norm",
+    "encoder",
+    "embedding",
+)
 """The keys of `model` that the weights depend on."""
 
 
@@ -44,6 +54,10 @@ class WarmStart:
         mark = (b"recounted" if self._recounts else b"") + (b"" if self._grows else b"fixed")
         return hashlib.sha256(self._folder.read(preprocessor.FILE) + mark).hexdigest()
 
+    @property
+    def inputs(self) -> dict[str, Column]:
+        return self._preprocessor.spec.inputs
+
     def adopted_by(self, config: Config) -> Config:
         """`config` with that model's layers, and its inputs in that model's order.
 
@@ -60,7 +74,7 @@ class WarmStart:
         config = self._with_inputs(config)
         layers = self._layers(config)
         for key in layers.keys() & config.model.model_fields_set:
-            if getattr(config.model, key) not in (layers[key], None):
+            if getattr(config.model, key) not in (layers[key], None, layers[key] or False):
                 raise InputError(
                     f"model.{key}: it is {getattr(config.model, key)}, but {layers[key]} in the model of {_KEY}.\n"
                     "Remove the key: a warm start takes that model's layers."
@@ -181,6 +195,8 @@ class WarmStart:
         if not all(reads_alike(codecs[name], theirs[name]) for name in shared):
             raise InputError(f"{_KEY}: {self._folder} has changed since the data was prepared.\nPass --overwrite.")
         take_inputs(network, source)
+        if network.attention and source.attention:
+            network.attention.load_state_dict(source.attention.state_dict())
         if network.preprocessor.series:
             take_forecaster(network, source)
             return f"Starting from the model in {self._folder}."
@@ -200,7 +216,12 @@ class WarmStart:
         if not source or source.per not in task.answers_per:
             return False
         head, target = network.heads[task.name], Target.of(self._preprocessor, task.target)
-        if not answers_alike(Target.of(network.preprocessor, task.target).codec, target.codec):
+        own = Target.of(network.preprocessor, task.target)
+        if bool(own.field.end) != bool(target.field.end):
+            return False
+        if task.target and not answers_alike(
+            network.preprocessor.codecs[own.name], self._preprocessor.codecs[own.name]
+        ):
             return False
         if not take_head(head, trained.heads[source.name], target.codec):
             return False

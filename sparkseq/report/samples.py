@@ -40,7 +40,7 @@ def shown_input(task: Task, preprocessor: Preprocessor) -> str:
 
     def merit(name: str) -> tuple[bool, ...]:
         is_words = not isinstance(preprocessor.codecs[name], Scale)
-        return spec.is_aligned(name), name == task.target, is_words, not isinstance(spec.inputs[name], Time)
+        return spec.is_aligned(name), not isinstance(spec.inputs[name], Time), name == task.target, is_words
 
     return max(spec.inputs, key=merit)
 

@@ -20,6 +20,7 @@ from sparkseq.distributed.devices import choose_for_task
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.spec import matching
 from sparkseq.files.predictions import Columns
+from sparkseq.inference.items import allowed_columns, label_heads
 from sparkseq.inference.request import Request
 from sparkseq.inference.scorer import Scorer
 from sparkseq.inference.series_scorer import scorer_for
@@ -38,6 +39,7 @@ from sparkseq.spark.io.sources import SourceTable
 from sparkseq.spark.launch.barrier_task import assigned_gpu
 from sparkseq.spark.probe import Probe
 from sparkseq.spark.user_code import pack_layers, ship
+from sparkseq.spark.versions import to_arrow
 from sparkseq.storage import Folder, InMemoryFolder, absolute
 from sparkseq.tasks.metrics import sums
 
@@ -55,11 +57,14 @@ class Inputs:
     source: Source
     labels: Source | None
     device: str = "auto"
+    allowed: Source | None = None
 
     def check(self, spark: Callable[[], SparkSession]) -> None:
         check_exists(spark, self.source, "INPUT")
         if self.labels:
             check_exists(spark, self.labels, "--labels")
+        if self.allowed:
+            check_exists(spark, self.allowed, "--allowed")
 
     def model_folder(self, spark: Callable[[], SparkSession]) -> Folder:
         """One on the default file system is fetched by Spark's own means, which every cluster has."""
@@ -83,7 +88,7 @@ class Inputs:
         return [_with_known_spellings(table, preprocessor) for table in tables]
 
     def places(self, spark: Callable[[], SparkSession]) -> list[Folder]:
-        given = [source.path for source in (self.source, self.labels) if source and source.path]
+        given = [source.path for source in (self.source, self.labels, self.allowed) if source and source.path]
         meant = [scrubbed(paths.elsewhere(spark, path) or path) for path in given]
         return [hadoop.local(path) or Folder(path) for path in meant]
 
@@ -119,6 +124,8 @@ def predict(
     """Write a source's rows to `output`, with a model's predictions added. Returns any warnings."""
     folder = inputs.model_folder(spark)
     scorer = SparkScorer(folder, inputs.modules, request, inputs.device)
+    if inputs.allowed:
+        label_heads(scorer.local.network, "allowed")
     inputs.check(spark)
     sink = Sink.at(spark, paths.predictions(spark, output))
     sink.output.check_is_not_read([folder, *inputs.places(spark)])
@@ -127,6 +134,7 @@ def predict(
     if sink.output.location.is_local:
         Probe(spark(), sink.output.location.parent, "OUTPUT").slots()
 
+    notes = scorer.allow(spark(), inputs.allowed, "--allowed") if inputs.allowed else []
     tables = inputs.read(
         spark(), scorer.local.preprocessor, with_targets=False, types_others=sink.kind not in ("csv", "tsv")
     )
@@ -134,7 +142,7 @@ def predict(
     files = [file for table in tables for file in table.files]
     sink.output.check_is_not_read([], [*files, *(Folder.at(uri) for own in frames for uri in own.inputFiles())])
     answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
-    warnings = [*scorer.local.warnings, *(line for table in tables for line in table.warnings)]
+    warnings = [*notes, *scorer.local.warnings, *(line for table in tables for line in table.warnings)]
     predictions, columns = scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names)
     if scorer.local.spec.series:  # They are looked through before they are written, and should be made once.
         with held(predictions, "predict") as forecasts:
@@ -161,6 +169,22 @@ class SparkScorer:
         import_modules(self._modules, b"")
         self.local = scorer_for(load_network(folder), request)
         self._own_layers = pack_layers(self.local.network.encoder, modules)
+
+    def allow(self, spark: SparkSession, table: DataFrame | Source, key: str) -> list[str]:
+        """Limit the predictions to a table's values, which the driver collects. Returns any warnings of its reader."""
+        network, warnings = self.local.network, []
+        if isinstance(table, Source):
+            names = [task.target for task, _ in label_heads(network, "allowed")]
+            certain = ReadRequest(key, [] if names[1:] else names)  # Of several targets, it may have any.
+            names = list(allowed_columns(network, sources.columns(spark, table, certain, None)))
+            read = sources.read(spark, table, self.local.spec, ReadRequest(key, names, only_named=True))
+            table, warnings = read.frame, read.warnings
+        columns = allowed_columns(network, table.columns).values()
+        with translated(key):
+            values = to_arrow(table.select(*map(column, columns)).distinct())
+        self._request = replace(self._request, allowed=values)
+        self.local = scorer_for(network, self._request)
+        return warnings
 
     def _loader(self, spark: SparkSession) -> Callable[[], Scorer]:
         """A model on the driver's disk travels with the tasks, which may not have that disk."""

@@ -1,6 +1,7 @@
 """What the encoder hands a head, and what is kept of it so that a sequence can be carried on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from torch import Tensor
@@ -22,6 +23,8 @@ class StreamState(NamedTuple):
     """The encoder's, at the last of them."""
     heads: tuple[State, ...]
     """What each head has `carried`."""
+    mass: Tensor | None = None
+    """Where pooling weighs the tokens: the sum of their weights."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,8 @@ class EncoderOutput:
     bidirectional: bool
     past: StreamState | None = None
     """Of the tokens before these, if there were any."""
-    carried: State = None
-    """With a `past`, what this head carried from those tokens."""
+    carried: Mapping[str, State] = field(default_factory=dict)
+    """By target, what each head carried from those tokens, or from the earlier windows of a batch."""
     members: Tensor | None = None
     """(members, batch, width): where there are summaries, what each member makes of them and of `pooled`. Outside
     training they come as one, their weighted mean. A linear head then gives the mean of their answers."""
@@ -54,9 +57,16 @@ class EncoderOutput:
         own = self.pooling.pool(self.outputs, self.bidirectional)
         if self.past is None:
             return own
-        share = (self.outputs.lengths / (self.past.tokens + self.outputs.lengths)).to(own)
+        if self.pooling.mass and self.past.mass is not None:
+            mass = self.pooling.mass(self.outputs)
+            share = mass / (mass + self.past.mass)
+        else:
+            share = (self.outputs.lengths / (self.past.tokens + self.outputs.lengths)).to(own)
         return self.pooling.merge(self.past.pooled, own, share.view(-1, *[1] * (own.dim() - 1)))
 
     def as_stream_state(self, heads: tuple[State, ...]) -> StreamState:
         tokens = self.outputs.lengths + (0 if self.past is None else self.past.tokens)
-        return StreamState(self.state, tokens, self.pooled(), self.outputs.last(), heads)
+        mass = self.pooling.mass(self.outputs) if self.pooling.mass else None
+        if mass is not None and self.past and self.past.mass is not None:
+            mass = mass + self.past.mass
+        return StreamState(self.state, tokens, self.pooled(), self.outputs.last(), heads, mass)

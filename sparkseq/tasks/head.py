@@ -1,8 +1,8 @@
 """A head: the layers that a task puts on the encoder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sparkseq.columns.column import Per
 from sparkseq.dataset.batch import Batch
 from sparkseq.nn import Layer
+from sparkseq.nn.layers.embedding import EmbeddingTable
 from sparkseq.nn.state import State
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, add
@@ -30,6 +31,10 @@ class Features:
     """The config's named layers, in one direction, that read this many ids."""
     constants: int = 0
     """Of a forecast: the width of the inputs that are constant for a series."""
+    embeddings: Mapping[str, EmbeddingTable] = field(default_factory=dict)
+    """Of the categorical inputs, by name."""
+    is_normalised: bool = False
+    """Whether the outputs of the encoder and of a decoder have passed through layer normalisation."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,10 @@ class Head(nn.Module, ABC):
     def calibrate(self, sums: MetricSums) -> None:
         """Adjust the kept weights, once, by the validation split's sums. Every rank does so alike."""
 
+    def fitted(self) -> dict[str, Any]:
+        """What `calibrate` has found that a user may need, for `metrics.json`."""
+        return {}
+
     @abstractmethod
     def predict(self, encoded: EncoderOutput, batch: Batch, per: Per) -> pa.RecordBatch:
         """A row for each sequence, or for each token. One of the columns is `prediction`."""
@@ -86,6 +95,6 @@ class Head(nn.Module, ABC):
         """(sequences, candidates), of which `explain` accounts for each sequence's highest. None if it cannot."""
         return None
 
-    def carried(self, batch: Batch) -> State:
-        """What it must know of this batch to go on with later tokens. It gets that back as `EncoderOutput.carried`."""
+    def carried(self, batch: Batch, before: State) -> State:
+        """What it must know of all the tokens so far to go on. It gets that back in `EncoderOutput.carried`."""
         return ()

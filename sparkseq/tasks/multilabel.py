@@ -1,7 +1,7 @@
 """`multilabel`: any number of labels for each sequence."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Set
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,26 +24,38 @@ from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
 from sparkseq.errors import InputError
 from sparkseq.examples.fields import Field
+from sparkseq.settings import added_key
 from sparkseq.tasks.answers import Answers
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.figures import MOST_LABELS, Figure, ScoreTable
 from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio
 from sparkseq.tasks.outputs.labels import doubles
+from sparkseq.tasks.outputs.thresholds import fit_thresholds, probability_counts
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
 from sparkseq.tasks.target import Target
 
 
 class Multilabel(Supervised):
-    prediction_keys = ("threshold",)
+    prediction_keys = ("threshold", "fit_thresholds")
     higher_is_better = ("micro_f1", "macro_f1")
     plain_metrics = ("micro_f1",)
 
     per: Literal["sequence"] = "sequence"
     threshold: float = pydantic.Field(0.5, gt=0, lt=1)
     """A label is predicted when its probability is at least this."""
+    fit_thresholds: bool | None = added_key(None)
+    """Whether each label gets the threshold that does best on the validation split, in place of `threshold`. Default:
+    true, unless `threshold` is set."""
     max_classes: PositiveInt = limits.CLASSES
     """The most classes that the target may have. More are refused."""
+
+    def continuing(self, source: Self, target: Target, given: Set[str]) -> Self:
+        return super().continuing(source, target, given | {"fit_thresholds"} if "threshold" in given else given)
+
+    def for_new_run(self) -> Self:
+        is_open = self.fit_thresholds is None and "threshold" not in self.model_fields_set
+        return self.model_copy(update={"fit_thresholds": True}) if is_open else self
 
     def fields(self) -> list[Field]:
         # One label more than the limit is kept, which shows `check_data` that there are too many.
@@ -90,7 +102,8 @@ class Multilabel(Supervised):
         return "the commonest labels, as many as give the best micro_f1 in training"
 
     def advice(self, metric: str, wins: bool, scores: dict[str, Any]) -> Iterator[str]:
-        yield f"If the recall is far below the precision, lower {self.section}.threshold."
+        if not self.fit_thresholds:
+            yield f"If the recall is far below the precision, lower {self.section}.threshold."
         yield from super().advice(metric, wins, scores)
 
     def answers(self, target: Target, batch: Batch, predictions: pa.RecordBatch) -> Answers:
@@ -106,8 +119,10 @@ class Multilabel(Supervised):
         counts = torch.zeros(3, len(target.vocabulary.values), dtype=torch.long)
         for own in answers:
             has_label, is_known = _indicators(own.batch, target)
-            probabilities = torch.tensor(arrays.to_numpy(own.predictions["probabilities"].flatten()))
-            counts += _counts(probabilities.view(has_label.shape) >= self.threshold, has_label, is_known)
+            lists, is_predicted = own.predictions["prediction"], torch.zeros_like(has_label)
+            labels = arrays.to_numpy(pc.index_in(lists.flatten(), value_set=target.labels))
+            is_predicted[arrays.owners_of(arrays.lengths_of(lists)).tolist(), labels.tolist()] = True
+            counts += _counts(is_predicted, has_label, is_known)
         rows: dict[str, list[float | int | None]] = {}
         for index in counts[2].argsort(descending=True, stable=True)[:MOST_LABELS].tolist():
             right, predicted, true = counts[:, index]
@@ -121,13 +136,15 @@ class _Head(SupervisedHead):
 
     prior_logits: Tensor
     baseline: Tensor
+    thresholds: Tensor
 
     def __init__(self, task: Multilabel, target: Target, features: Features) -> None:
         super().__init__(task, features)
         self._target = target
         self._labels = target.labels
-        self._threshold = task.threshold
-        self.outputs = len(self._labels)
+        self.outputs, self.wants_calibration = len(self._labels), bool(task.fit_thresholds)
+        thresholds = torch.full((self.outputs,), task.threshold, dtype=torch.float64)
+        self.register_buffer("thresholds", thresholds, persistent=self.wants_calibration)
         counts = torch.tensor(target.vocabulary.counts, dtype=torch.float64)
         sequences = target.baseline["sequences"]
         prior_logits = ((counts + 0.5) / (sequences + 1)).logit().float()
@@ -142,14 +159,26 @@ class _Head(SupervisedHead):
     def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
         has_label, is_known = _indicators(batch, self._target)
         logits = self.output(self.vectors(encoded, batch))
-        return {
+        probabilities = logits.double().sigmoid()
+        sums = {
             "targets": is_known.sum(),
             "unseen_labels": (_bags(batch, self._target).ids == UNSEEN).sum(),
             "loss": _loss(logits, has_label, is_known),
             "baseline_loss": _loss(self.prior_logits.expand_as(logits), has_label, is_known),
-            "by_label": _counts(logits.double().sigmoid() >= self._threshold, has_label, is_known),
+            "by_label": _counts(probabilities >= self.thresholds, has_label, is_known),
             "baseline_by_label": _counts(self.baseline.expand_as(logits), has_label, is_known),
         }
+        if self.wants_calibration:
+            sums["by_probability"] = probability_counts(probabilities, has_label, is_known)
+        return sums
+
+    def calibrate(self, sums: MetricSums) -> None:
+        if self.wants_calibration and (fitted := fit_thresholds(sums["by_probability"].cpu())) is not None:
+            self.thresholds.copy_(fitted)
+
+    def fitted(self) -> dict[str, Any]:
+        by_label = dict(zip(self._target.vocabulary.values, self.thresholds.tolist(), strict=True))
+        return {"thresholds": by_label} if self.wants_calibration else {}
 
     def metrics(self, sums: MetricSums) -> Metrics:
         """A label that training never saw counts as missed in `micro_f1`, and is in no other metric."""
@@ -170,7 +199,7 @@ class _Head(SupervisedHead):
         probabilities = self.output(self.vectors(encoded, batch)).double().sigmoid()
         return pa.record_batch(
             {
-                "prediction": _label_lists(probabilities >= self._threshold, self._labels),
+                "prediction": _label_lists(probabilities >= self.thresholds, self._labels),
                 "probabilities": arrays.nest(doubles(probabilities), np.full(len(batch), self.outputs)),
             }
         )

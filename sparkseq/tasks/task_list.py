@@ -22,7 +22,7 @@ from sparkseq.examples.fields import Field
 from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.settings import by_type
 from sparkseq.tasks.forecast.task import Forecast
-from sparkseq.tasks.metrics.names import BASELINE
+from sparkseq.tasks.metrics.names import BASELINE, without_cutoff
 from sparkseq.tasks.metrics.sums import Metrics
 from sparkseq.tasks.registry import TASKS, AnyTask
 from sparkseq.tasks.target import Target
@@ -190,7 +190,7 @@ class TaskList(RootModel[list[AnyTask]]):
         names = []
         for task, target in self.with_targets(preprocessor):
             own = task.metric_names(target)
-            if undeclared := set(own) - {*task.higher_is_better, *task.lower_is_better}:
+            if undeclared := set(map(without_cutoff, own)) - {*task.higher_is_better, *task.lower_is_better}:
                 raise TypeError(f"{type(task).__name__} must list {undeclared} in higher_is_better or lower_is_better.")
             names += [task.metric_prefix + name for name in [*own, "loss"]]
         if len(self) > 1 and all(task.is_causal for task in self):  # They are the parts of one event, so none leads.

@@ -7,7 +7,7 @@ from sparkseq.dataset.plan import Plan
 from sparkseq.distributed.devices import seed_device
 from sparkseq.distributed.milestones import Milestones
 from sparkseq.distributed.rank_info import RankInfo
-from sparkseq.model.initialisation import chrono_init
+from sparkseq.model.initialisation import chrono_init, take_vectors
 from sparkseq.model.networks import make_network
 from sparkseq.model.store import save_network
 from sparkseq.model.user_modules import import_modules
@@ -69,8 +69,10 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
         logger=TrainingLogger(run.root if is_leader else None, epochs, plan.updates, notes),
         latest=loaders.latest,
     )
-    if not trainer.restore() and settings.warm_start:
-        notes.append(Note(WarmStart(launch_spec.warm_start or settings.warm_start).load_into(network)))
+    if not trainer.restore():
+        take_vectors(network, run.data)
+        if settings.warm_start:
+            notes.append(Note(WarmStart(launch_spec.warm_start or settings.warm_start).load_into(network)))
     trainer.state.restarts = max(trainer.state.restarts, launch_spec.restarts)
     trainer.fit()
 
@@ -123,6 +125,8 @@ def _summary(trainer: Trainer, manifest: Manifest, ranks: list[Any]) -> dict[str
     if manifest.events:
         data["events"] = manifest.events.model_dump()
     summary = {"training": training, "data": data, "warnings": manifest.warnings}
+    for task in trainer.network.tasks:
+        summary |= {task.metric_prefix + key: own for key, own in trainer.network.heads[task.name].fitted().items()}
     if series:
         found = {"frequency": str(series.frequency), "season": series.season, "context": series.context}
         summary["forecast"] = found | {"band_factor": float(trainer.network.head.get_buffer("band_factor"))}

@@ -11,7 +11,7 @@ NAMED = [
     {"name": "word", "type": "next", "target": "words"},
     {"name": "tag", "type": "classify", "target": "tags", "per": "token", "weight": "total"},
 ]
-JOBS = [(sections, 1) for sections in support.EVERY_KIND_OF_STEP.values()]
+JOBS = [(sections, 5 if name == "an end" else 1) for name, sections in support.EVERY_KIND_OF_STEP.items()]
 JOBS += [({"task": NAMED}, 2), ({"task": NAMED[:1]}, 2)]
 
 

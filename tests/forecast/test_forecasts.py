@@ -267,7 +267,7 @@ def test_a_config_that_cannot_work_is_refused(sections, message):
 def test_other_tasks_refuse_a_forecasts_keys():
     with pytest.raises(InputError, match="known_ahead: it is for the task forecast"):
         support.config(inputs={"words": {"type": "category", "known_ahead": True}})
-    with pytest.raises(InputError, match=r"validation\.last: it is for the task forecast"):
+    with pytest.raises(InputError, match=r"validation\.last takes .* it is for event rows"):
         support.config(data={"validation": {"last": 1}})
 
 

@@ -19,12 +19,16 @@ JOBS = {
     "surprise at a number": ({"type": "next", "target": "spend", "per": "token"}, {}),
     "at each event": (CHURN | {"per": "token"}, {"cell": "peephole_lstm"}),
     **{pooling: (CHURN, {"pooling": pooling, "bidirectional": False}) for pooling in ("max", "mean", "last")},
+    "a linear cell": (CHURN, {"cell": "mingru", "residual": True, "pooling": "attention", "bidirectional": False}),
 }
 
 
 def model_of(task, model=None, **data):
     job = support.config(INPUTS, task, data=support.PLAIN_EVENTS | data, model=model)
-    return support.untrained_model(support.clicks(), job)
+    model = support.untrained_model(support.clicks(), job)
+    if attention := model._network.attention:  # It starts as a plain mean.
+        attention.query.data.normal_()
+    return model
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -1,5 +1,6 @@
 """Each config in conf/ learns what its table holds. tests/integration/test_examples.py runs them in Spark."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -12,6 +13,8 @@ BARS = {
     "tagger": lambda scores: scores["span_f1"] > 0.95,
     "remaining_life": lambda scores: scores["rmse"] < 0.4 * scores["baseline_rmse"],
     "next_event": lambda scores: scores["accuracy"] > scores["baseline_accuracy"] + 0.3,
+    "recommender": lambda scores: scores["hit_at_10"] > 0.4 > 0.2 > scores["baseline_hit_at_10"],
+    "process": lambda scores: scores["activity.accuracy"] > 0.9 and scores["at.mae"] < 0.4 * scores["at.baseline_mae"],
     "churn": lambda scores: scores["auc"] > 0.85,
     "anomalies": lambda scores: scores["mae"] < 0.5 * scores["baseline_mae"],
     "sequence_to_sequence": lambda scores: scores["exact_match"] > 0.9,
@@ -36,6 +39,15 @@ def test_it_learns(name, example_tables, monkeypatch):
         months = {name: table[table["at"].dt.month == n] for n, name in enumerate(("january", "february"), 1)}
         exec(support.blocks("docs/running.md", "python")[0], names := {"sparkseq": sparkseq, "pd": pd} | months)
         assert len(names["predictions"]) == months["february"].user.nunique()
+    if page := {"recommender": "recommending", "process": "processes"}.get(name):
+        model.save(f"runs/{name}")
+        names = {"sparkseq": sparkseq, "pd": pd, "np": np}
+        for example in support.blocks(f"docs/{page}.md", "python"):
+            exec(example, names)
+        if name == "process":
+            assert names["days_left"].between(1, 6).all()
+        else:
+            assert names["offers"].prediction.isin(names["in_stock"]["item"]).all()
     if name == "sequence_to_sequence":
         assert model.predict(pd.DataFrame({"written": ["Mar 09, 1987"]})).prediction[0] == "1987-03-09"
 

@@ -12,11 +12,15 @@ CELLS = {
     "peephole": nn.PeepholeLSTMCell,
     "gru": nn.GRUCell,
     "gru, reset before": lambda *sizes: nn.GRUCell(*sizes, reset_after=False),
+    "mingru": nn.MinGRUCell,
 }
 every_cell = pytest.mark.parametrize("cell", CELLS.values(), ids=CELLS)
 
 
 def advance(cell, x, state):
+    if type(cell) is nn.MinGRUCell:
+        z, n = linear(x, cell.weight_ih, cell.bias_ih).chunk(2, 1)
+        return (z.sigmoid() * state[0] + (1 - z.sigmoid()) * n,)
     weights = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh
     if type(cell) is nn.RNNCell:
         return (torch.rnn_tanh_cell(x, state[0], *weights),)

@@ -27,10 +27,29 @@ class RunningSum(nn.Cell):
         return total, total
 
 
+@nn.register("fading_sum.v1")
+class FadingSum(nn.ScanCell):
+    """A user's own whole-sequence cell. It runs on through the padding."""
+
+    def build(self):
+        self.decay = torch.nn.Parameter(torch.rand(self.hidden_size))
+
+    def scan(self, projected, state):
+        totals = nn.linear_scan(self.decay.expand_as(projected.values), projected.values + 1, state)
+        return totals, nn.Padded(totals, projected.lengths).last()
+
+
 @dataclass
 class Case:
     make: object
     token: tuple = (3,)
+    draw_state: object = torch.randn_like
+
+
+def attention_pooling():
+    layer = nn.AttentionPooling(3)
+    torch.nn.init.normal_(layer.query, std=0.3)
+    return layer
 
 
 def seq2seq():
@@ -63,6 +82,17 @@ CASES = {
     "rnn": Case(lambda: nn.Recurrent(nn.RNNCell(3, 4), input_dropout=0.5)),
     "relu": Case(lambda: nn.Recurrent(nn.RNNCell(3, 4, activation=torch.relu))),
     "own cell": Case(lambda: nn.Recurrent(RunningSum(3, 3))),
+    "mingru": Case(lambda: nn.Recurrent(nn.MinGRUCell(3, 4), input_dropout=0.5)),
+    "mingru, scanned": Case(lambda: nn.Bidirectional(nn.Recurrent(nn.MinGRUCell(3, 4), batch_norm=True))),
+    "own scan": Case(lambda: nn.Recurrent(FadingSum(3, 3), mask_zero=True)),
+    "residual": Case(lambda: nn.Residual(nn.Recurrent(nn.GRUCell(3, 3)), input_size=3, feedforward=0, dropout=0.5)),
+    "residual encoder": Case(
+        lambda: nn.RNNEncoder("mingru", hidden_size=4, layers=2, bidirectional=True, residual=True).initialize(
+            torch.ones(1, 1, 3)
+        )
+    ),
+    "residual frames": Case(lambda: nn.Residual(nn.Recurrent(nn.ConvLSTMCell(2, 5)), input_size=2), (2, 3, 4)),
+    "attention pooling": Case(attention_pooling, draw_state=torch.rand_like),
     "frames": Case(lambda: nn.Recurrent(nn.ConvLSTMCell(2, 3, peepholes=True), batch_norm=True), (2, 3, 4)),
     "volumes": Case(
         lambda: nn.Recurrent(nn.ConvLSTMCell(1, 2, dims=3, state_kernel_size=1), mask_zero=True), (1, 2, 3, 2)
@@ -116,7 +146,7 @@ class Trial:
             row[2:3] = 0
             row.requires_grad_(row.is_floating_point())
         _, like = self.layer(self.pack(self.rows))
-        self.start = map_state(lambda part: torch.randn_like(part).requires_grad_(), like)
+        self.start = map_state(lambda part: case.draw_state(part).requires_grad_(), like)
 
     def whole(self, layer=None, pack=None):
         x = (pack or self.pack)(self.rows)

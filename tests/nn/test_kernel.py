@@ -76,7 +76,9 @@ def test_it_equals_the_plain_path(cell, variant, lengths, inputs, hidden, option
 
 @every_cell
 def test_dropout_drops_what_it_does_in_torch(cell, monkeypatch):
-    layer = nn.Recurrent(cell(5, 32), input_dropout=0.5, recurrent_dropout=0.4, mask_zero=True)
+    layer = nn.Recurrent(
+        cell(5, 32), input_dropout=0.5, recurrent_dropout=0.4 * (cell is not nn.MinGRUCell), mask_zero=True
+    )
     x, lengths = torch.randn(4, 9, 5), [3, 9, 0, 7]
     assert uses_kernel(layer, nn.Padded(x, lengths))
     actual = results(layer, x, lengths)

@@ -106,7 +106,9 @@ def test_a_nan_changes_no_type_under_autocast(cell, monkeypatch):
 def test_other_rows_keep_their_bits_under_dropout_and_bfloat16(cell, mixed, value):
     if not library.library(bfloat16=mixed):
         pytest.skip("this processor has no such kernel")
-    layer, x, found = nn.Recurrent(cell(3, 5), recurrent_dropout=0.3, mask_zero=True), torch.randn(4, 5, 3), []
+    is_linear = cell is nn.MinGRUCell  # It has no recurrent product, and nothing bounds its candidate.
+    layer = nn.Recurrent(cell(3, 5), recurrent_dropout=0 if is_linear else 0.3, mask_zero=True)
+    x, found = torch.randn(4, 5, 3), []
     for x[0, 1, 0] in (1, value):
         torch.manual_seed(1)
         source = x.clone().requires_grad_()
@@ -114,4 +116,4 @@ def test_other_rows_keep_their_bits_under_dropout_and_bfloat16(cell, mixed, valu
             outputs, gradients = results(by_layer, layer, nn.Padded(source, LENGTHS), source)
         found.append(nn.select_rows((*outputs, gradients[0]), [1, 2, 3]))
     assert_close(*found, atol=0, rtol=0)
-    assert outputs[0].isfinite().all() == gradients[0].isfinite().all() == (value == INF)
+    assert outputs[0].isfinite().all() == gradients[0].isfinite().all() == (value == INF and not is_linear)

@@ -155,7 +155,10 @@ X = torch.zeros(2, 5, 3)
             lambda: nn.Bidirectional(gru(), nn.Recurrent(nn.GRUCell(3, 1)), merge="sum")(X),
             "equal widths to sum, got 4 and 1",
         ),
-        (lambda: nn.RNNEncoder("lsmt", hidden_size=1), 'Did you mean "lstm".*The cells: lstm, gru, rnn, simplernn'),
+        (
+            lambda: nn.RNNEncoder("lsmt", hidden_size=1),
+            'Did you mean "lstm".*The cells: lstm, gru, mingru, rnn, simplernn',
+        ),
         (lambda: nn.RNNDecoder("gru", hidden_size=1, bidirectional=True), "expected layers of one direction"),
         (lambda: nn.Recurrent(Bare(3, 3), batch_norm=True), "Add a `project` method"),
         (lambda: nn.Recurrent(nn.StackedCell(nn.GRUCell(3, 4))), "Stack layers instead"),

@@ -98,7 +98,7 @@ def test_both_orders_equal_torchs(cell, use):
 
 @every_cell
 def test_dropout_keeps_its_masks(cell, monkeypatch):
-    layer, found = nn.Recurrent(cell(4, 4), input_dropout=0.3, recurrent_dropout=0.3), []
+    layer, found = nn.Recurrent(cell(4, 4), input_dropout=0.3, recurrent_dropout=0.3 * (cell is not nn.MinGRUCell)), []
     x = torch.randn(3, 4, 4, requires_grad=True)
     for switch in ("on", "off"):
         monkeypatch.setenv("SPARKSEQ_KERNEL", switch)

@@ -18,10 +18,16 @@ from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
 from tests import support
 
-V1, V2, V3, V4 = (Path(__file__).parent / version for version in ("v1", "v2", "v3", "v4"))
+V1, V2, V3, V4, V5 = (Path(__file__).parent / f"v{version}" for version in range(1, 6))
 RUNS = {"v1": V1, "v1 with all that is optional": V1 / "checksummed", "v2": V2}
 """The second has checksums, counts of lengths and sparse updates. The third has a list of tasks."""
 every_run = pytest.mark.parametrize("stored", RUNS.values(), ids=RUNS)
+
+
+def interrupted(stored, tmp_path, last_epoch):
+    """A copy of a stored run, as it was before it finished its last epoch."""
+    unfinished = shutil.ignore_patterns("model", "metrics.json", f"*-epoch-{last_epoch:06}*.safetensors")
+    return RunFolder(shutil.copytree(stored / "run", tmp_path / "run", ignore=unfinished))
 
 
 @every_run
@@ -32,8 +38,7 @@ def test_a_stored_model_predicts_as_it_did(stored):
 
 @every_run
 def test_a_stored_run_resumes_from_its_checkpoint_and_its_prepared_data(stored, tmp_path):
-    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
-    run = RunFolder(shutil.copytree(stored / "run", tmp_path / "run", ignore=unfinished))
+    run = interrupted(stored, tmp_path, last_epoch=2)
     assert support.decided(run, run.config()) == Resume(run.config())
     metrics, then = support.run_ranks(run, 1), support.metrics_of(stored / "run")
     assert (metrics["training"]["restarts"], metrics["data"]) == (1, then["data"])
@@ -85,8 +90,7 @@ def test_a_stored_model_with_summaries_predicts_resumes_and_carries_its_state_on
     carried, _ = model.advance(events[100:], pq.read_table(V3 / "state.parquet"), labels=labels)
     support.assert_close(carried["probabilities"].to_pylist(), predicted["probabilities"].to_pylist())
 
-    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000002*.safetensors")
-    run = RunFolder(shutil.copytree(V3 / "run", tmp_path / "run", ignore=unfinished))
+    run = interrupted(V3, tmp_path, last_epoch=2)
     assert support.train_here(run)["training"]["restarts"] == 1
     support.assert_same_weights(tmp_path / "run", V3 / "run", tolerance=1e-3)
 
@@ -95,7 +99,18 @@ def test_a_stored_forecast_predicts_as_it_did_and_resumes_its_refit(tmp_path):
     predicted = load(V4 / "run").predict(pq.read_table(V4 / "input.parquet"))
     support.assert_close(predicted.to_pylist(), pq.read_table(V4 / "predictions.parquet").to_pylist())
 
-    unfinished = shutil.ignore_patterns("model", "metrics.json", "*-epoch-000003*.safetensors")
-    run = RunFolder(shutil.copytree(V4 / "run", tmp_path / "run", ignore=unfinished))
+    run = interrupted(V4, tmp_path, last_epoch=3)
     assert support.train_here(run)["training"]["restarts"] == 1
     support.assert_same_weights(tmp_path / "run", V4 / "run", tolerance=1e-3)
+
+
+def test_a_stored_model_with_an_end_and_pretrained_text_continues_carries_its_state_on_and_resumes(tmp_path):
+    events, model = pq.read_table(V5 / "input.parquet"), load(V5 / "run")
+    then = pq.read_table(V5 / "predictions.parquet").to_pylist()
+    support.assert_close(model.predict(events, steps=3).to_pylist(), then)
+    carried, _ = model.advance(events[60:], pq.read_table(V5 / "state.parquet"), steps=3)
+    support.assert_close(carried.to_pylist(), [row for row in then if row["user"] in events["user"][60:].to_pylist()])
+
+    run = interrupted(V5, tmp_path, last_epoch=2)
+    assert support.train_here(run)["training"]["restarts"] == 1
+    support.assert_same_weights(tmp_path / "run", V5 / "run", tolerance=1e-3)

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as reference
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from sparkseq import InputError
+from sparkseq import InputError, load
 from tests import support
 
 TASK = {"type": "multilabel", "target": "low"}
@@ -33,6 +33,21 @@ def test_it_learns_and_the_report_scores_each_label(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "The commonest labels" in page
     assert "validation micro_f1" in page
+
+
+def test_each_label_gets_the_threshold_that_validation_prefers_unless_one_is_given(tmp_path):
+    held_out = sentences(seed=1)
+    sections = {"data": {"validation": held_out}, "train": {"epochs": 1}}
+    fixed, fitted = (support.fit(sentences(), task=task, **sections) for task in (TASK | {"threshold": 0.5}, TASK))
+    assert "thresholds" not in fixed.metrics
+    for name in ("micro_f1", "macro_f1"):
+        assert fitted.metrics["validation"][name] > fixed.metrics["validation"][name]
+    fitted.save(tmp_path)
+    frame, thresholds = load(tmp_path).predict(held_out), list(fitted.metrics["thresholds"].values())
+    assert (indicators(frame.prediction) == (np.stack(frame.probabilities) >= thresholds)).all()
+
+    few = support.fit(sentences(), task=TASK, data={"validation": held_out[:20]}, train={"epochs": 1})
+    assert set(few.metrics["thresholds"].values()) == {0.5}
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.52])

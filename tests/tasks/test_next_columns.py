@@ -62,7 +62,7 @@ def test_names_are_valid_and_distinct():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"target": ["page", "at"]}, 'task.at.target: next predicts a category, text or number, and "at" is a time'),
+        ({"target": ["at"], "repeats": True}, 'task.at.repeats: it is for categories, and "at" is a time'),
         ({"target": ["page", "spent"]}, 'Did you mean "spend"'),
         ({"target": ["page", "page"]}, 'lists "page" twice'),
         ({"target": []}, "expected a list of column names"),

@@ -135,3 +135,23 @@ def test_buckets_consider_both_lengths_and_each_side_has_its_own_total_length(tm
 def test_what_cannot_work_is_refused(options, sections, message):
     with pytest.raises(InputError, match=message):
         support.untrained(support.sentences(), support.config(task=task(target="tags") | options, **sections))
+
+
+def test_a_token_decoder_gets_its_defaults_from_the_size_of_the_data(tmp_path):
+    def resolved(tokens, target="tags", **sections):
+        given = {"data": {"train": "/unused"}, "inputs": {"words": "category"}, "output": str(tmp_path)}
+        job = support.make_config(given | {"task": {"type": "seq2seq", "target": target}} | sections)
+        _, manifest, preprocessor = support.prepare(support.sentences(), job)
+        split = manifest.splits["train"]
+        shards = [
+            own.model_copy(update={"rows": [n * tokens // split.tokens for n in own.rows]}) for own in split.shards
+        ]
+        splits = {"train": split.model_copy(update={"tokens": tokens, "shards": shards})}
+        return support.resolve(job, manifest.model_copy(update={"splits": splits}), preprocessor)
+
+    few, many = resolved(50_000), resolved(2_000_000)
+    assert (few.model.layers, few.task[0].beam_width) == (many.model.layers, many.task[0].beam_width) == (2, 4)
+    assert (few.model.dropout, many.model.dropout) == (0.3, 0.1)
+    assert few.train.epochs > many.train.epochs
+    assert few.train.batch_tokens < many.train.batch_tokens
+    assert resolved(50_000, model={"layers": 1}).model.layers == resolved(50_000, "sizes").model.layers == 1

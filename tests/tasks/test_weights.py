@@ -7,7 +7,6 @@ import torch
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sparkseq import InputError, Model
-from sparkseq.nn.layers.embedding import EmbeddingTable
 from sparkseq.tasks.outputs.sampled_softmax import SampledSoftmax
 from tests import support
 
@@ -82,8 +81,9 @@ def test_a_token_with_a_null_target_is_read_and_not_scored(kind, target):
 def test_sampled_negatives_estimate_the_whole_softmax_however_skewed_the_counts():
     counts = (1000 / np.arange(1, 301)).astype(int).tolist()
 
-    class Output(torch.nn.Linear, EmbeddingTable):
-        pass
+    class Output(torch.nn.Linear):
+        def rows(self, classes):
+            return self.weight[classes], self.bias[classes]
 
     output, vectors, classes = Output(4, 300), torch.randn(50, 4), torch.randint(-1, 300, (50,))
     output.bias.data = torch.tensor(counts).log()

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from sparkseq import InputError, nn
-from tests import series, support
+from tests import series, support, tokenisers
 
 NEXT_WORD, TAGS = {"type": "next", "target": "words"}, {"type": "classify", "target": "tags", "per": "token"}
 PAGES = {"page": "category", "at": "time"}
@@ -23,6 +23,24 @@ JOBS = {
         "task": NEXT_WORD | {"negatives": 2},
         "train": {"truncate": 5, "batch_tokens": 9, "sparse": True},
     },
+    "a catalogue": {
+        "task": NEXT_WORD
+        | {"negatives": 3, "share_embeddings": True, "repeats": True, "later_share": 0.3, "exclude_seen": True},
+        "model": {"cell": "gru", "residual": True},
+        "train": {"truncate": 5, "sparse": True},
+    },
+    "a process": {
+        "inputs": PAGES,
+        "task": {"type": "next", "target": ["page", "at"], "end": True},
+        "data": support.EVENTS | {"validation": 0.3},
+    },
+    "a linear cell": support.EVERY_KIND_OF_STEP["a linear cell"],
+    "fitted thresholds": {
+        "task": {"type": "multilabel", "target": "words"},
+        "inputs": {"text": "text"},
+        "data": {"validation": 0.6},
+    },
+    "pretrained": {},
     "weights": {"task": TAGS | {"class_weights": {"odd": 4}, "weight": "total"}},
     "a slope and an intercept": {"task": {"type": "classify", "target": "label", "class_weights": "balanced"}},
     "a temperature": {"task": {"type": "classify", "target": "total"}, "data": {"validation": 0.5}},
@@ -62,7 +80,10 @@ def test_any_number_of_workers_on_either_backend_gives_the_same_model(tmp_path, 
 @pytest.mark.parametrize("name", JOBS)
 def test_two_workers_and_one_agree(name, tmp_path):
     sections, scores = {"data": {"validation": 0.2}} | JOBS[name], []
+    if name == "pretrained":
+        sections |= {"inputs": {"text": tokenisers.write_model(tmp_path / "tiny")}, "model": {"embedding": 4}}
     table = support.clicks() if "group_by" in sections["data"] else support.sentences()
+    table = pa.table(tokenisers.reviews(slice(8))) if name == "pretrained" else table
     labels = support.cutoffs() if "labels" in sections["data"] else None
     for workers, backend in ((1, "torch"), (2, "horovod")):
         # At 24 tokens a step, the longer sequences leave one worker with nothing.

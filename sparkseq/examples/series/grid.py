@@ -217,5 +217,5 @@ class Grid:
             first = np.append(self.periods, 0)[arrays.starts_of(self.groups.lengths) + before]
             return np.where(before < self.groups.lengths, first, ends)
         if isinstance(cutoff, LastCutoff):  # A short series keeps a horizon to learn from, or half of itself.
-            return np.maximum(ends - cutoff.periods, np.minimum(self.horizon, (ends + 1) // 2))
+            return np.maximum(ends - cutoff.count, np.minimum(self.horizon, (ends + 1) // 2))
         return ends - np.round(cutoff.share * self.ends).astype(np.int64)

@@ -5,6 +5,7 @@ from sparkseq.nn.cells.cell import Cell
 from sparkseq.nn.cells.conv_lstm import ConvLSTMCell
 from sparkseq.nn.cells.gru import GRUCell
 from sparkseq.nn.cells.lstm import LSTMCell
+from sparkseq.nn.cells.min_gru import MinGRUCell
 from sparkseq.nn.cells.peephole_lstm import PeepholeLSTMCell
 from sparkseq.nn.cells.rnn import RNNCell
 from sparkseq.nn.registry import class_named
@@ -12,6 +13,7 @@ from sparkseq.nn.registry import class_named
 CELLS: dict[str, type[Cell]] = {
     "lstm": LSTMCell,
     "gru": GRUCell,
+    "mingru": MinGRUCell,
     "rnn": RNNCell,
     "simplernn": RNNCell,
     "peephole_lstm": PeepholeLSTMCell,

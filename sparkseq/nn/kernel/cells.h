@@ -29,6 +29,8 @@ struct CellDefaults {
   static constexpr long kLateGates = 0;
   // Whether a gate's input product and recurrent product are simply added, so that they have one gradient.
   static constexpr bool kAddsProducts = true;
+  // Without a recurrent product there is no weight_hh, bias_hh or `masked_h`.
+  static constexpr bool kHasRecurrentProduct = true;
 };
 
 struct Rnn : CellDefaults {
@@ -121,5 +123,26 @@ struct Gru : CellDefaults {
   static void reset_backward(const BackwardArgs& v) {
     v.d_projected[kReset] = v.d_masked_h[0] * v.tape[kGates] * sigmoid_derivative(v.tape[kReset]);
     v.d_masked_h[0] *= v.tape[kReset];
+  }
+};
+
+struct MinGru : CellDefaults {
+  static constexpr bool kHasRecurrentProduct = false;
+  // `forward` replaces the candidate with the old state's distance from it.
+  enum { kUpdate, kCandidate, kGates, kTape = kGates };
+
+  static void forward(const ForwardArgs& v) {
+    Vec update = v.tape[kUpdate] = sigmoid(v.tape[kUpdate]);
+    Vec candidate = v.tape[kCandidate];
+    v.tape[kCandidate] = v.state[0] - candidate;
+    v.state[0] = update * v.state[0] + (1 - update) * candidate;
+  }
+
+  static void backward(const BackwardArgs& v) {
+    Vec update = v.tape[kUpdate];
+    Vec d_h = v.d_state[0];
+    v.d_projected[kUpdate] = d_h * v.tape[kCandidate] * sigmoid_derivative(update);
+    v.d_projected[kCandidate] = d_h * (1 - update);
+    v.d_state[0] = d_h * update;
   }
 };

@@ -30,6 +30,14 @@ class Equations(IntEnum):
     PEEPHOLE_LSTM = 2
     GRU = 3
     GRU_RESET_BEFORE = 4
+    MIN_GRU = 5
+
+    @property
+    def weights(self) -> tuple[str, ...]:
+        """Those of `WEIGHTS` that such a cell has."""
+        if self is Equations.MIN_GRU:
+            return ("weight_ih", "bias_ih")
+        return WEIGHTS if self is Equations.PEEPHOLE_LSTM else WEIGHTS[:-1]
 
 
 class KernelSpec(NamedTuple):
@@ -37,7 +45,7 @@ class KernelSpec(NamedTuple):
 
     equations: Equations
     weights: list[Tensor]
-    """As listed in `WEIGHTS`. Only a cell with peepholes has the last."""
+    """As `Equations.weights` lists them."""
 
 
 class _Call(ctypes.Structure):

@@ -48,7 +48,7 @@ struct Pass {
   const long hidden = call.hidden;
   const long gates = call.gates;
   const long late = C::kLateGates * hidden;  // The width of the gates that need the reset gate first.
-  const long early = gates - late;
+  const long early = C::kHasRecurrentProduct ? gates - late : 0;
   const long states = C::kStates * hidden;
   const long last_part = (C::kTape - 1) * hidden;
   const Matrix weight_hh{call.weight_hh, hidden};
@@ -93,11 +93,13 @@ void forward(const Call& call, const std::vector<RowGroup>& groups, long thread)
       return {p.parts(tape[i], unit), p.parts(recurrent[i], unit), p.parts(p.state[i], unit),
               p.parts(call.peepholes, unit)};
     };
-    p.each_unit(rows, [&](long i, long unit) {
-      at(tape[i] + p.gates + unit) = p.masked(at(p.state[i] + unit), group.rows[i], unit);
-    });
-    p.padding_units.clear(tape.from(0, p.gates), rows, 1);
-    multiply(tape.from(0, p.gates), rows, early, {call.bias_hh}, recurrent);
+    if constexpr (C::kHasRecurrentProduct) {
+      p.each_unit(rows, [&](long i, long unit) {
+        at(tape[i] + p.gates + unit) = p.masked(at(p.state[i] + unit), group.rows[i], unit);
+      });
+      p.padding_units.clear(tape.from(0, p.gates), rows, 1);
+      multiply(tape.from(0, p.gates), rows, early, {call.bias_hh}, recurrent);
+    }
     if constexpr (C::kLateGates) {
       p.each_unit(rows, [&](long i, long unit) { C::reset_forward(view(i, unit)); });
       p.padding_units.clear(tape.from(0, p.last_part), rows, 1);
@@ -172,12 +174,14 @@ void backward(const Call& call, const std::vector<RowGroup>& groups, long thread
       p.each_unit(rows, [&](long i, long unit) { C::reset_backward(view(i, unit)); });
     }
     p.padding_units.clear(d_gates.from(offset), rows, C::kAddsProducts ? C::kGates : 2 * C::kGates);
-    multiply(d_recurrent.from(offset), rows, early, C::kLateGates ? Matrix(d_masked_h) : Matrix{}, d_masked_h);
-    p.each_unit(rows, [&](long i, long unit) {
-      at(p.state[i] + unit) += p.masked(at(d_masked_h[i] + unit), group.rows[i], unit);
-    });
+    if constexpr (C::kHasRecurrentProduct) {
+      multiply(d_recurrent.from(offset), rows, early, C::kLateGates ? Matrix(d_masked_h) : Matrix{}, d_masked_h);
+      p.each_unit(rows, [&](long i, long unit) {
+        at(p.state[i] + unit) += p.masked(at(d_masked_h[i] + unit), group.rows[i], unit);
+      });
+    }
     for (long i = 0; i < rows; i++) {
-      add(d_recurrent[offset + i], p.gates, call.d_bias_hh + thread * p.gates);
+      if (C::kHasRecurrentProduct) add(d_recurrent[offset + i], p.gates, call.d_bias_hh + thread * p.gates);
       if (call.lookup) add(d_projected[offset + i], p.gates, p.table_row(d_table, group, token + i));
     }
   };
@@ -195,7 +199,7 @@ void backward(const Call& call, const std::vector<RowGroup>& groups, long thread
         for (long i = 0; i < rows; i++) add(call.outputs + group.positions[token + i] * p.hidden, p.hidden, p.state[i]);
         time_step(group, token, rows, tape, token - first);
       }
-      add_weight_gradient(d_recurrent, tokens, p.early, tape.from(0, p.gates), packed_input, d_weight_hh);
+      if (p.early) add_weight_gradient(d_recurrent, tokens, p.early, tape.from(0, p.gates), packed_input, d_weight_hh);
       const Matrix d_late = d_recurrent.from(0, p.early);
       const Matrix d_weight_late = d_weight_hh.from(p.early);
       if (p.late) add_weight_gradient(d_late, tokens, p.late, tape.from(0, p.last_part), packed_input, d_weight_late);
@@ -215,7 +219,7 @@ template <class... C>
 constexpr Equations kEquationsOf[] = {{C::kTape, forward<C>, backward<C>}...};
 
 // In the order of `Equations` in library.py.
-constexpr const Equations* kEquations = kEquationsOf<Rnn, Lstm<false>, Lstm<true>, Gru<true>, Gru<false>>;
+constexpr const Equations* kEquations = kEquationsOf<Rnn, Lstm<false>, Lstm<true>, Gru<true>, Gru<false>, MinGru>;
 
 // Whether every thread had the memory that it needed. No exception may leave a thread, or the library.
 template <class Work>

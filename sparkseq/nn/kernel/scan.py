@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparkseq.nn.kernel.library import WEIGHTS, Equations, Library, library
+from sparkseq.nn.kernel.library import Equations, Library, library
 from sparkseq.nn.transforms import is_plain, is_transformed
 
 _LINE = 16
@@ -21,6 +21,7 @@ _GATES_AND_PARTS = {
     Equations.PEEPHOLE_LSTM: (4, 2),
     Equations.GRU: (3, 1),
     Equations.GRU_RESET_BEFORE: (3, 1),
+    Equations.MIN_GRU: (2, 1),
 }
 
 
@@ -55,21 +56,18 @@ class Scan:
     """The same call by torch's operations, whose gradient can be differentiated, batched and traced."""
 
     def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The outputs and the final state. A state is (batch, parts, hidden), and the weights are as in `WEIGHTS`."""
+        """The outputs and the final state. A state is (batch, parts, hidden), and the equations list the weights."""
         gates, parts = _GATES_AND_PARTS[self.equations]
         hidden = state.shape[2]
         rows = gates * hidden
         got = [tuple(tensor.shape) for tensor in (state, *weights)]
+        matrices = {"weight_ih": (rows, x.shape[-1]), "weight_hh": (rows, hidden), "peepholes": (3, hidden)}
         expected = [
             (len(self.is_token), parts, hidden),
-            (rows, x.shape[-1]),
-            (rows, hidden),
-            (rows,),
-            (rows,),
-            (3, hidden),
+            *(matrices.get(name, (rows,)) for name in self.equations.weights),
         ]
-        if got != expected[: len(got)]:  # The kernel would read past their ends.
-            raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected[: len(got)]}, got {got}")
+        if got != expected:  # The kernel would read past their ends.
+            raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected}, got {got}")
         needs_tape = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
         return _Scan.apply(self, needs_tape, x, state, *weights)  # type: ignore[no-untyped-call]
 
@@ -111,7 +109,7 @@ class _Scan(torch.autograd.Function):
         x, state, *weights = inputs
         threads = ctx.sizes["threads"]
         hidden = state.shape[2]
-        names = WEIGHTS[: len(weights)]
+        names = scan.equations.weights
         tensors = _operands(scan, x, hidden, weights)
         d_x = torch.empty_like(tensors["x"]) if wanted[0] else None
         tensors["projected"] = x.new_zeros(threads, ctx.sizes["distinct"], ctx.sizes["gates"])
@@ -151,7 +149,7 @@ def _gradients_by_recomputation(
 def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:
     """The tensors that both passes read, padded to the kernel's widths."""
     tensors = {"is_token": scan.is_token.contiguous(), "lookup": scan.lookup, "x": _pad_to_line(x)}
-    for name, weight in zip(WEIGHTS, weights, strict=False):
+    for name, weight in zip(scan.equations.weights, weights, strict=True):
         gates = _by_gate(name, weight, hidden)
         columns = -gates.shape[2] % _LINE if name.startswith("weight") else 0
         tensors[name] = _pad(gates, 0, columns, 0, -hidden % _LINE)

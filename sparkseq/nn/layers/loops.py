@@ -1,12 +1,14 @@
-"""Any cell, run by a Python loop over time."""
+"""Any cell, run by a Python loop over time, or by its own scan."""
 
 import torch
 from torch import Tensor
 
 from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.scan_cell import ScanCell
 from sparkseq.nn.layers.batch_norm import BatchNorm
 from sparkseq.nn.layouts import Padded, Ragged
 from sparkseq.nn.state import State, where_rows
+from sparkseq.nn.transfer import send
 
 
 def over_tokens(
@@ -20,6 +22,10 @@ def over_tokens(
     if norm:
         projected = norm(projected)
     steps = Ragged(projected, x.lengths).to_padded(max(x.longest, 1))
+    if isinstance(cell, ScanCell) and dropout_mask is None:
+        scanned, final = cell._checked_scan(steps, state)
+        has_tokens = send(x.lengths > 0, scanned.device)
+        return Padded(scanned, x.lengths).to_ragged(), where_rows(has_tokens, final, state)
     shortest = int(x.lengths.min()) if len(x.lengths) else 0
     outputs = []
     # `unbind` keeps the backward pass linear in the length, which indexing each time step would not.

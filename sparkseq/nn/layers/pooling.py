@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sparkseq.nn.layers.attention_pooling import AttentionPooling
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.transfer import send
 
@@ -38,6 +39,16 @@ class Pooling(NamedTuple):
     pool: Callable[[Padded, bool], Tensor]
     merge: Callable[[Tensor, Tensor, Tensor], Tensor]
     """A sequence's pooled vector, from those of its earlier and later part and the later part's share of tokens."""
+    mass: Callable[[Padded], Tensor] | None = None
+    """Where tokens differ in weight: the sum of each sequence's. The later part's share is then of that."""
+
+
+def by_attention(attention: AttentionPooling) -> Pooling:
+    def pool(outputs: Padded, bidirectional: bool) -> Tensor:
+        weights = attention.weights(outputs)
+        return (weights.transpose(1, 2) @ _filled(outputs, 0)).squeeze(1) / weights.sum(dim=1)
+
+    return Pooling(pool, torch.lerp, lambda outputs: attention.weights(outputs).sum(dim=(1, 2)))
 
 
 POOLINGS = {

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparkseq.nn.cells.cell import Cell
+from sparkseq.nn.cells.min_gru import MinGRUCell
 from sparkseq.nn.cells.stacked import StackedCell
 from sparkseq.nn.kernel.scan import Scan, library_for
 from sparkseq.nn.layers.batch_norm import BatchNorm
@@ -69,6 +70,8 @@ class Recurrent(Layer):
             )
         if not (0 <= input_dropout < 1 and 0 <= recurrent_dropout < 1):
             raise ValueError(f"{self.name}: expected dropouts in [0, 1), got {input_dropout} and {recurrent_dropout}")
+        if recurrent_dropout and isinstance(cell, MinGRUCell):
+            raise ValueError(f"{self.name}: this cell has no recurrent product to drop out of. Use input_dropout.")
         check_penalties(penalties or {}, self.name)
         self.batch_norm = batch_norm
         self.mask_zero = mask_zero

@@ -12,6 +12,7 @@ from sparkseq.nn.cells.names import cell_named
 from sparkseq.nn.layers.bidirectional import Bidirectional
 from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layers.recurrent import Recurrent
+from sparkseq.nn.layers.residual import Residual
 from sparkseq.nn.layouts import Sequences, as_padded
 from sparkseq.nn.sizes import Shape, expect_output, token_output_shape
 from sparkseq.nn.state import State, split_state
@@ -33,11 +34,13 @@ class Stack(Layer):
     ) -> None:
         super().__init__()
         self.embedding = embedding
-        self.dropout = nn.Dropout(dropout)
+        # It comes among the options so that `describe` lists it only where it was given, as stored trees need.
+        is_residual = options.pop("residual", False) if isinstance(cell, str) else False
+        self.dropout = nn.Dropout(0.0 if is_residual else dropout)
         self._is_from_cell_name = isinstance(cell, str)
         stack: list[Layer] = []
         if isinstance(cell, str):
-            known = [*signature(Stack).parameters, *signature(Recurrent).parameters]
+            known = [*signature(Stack).parameters, *signature(Recurrent).parameters, "residual"]
             if unknown := options.keys() - known:
                 name = next(iter(unknown))
                 hint = suggest(name, dict.fromkeys(key for key in known if key != "options"), "The arguments")
@@ -46,7 +49,7 @@ class Stack(Layer):
             for _ in range(layers):
                 one_way = Recurrent(cell_named(cell)(width, hidden_size, **(cell_options or {})), **options)
                 layer = Bidirectional(one_way) if bidirectional else one_way
-                stack.append(layer)
+                stack.append(Residual(layer, input_size=width, dropout=dropout) if is_residual else layer)
                 width = layer.output_size
         elif input_size or hidden_size or layers != 1 or bidirectional or cell_options or options:
             raise ValueError(f"{self.name}: expected only `embedding` and `dropout` beside a list of layers")

@@ -17,6 +17,7 @@ from sparkseq.config.files import make_source
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.examples.spec import matching
+from sparkseq.inference.items import allowed_table
 from sparkseq.inference.request import Request, moment
 from sparkseq.model import store
 from sparkseq.run.run_folder import METRICS
@@ -67,11 +68,18 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
                 with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.
                     dataset = with_fields(dataset, [name])
         targets = tuple(name for name in own_columns if matching(name, dataset.columns))
-        asked = {name: self._value(name) for name in ("prefix", "embeddings", "per")}
-        asked |= {name: bool(self._value(name)) for name in ("explain", "evidence", "summaries")}
+        asked = {name: self._value(name) for name in ("prefix", "embeddings", "per", "steps")}
+        asked |= {name: bool(self._value(name)) for name in ("explain", "evidence", "summaries", "queries")}
+        allowed = self._value("allowed")
+        if is_listed := not isinstance(allowed, DataFrame | str | dict):
+            asked["allowed"] = allowed_table(self._tasks, allowed)
         request = Request(**asked, label_table=labels is not None, targets=targets, as_of=moment(self._value("as_of")))
         scorer = SparkScorer(self._files, [], request, self._value("device"))
-        warnings = scorer.local.warnings
+        warnings = []
+        if not is_listed:
+            given = allowed if isinstance(allowed, DataFrame) else make_source(allowed, "allowed")
+            warnings += scorer.allow(dataset.sparkSession, given, "allowed")
+        warnings += scorer.local.warnings
         if not (labels is None or isinstance(labels, DataFrame)):
             own, source = scorer.local.spec, make_source(labels, "label_table")
             needs = ReadRequest("label_table", own.label_names(with_targets=False))

@@ -33,6 +33,9 @@ class TransformParams(Params):
     explain = param("explain", "whether to add each prediction's main inputs", TypeConverters.toBoolean)
     evidence = param("evidence", "whether to add the events that mattered most", TypeConverters.toBoolean)
     summaries = param("summaries", "whether to add the summaries of each history", TypeConverters.toBoolean)
+    allowed = param("allowed", "for next: the only values that may be predicted, as a list, a DataFrame or a source")
+    steps = param("steps", "for next: continue each sequence to its end, by at most this many", TypeConverters.toInt)
+    queries = param("queries", "for next: whether to add the vector that ranks the items", TypeConverters.toBoolean)
 
     def __init__(self) -> None:
         super().__init__()

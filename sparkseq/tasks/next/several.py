@@ -7,10 +7,10 @@ from typing import Any
 
 from sparkseq.columns.column import Column
 from sparkseq.columns.number import Number
+from sparkseq.columns.time import Time
 from sparkseq.examples.names import folded
 from sparkseq.tasks.metrics.names import SKIPPED, UNSEEN_RATE
-
-_FOR_CATEGORIES = ("negatives", "top_k")
+from sparkseq.tasks.next.task import FOR_CATEGORIES
 
 
 def spelled_out(given: Any, inputs: Mapping[str, Column]) -> Any:
@@ -28,10 +28,10 @@ def spelled_out(given: Any, inputs: Mapping[str, Column]) -> Any:
         if name not in names:
             raise ValueError(f'none of the tasks is named "{name}".\nTheir names: {", ".join(names)}')
     shared = {key: value for key, value in given.items() if key not in own_keys}
-    numbers = [target for target in targets if isinstance(inputs.get(target), Number)]
+    numbers = [target for target in targets if isinstance(inputs.get(target), Number | Time)]
     tasks = []
     for name, target in zip(names, targets, strict=True):
-        left_out = _FOR_CATEGORIES if target in numbers and numbers != targets else ()
+        left_out = ("top_k", *FOR_CATEGORIES) if target in numbers and numbers != targets else ()
         keys = {key: value for key, value in shared.items() if key not in left_out}
         tasks.append(keys | {"type": "next", "name": name, "target": target} | own_keys.get(name, {}))
     return tasks

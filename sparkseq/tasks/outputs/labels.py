@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sparkseq.columns import arrays
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, UNSEEN
 from sparkseq.errors import InputError
 from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio
@@ -38,50 +39,39 @@ def surprises(counts: NDArray[np.float64]) -> Tensor:
     return torch.tensor(np.log(counts.sum() / counts), dtype=torch.float32)
 
 
-class Labels(nn.Linear):
-    """A logit for each label of the training split, starting from how common each is.
+class LabelLayer(nn.Module):
+    """A logit for each label of the training split.
 
     Targets are ids. A missing one counts for nothing. An unseen one counts as wrong, and has no loss.
     """
 
+    bias: nn.Parameter
     baseline: Tensor
     surprises: Tensor
 
-    def __init__(self, width: int, target: Target) -> None:
-        vocabulary = target.vocabulary
-        super().__init__(width, len(vocabulary.values))
+    def _take_labels(self, target: Target) -> None:
         self.labels = target.labels
-        counts = torch.from_numpy(smoothed(vocabulary.counts))
-        self.bias.data.copy_(counts.log() - counts.log().mean())
+        self.has_end = bool(target.field.end)
+        counts = torch.from_numpy(smoothed(target.vocabulary.counts))
         lookup = Lookup.of(target)
         self.cue = lookup.cue if lookup else None
         guesses = lookup.labels if lookup else int(counts.argmax())
         self.register_buffer("baseline", torch.tensor(guesses), persistent=False)
         self.register_buffer("surprises", surprises(counts.numpy()), persistent=False)
 
-    def losses(
-        self, vectors: Tensor, ids: Tensor, class_weights: Tensor | None = None, shift: Tensor | None = None
-    ) -> Tensor:
-        return cross_entropy(self, vectors, _classes(ids), class_weights, shift=shift)
-
-    @torch.no_grad()
-    def rescale(self, slope: float) -> None:
-        """Multiply every logit."""
-        self.weight.mul_(slope)
-        self.bias.mul_(slope)
-
     def guesses(self, ids: Tensor, cues: Tensor | None) -> Tensor:
         """The baseline's id for each of these targets."""
         return (self.baseline.expand(len(ids)) if cues is None else self.baseline[cues]) + FIRST_ID
 
-    def metric_sums(self, logits: Tensor, ids: Tensor, guesses: Tensor) -> MetricSums:
-        classes = _classes(ids)
+    def sums(self, losses: Tensor, predicted: Tensor, ids: Tensor, guesses: Tensor) -> MetricSums:
+        """From each target's loss and the class that is predicted for it."""
+        classes = classes_of(ids)
         return {
-            "loss": functional.cross_entropy(logits, classes, ignore_index=-1, reduction="none").sum(),
+            "loss": losses.sum(),
             "baseline_loss": self.surprises[classes].where(classes >= 0, 0).sum(),
             "targets": (ids != MISSING).sum(),
             "unseen_targets": (ids == UNSEEN).sum(),
-            "right": (logits.argmax(dim=1) + FIRST_ID == ids).sum(),
+            "right": ((predicted == classes) & (classes >= 0)).sum(),
             "baseline_right": (guesses == ids).sum(),
         }
 
@@ -95,11 +85,37 @@ class Labels(nn.Linear):
         }
 
     def named(self, classes: Tensor) -> pa.Array:
-        """The labels of these classes, in the target's own type."""
-        return self.labels.take(classes.flatten().cpu().numpy())
+        """The labels of these classes, in the target's own type. The class -1 is null."""
+        return arrays.pick(self.labels, classes.flatten().cpu().numpy())
 
 
-def _classes(ids: Tensor) -> Tensor:
+class Labels(nn.Linear, LabelLayer):
+    """With weights of its own. It starts from how common each label is."""
+
+    def __init__(self, width: int, target: Target) -> None:
+        super().__init__(width, len(target.vocabulary.values))
+        self._take_labels(target)
+        counts = torch.from_numpy(smoothed(target.vocabulary.counts))
+        self.bias.data.copy_(counts.log() - counts.log().mean())
+
+    def losses(
+        self, vectors: Tensor, ids: Tensor, class_weights: Tensor | None = None, shift: Tensor | None = None
+    ) -> Tensor:
+        return cross_entropy(self, vectors, classes_of(ids), class_weights, shift=shift)
+
+    @torch.no_grad()
+    def rescale(self, slope: float) -> None:
+        """Multiply every logit."""
+        self.weight.mul_(slope)
+        self.bias.mul_(slope)
+
+    def metric_sums(self, logits: Tensor, ids: Tensor, guesses: Tensor) -> MetricSums:
+        losses = functional.cross_entropy(logits, classes_of(ids), ignore_index=-1, reduction="none")
+        return self.sums(losses, logits.argmax(dim=1), ids, guesses)
+
+
+def classes_of(ids: Tensor) -> Tensor:
+    """-1 for what is no label."""
     return (ids.long() - FIRST_ID).clamp(min=-1)
 
 

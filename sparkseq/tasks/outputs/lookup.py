@@ -8,7 +8,7 @@ from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
 from sparkseq.dataset.documents import Baseline
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.statistics import DatasetStatistics
-from sparkseq.settings import Settings
+from sparkseq.settings import Settings, added_key
 from sparkseq.tasks.target import Target
 
 
@@ -18,6 +18,8 @@ class Lookup(Settings):
     cue: str
     labels: list[int]
     """For each id of the cue, the index of a label."""
+    ends: int = added_key(0)
+    """Where the end of a sequence is a label: how often training saw it."""
 
     @classmethod
     def of(cls, target: Target) -> Self | None:
@@ -26,13 +28,12 @@ class Lookup(Settings):
 
 def fit_lookup(target: str, statistics: DatasetStatistics, preprocessor: Preprocessor) -> Baseline:
     """Empty if no pairs were counted."""
-    pairs = list(statistics.commonest_pairs(target))
+    pairs = statistics.commonest_pairs(target)
     if not pairs:
         return {}
     cue = statistics.pairs[target]
-    cues, labels = preprocessor.codecs[cue], preprocessor.codecs[target]
+    cues, labels = preprocessor.codecs[cue], Target.of(preprocessor, target).vocabulary
     assert isinstance(cues, Vocabulary)
-    assert isinstance(labels, Vocabulary)
     index_of = {label: index for index, label in enumerate(labels.values)}
     usual: dict[str, int] = {}
     for value, label in pairs:
@@ -40,4 +41,4 @@ def fit_lookup(target: str, statistics: DatasetStatistics, preprocessor: Preproc
             usual.setdefault(value, index_of[label])
     commonest = int(np.argmax(labels.counts))
     guesses = [commonest] * FIRST_ID + [usual.get(value, commonest) for value in cues.values]
-    return Lookup(cue=cue, labels=guesses).model_dump()
+    return Lookup(cue=cue, labels=guesses, ends=statistics.ends(target)).model_dump()

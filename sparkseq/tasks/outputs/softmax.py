@@ -11,6 +11,8 @@ from torch.nn import functional
 MOST_LOGITS = 1 << 25
 """Up to this many are computed at once."""
 _CHUNK_LOGITS = 1 << 23
+_CACHED_LOGITS, _FEWEST_ROWS = 1 << 18, 64
+_GROUP = 64
 
 
 def chunks(rows: int, logits_each: int, most: int | None = None) -> Iterator[slice]:
@@ -75,3 +77,22 @@ def _logits(vectors: Tensor, weight: Tensor, bias: Tensor) -> Iterator[tuple[sli
     room = vectors.new_empty(len(vectors[parts[0]]), len(weight))
     for rows in parts:
         yield rows, torch.addmm(bias, vectors[rows], weight.T, out=room[: len(vectors[rows])])
+
+
+def cached_chunks(rows: int, logits_each: int, device: torch.device) -> Iterator[slice]:
+    """`chunks`, for logits that are read several times. On a CPU they should stay in its cache meanwhile."""
+    cached = max(_CACHED_LOGITS, _FEWEST_ROWS * logits_each)
+    return chunks(rows, logits_each, min(cached, MOST_LOGITS) if device.type == "cpu" else None)
+
+
+def top(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` of each row. The highest lie in the groups with the highest maxima, which are far quicker to find."""
+    groups, spare = divmod(logits.shape[1], _GROUP)
+    if groups < 4 * count:
+        return logits.topk(count, dim=1)
+    maxima = logits[:, : groups * _GROUP].unflatten(1, (groups, _GROUP)).amax(dim=2)
+    within = torch.arange(_GROUP, device=logits.device)
+    candidates = (maxima.topk(count, dim=1).indices[:, :, None] * _GROUP + within).flatten(1)
+    candidates = torch.cat([candidates, (groups * _GROUP + within[:spare]).expand(len(logits), -1)], dim=1)
+    values, places = logits.gather(1, candidates).topk(count, dim=1)
+    return values, candidates.gather(1, places)

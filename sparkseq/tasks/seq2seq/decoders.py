@@ -35,6 +35,8 @@ class _Decoder(ConditionalDecoder, Head):
             self._connect_encoder(features.state_widths(), features.width)
         except (ValueError, NotImplementedError) as error:
             raise InputError(f"task.bridge: {error}") from None
+        if self.attend and features.is_normalised:
+            self.attend.scale = 1 / self.width
 
 
 class TokenDecoder(_Decoder):

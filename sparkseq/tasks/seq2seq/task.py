@@ -55,7 +55,7 @@ class Seq2seq(Supervised):
     attention: bool = True
     """Whether the decoder attends over the encoder's outputs."""
     beam_width: int = pydantic.Field(1, ge=1, le=1_000)
-    """The width of the beam search. 1 is greedy decoding."""
+    """The width of the beam search. 1 is greedy decoding. A new run on tokens has 4 by default."""
     max_length: PositiveInt | None = pydantic.Field(None, le=2 * limits.TOKENS)
     """The longest decoded sequence, or the horizon of a numeric forecast. Default: twice the longest training target
     for tokens, and the longest for numbers."""
@@ -77,6 +77,8 @@ class Seq2seq(Supervised):
             raise ValueError(
                 f"{self.section}.target: seq2seq decodes a category, text or number, not a {self.target_type.type}."
             )
+        if isinstance(self.target_type, Text) and self.target_type.pretrained:
+            raise ValueError(f"{self.section}.target.pretrained: it is for inputs.\nRemove it.")
         if self.bridge == "identity" and bidirectional:
             raise ValueError(
                 f"{self.section}.bridge: identity cannot pass the states of two directions to a decoder of one.\n"
