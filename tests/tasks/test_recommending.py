@@ -256,3 +256,18 @@ def test_the_last_events_are_held_out_as_a_column_would_hold_them(sections, tmp_
 def test_last_events_that_cannot_be_held_out_are_refused(data, message):
     with pytest.raises(InputError, match=message):
         sparkseq.fit(visits(), inputs=ITEMS, task=NEXT, data=data)
+
+
+@pytest.mark.parametrize("exclude_seen", [False, True])
+@pytest.mark.parametrize("items", [4, 40], ids=["all are soon seen", "many items"])
+def test_the_scores_by_prefix_add_up_to_the_metrics(items, exclude_seen):
+    events = visits(items=items)
+    model = untrained(NEXT | {"exclude_seen": exclude_seen}, events)
+    network, metrics = model._network, model.evaluate(events)
+    ((task, target),) = network.tasks.with_targets(network.preprocessor)
+    batch = support.batch_of(pa.table(events), network.preprocessor)
+    (predictions,), _ = network.predict(batch, "token")
+    table = task.figures(target, [task.answers(target, batch, predictions)])[-1]
+    counts, *scores = np.array(list(table.rows.values())).T
+    overall = np.average(scores[:2], axis=1, weights=counts)
+    assert overall == pytest.approx([metrics["accuracy"], metrics["baseline_accuracy"]])

@@ -1,10 +1,13 @@
 """The report's scores by how many tokens a prediction had to go by."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
+from sparkseq.columns.vocabulary import FIRST_ID
 from sparkseq.tasks.answers import Answers, as_shown
 from sparkseq.tasks.figures import ScoreTable
 from sparkseq.tasks.outputs.lookup import Lookup
@@ -14,12 +17,15 @@ _SHORTEST = np.array([1, 2, 3, 4, 5, 6, 8, 11, 16, 21, 51, 101, 1_001])
 """Of each band."""
 
 
-def by_prefix(target: Target, answers: list[Answers]) -> ScoreTable:
+def by_prefix(target: Target, answers: list[Answers], excludes_seen: bool) -> ScoreTable:
     lists = pa.concat_arrays([own.true for own in answers])
     true, sizes = lists.flatten(), arrays.lengths_of(lists)
     predicted = pa.concat_arrays([own.predicted for own in answers]).flatten()
     lengths, is_scored = arrays.spans(np.ones_like(sizes), sizes), ~arrays.missing(true)
-    scores = _of_labels(target, answers, true, predicted) if target.has_labels else {"mae": _distances(true, predicted)}
+    if target.has_labels:
+        scores = _of_labels(target, answers, true, predicted, excludes_seen)
+    else:
+        scores = {"mae": _distances(true, predicted)}
 
     rows: dict[str, list[float | int | None]] = {}
     bands = np.searchsorted(_SHORTEST, lengths, side="right")
@@ -31,11 +37,13 @@ def by_prefix(target: Target, answers: list[Answers]) -> ScoreTable:
     return ScoreTable("By the length of the prefix", ["predictions", *scores], rows)
 
 
-def _of_labels(target: Target, answers: list[Answers], true: pa.Array, predicted: pa.Array) -> dict[str, np.ndarray]:
+def _of_labels(
+    target: Target, answers: list[Answers], true: pa.Array, predicted: pa.Array, excludes_seen: bool
+) -> dict[str, np.ndarray]:
     scores: dict[str, np.ndarray] = {"accuracy": _equal(true, predicted)}
     if lookup := Lookup.of(target):
-        cues = np.concatenate([own.batch.columns[target.name].to_ragged().values.numpy() for own in answers])
-        scores["baseline"] = _equal(true, target.vocabulary.array.take(np.array(lookup.labels)[cues]))
+        guesses = pa.array(_guesses(target, lookup, answers, excludes_seen), pa.int64())
+        scores["baseline"] = _equal(true, target.vocabulary.array.take(guesses))
     lists = pa.concat_arrays([own.predictions["top_k"] for own in answers])
     sizes = arrays.lengths_of(lists)
     if 2 * sizes.max(initial=0) < len(target.vocabulary.values):
@@ -43,6 +51,22 @@ def _of_labels(target: Target, answers: list[Answers], true: pa.Array, predicted
         is_true = _equal(true.take(owners), as_shown(lists.flatten().field("label"), target))
         scores["in top_k"] = np.bincount(owners, is_true, minlength=len(true))
     return scores
+
+
+def _guesses(target: Target, lookup: Lookup, answers: list[Answers], excludes_seen: bool) -> Iterator[int | None]:
+    """The baseline's class after each token. In place of one that is left out, the commonest of the rest."""
+    by_count = np.argsort(-np.array(target.vocabulary.counts), kind="stable").tolist()
+    for own in answers:
+        column = own.batch.columns[target.name]
+        for ids, length in zip(column.values.tolist(), column.lengths.tolist(), strict=True):
+            seen, rest = set[int](), iter(by_count)
+            commonest = next(rest, None)
+            for current in ids[:length]:
+                if excludes_seen:
+                    seen.add(current - FIRST_ID)
+                while commonest in seen:
+                    commonest = next(rest, None)
+                yield commonest if lookup.labels[current] in seen else lookup.labels[current]
 
 
 def _equal(first: pa.Array, second: pa.Array) -> arrays.Flags:

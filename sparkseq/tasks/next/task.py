@@ -171,7 +171,7 @@ class Next(Task):
         return answers
 
     def figures(self, target: Target, answers: list[Answers]) -> list[Figure]:
-        return [*super().figures(target, answers), by_prefix(target, answers)]
+        return [*super().figures(target, answers), by_prefix(target, answers, self.exclude_seen)]
 
     def true_values(self, batch: Batch) -> Padded:
         return batch.following[self.target]
@@ -182,7 +182,9 @@ class Next(Task):
     def baseline_in_words(self, target: Target) -> str:
         if target.is_time:
             return "the geometric mean of the gaps in training"
-        return "the value that most often followed the current one" if target.has_labels else "no change"
+        if not target.has_labels:
+            return "no change"
+        return "the value that most often followed the current one (but for NDCG and MRR, only the most popular values)"
 
     def head(self, target: Target, features: Features) -> Head:
         if target.has_labels:
