@@ -40,10 +40,12 @@ def fetch(name: str, key: str) -> Pretrained:
         raise InputError(f"{key}: {name} is a file.\nGive the folder that holds {_TOKENISER} and {_WEIGHTS}.")
     if not folder.is_dir():
         folder = _download(name, key)
-    if not ((folder / _TOKENISER).is_file() and any(folder.glob("*.safetensors"))):
+    has = {_TOKENISER: (folder / _TOKENISER).is_file(), _WEIGHTS: any(folder.glob("*.safetensors"))}
+    if missing := [file for file, is_there in has.items() if not is_there]:
         raise InputError(
-            f'{key}: "{name}" does not have both {_TOKENISER} and {_WEIGHTS}.\n'
-            "Load it with transformers, save the model and its tokeniser with save_pretrained, and give that folder."
+            f'{key}: "{name}" has no {" and no ".join(missing)}.\n'
+            f"Fetch both files with `hf download NAME {_TOKENISER} {_WEIGHTS} --local-dir FOLDER`. If the model has "
+            "only other formats, load it with transformers, and save it and its tokeniser with save_pretrained."
         )
     try:
         description = (folder / _TOKENISER).read_text(encoding="utf-8")

@@ -114,7 +114,9 @@ NEXT_WORD = {"type": "next", "target": "words"}
         (None, {"encoder": GRU["cell"]}, "expected a layer, got GRUCell"),
         (None, {"encoder": GRU | {"cell": GRU["cell"] | {"input_size": 99}}}, r"\(batch, time, 99\), got \(1, 1, 8\)"),
         (None, {"cell": "convlstm"}, "a convolutional cell needs number inputs"),
-        (None, {"cell_options": {"reset_after": False}}, "^model: .*'reset_after'"),
+        (None, {"cell_options": {"reset_after": False}}, '^model: .*"reset_after".\nIts options: gate_activation$'),
+        (None, {"cell": "mingru", "cell_options": {"reset_after": False}}, "It has none"),
+        (None, {"cell": "mingru", "penalties": {"recurrent": {"l2": 0.1}}}, "^model: .*no recurrent weights"),
     ],
 )
 def test_an_encoder_that_cannot_work_is_refused(task, model, message):

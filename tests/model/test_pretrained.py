@@ -82,10 +82,8 @@ def test_prepared_data_is_reused_only_while_the_model_is_the_same(column, tmp_pa
     [
         (shutil.rmtree, "there is no folder"),
         (lambda folder: (shutil.rmtree(folder), folder.touch()), "is a file"),
-        (
-            lambda folder: (folder / "tokenizer.json").unlink(),
-            "does not have both tokenizer.json and model.safetensors",
-        ),
+        (lambda folder: (folder / "tokenizer.json").unlink(), r"has no tokenizer.json\."),
+        (lambda folder: (folder / "model.safetensors").unlink(), r"has no model.safetensors\."),
         (lambda folder: (folder / "tokenizer.json").write_text("{"), "cannot be read"),
         (lambda folder: (folder / "model.safetensors").write_text("x"), "cannot be read"),
         (

@@ -73,6 +73,8 @@ class Recurrent(Layer):
         if recurrent_dropout and isinstance(cell, MinGRUCell):
             raise ValueError(f"{self.name}: this cell has no recurrent product to drop out of. Use input_dropout.")
         check_penalties(penalties or {}, self.name)
+        if penalties and any(penalties.get("recurrent", {}).values()) and isinstance(cell, MinGRUCell):
+            raise ValueError(f"{self.name}: this cell has no recurrent weights to penalise. Use the penalty `input`.")
         self.batch_norm = batch_norm
         self.mask_zero = mask_zero
         self.penalties = penalties

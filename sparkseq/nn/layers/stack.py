@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sparkseq.errors import suggest
 from sparkseq.nn.cells.cell import Cell
-from sparkseq.nn.cells.names import cell_named
+from sparkseq.nn.cells.names import cell_named, check_options
 from sparkseq.nn.layers.bidirectional import Bidirectional
 from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layers.recurrent import Recurrent
@@ -45,6 +45,7 @@ class Stack(Layer):
                 name = next(iter(unknown))
                 hint = suggest(name, dict.fromkeys(key for key in known if key != "options"), "The arguments")
                 raise TypeError(f'{self.name}: expected no argument "{name}".\n{hint}')
+            check_options(cell, cell_options or {})
             width = input_size or getattr(embedding, "embedding_dim", None)
             for _ in range(layers):
                 one_way = Recurrent(cell_named(cell)(width, hidden_size, **(cell_options or {})), **options)
