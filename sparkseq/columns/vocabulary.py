@@ -55,6 +55,10 @@ class Vocabulary(Settings):
     def array(self) -> pa.Array:
         return pa.array(self.values, pa.large_string())
 
+    def commonest_first(self) -> arrays.Ints:
+        """The indices of the values, by falling count. Equals keep their order."""
+        return np.argsort(-np.array(self.counts, np.int64), kind="stable")
+
     def encode(self, values: pa.Array) -> pa.Array:
         """An int32 id for each string, or a list of ids for each bag of strings. A null bag holds one missing id."""
         if arrays.is_list(values.type):

@@ -57,9 +57,8 @@ def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:
     firsts = ends - kept if spec.keeps_last else np.zeros_like(ends)
     opened, closed = (np.bincount(places, minlength=len(rows) + 1) for places in (firsts, firsts + kept))
     keep |= np.cumsum(opened - closed)[:-1] > 0
-    if any(
-        isinstance(cutoff, ShareCutoff | LastCutoff) for cutoff in cutoffs
-    ):  # Where it falls is known only at the end.
+    # Where such a cut falls is known only at the end.
+    if any(isinstance(cutoff, ShareCutoff | LastCutoff) for cutoff in cutoffs):
         keep[:length] = True
     if spec.has_end:  # It shows that the events which are kept from the front are not all.
         keep[:length][-1:] = True

@@ -96,5 +96,5 @@ def example_numbers(spec: DataSpec, codecs: Mapping[str, Codec]) -> list[str]:
 
 
 def _counted(vocabulary: Vocabulary) -> list[str]:
-    commonest = np.argsort(-np.array(vocabulary.counts, np.int64), kind="stable")[: np.count_nonzero(vocabulary.counts)]
+    commonest = vocabulary.commonest_first()[: np.count_nonzero(vocabulary.counts)]
     return [vocabulary.values[index] for index in commonest[: _COMMONEST if len(commonest) > MOST_KINDS else None]]

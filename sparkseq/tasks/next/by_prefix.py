@@ -55,7 +55,7 @@ def _of_labels(
 
 def _guesses(target: Target, lookup: Lookup, answers: list[Answers], excludes_seen: bool) -> Iterator[int | None]:
     """The baseline's class after each token. In place of one that is left out, the commonest of the rest."""
-    by_count = np.argsort(-np.array(target.vocabulary.counts), kind="stable").tolist()
+    by_count = target.vocabulary.commonest_first().tolist()
     for own in answers:
         column = own.batch.columns[target.name]
         for ids, length in zip(column.values.tolist(), column.lengths.tolist(), strict=True):

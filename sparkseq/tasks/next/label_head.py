@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -93,7 +92,7 @@ class NextLabel(NextHead):
         self.top_k, self._longest = (min(own, len(counts)) for own in (options.top_k, options.cutoffs[-1]))
         # A bit for each class is carried for each sequence, and must count when a batch is sized.
         self.outputs = max(self.top_k, len(counts) // 32 if options.excludes_seen else 0)
-        order = torch.from_numpy(np.argsort(-np.array(counts), kind="stable"))
+        order = torch.from_numpy(target.vocabulary.commonest_first())
         self.register_buffer("commonest", order[: self._longest].clone(), persistent=False)
         self.register_buffer("popularity", -order.argsort().float(), persistent=False)
 
