@@ -1,6 +1,6 @@
 """sparkseq's speed against its peers, as ratios within one run. docs/performance.md has the method.
 
-    python -m benchmarks.speed [PART ...] [--data DATA] [--device cuda] [--plot FILE]
+    python -m benchmarks.speed [PART ...] [--data DATA] [--released CHECKOUT] [--device cuda] [--plot FILE]
 
 DATA is the folder that docs/quality.md describes. Without it, data of the same shape is generated.
 """
@@ -16,6 +16,7 @@ import torch
 
 from benchmarks.speed.measure import Options, Row
 from benchmarks.speed.plot import draw
+from benchmarks.speed.released import build_kernel
 from sparkseq.nn.kernel.library import library
 from sparkseq.worker.process import ALLOCATOR
 
@@ -26,6 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=PARTS, metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--released", type=Path, help="A checkout of an earlier version, for the rows against it.")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="How often each rival runs; a layer, five times that.")
     parser.add_argument("--scale", type=float, default=1, help="Of the data. 0.02 only shows that it all runs.")
@@ -35,6 +37,8 @@ def main() -> None:
         parser.error(f"there is no part {part}. They are: {', '.join(PARTS)}")
     if given.data and not (given.data / "imdb").is_dir():
         parser.error(f"there is no {given.data}/imdb. docs/quality.md says what DATA must hold.")
+    if given.released and not (given.released / "sparkseq" / "nn").is_dir():
+        parser.error(f"{given.released} is no checkout of sparkseq. Make one with `git worktree add FOLDER COMMIT`.")
     if given.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU.")
     if given.rounds < 1 or given.scale <= 0:
@@ -42,6 +46,9 @@ def main() -> None:
     if not ALLOCATOR.keys() <= os.environ.keys():  # Those of a rank. glibc reads them as a process starts.
         os.execve(sys.executable, sys.orig_argv, ALLOCATOR | os.environ)
 
+    data, released = (folder and folder.resolve() for folder in (given.data, given.released))
+    if released:
+        build_kernel(released)
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False  # As in training.
     kernel = library()
@@ -49,7 +56,7 @@ def main() -> None:
     print(f"{where}, torch {torch.__version__}\n\n{Row.HEADER}", flush=True)
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        options = Options(given.data and given.data.resolve(), Path(scratch), given.device, given.rounds, given.scale)
+        options = Options(data, Path(scratch), given.device, given.rounds, given.scale, released)
         for part in given.parts:
             for row in importlib.import_module(f"benchmarks.speed.{part}").measure(options):
                 print(row, flush=True)

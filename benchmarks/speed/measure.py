@@ -16,6 +16,8 @@ class Options:
     rounds: int
     scale: float
     """Of the data. Below 1, a run only shows that the benchmark works."""
+    released: Path | None = None
+    """A checkout of an earlier version. Without one, the rows that compare with it are left out."""
 
 
 @dataclass(frozen=True)
