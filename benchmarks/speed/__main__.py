@@ -20,7 +20,7 @@ from benchmarks.speed.released import build_kernel
 from sparkseq.nn.kernel.library import library
 from sparkseq.worker.process import ALLOCATOR
 
-PARTS = ("layers", "training", "pipeline", "fit", "scale", "series", "stores")
+PARTS = ("layers", "training", "pipeline", "fit", "scale", "series", "stores", "labels", "serving")
 
 
 def main() -> None:
