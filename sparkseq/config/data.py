@@ -210,6 +210,9 @@ class DataConfig(Settings):
     Default: true for event rows with one answer for each sequence."""
     merge_moments: bool = added_key(True)
     """With `summaries`, whether the encoder reads the events that share a moment as one token."""
+    labels_together: bool | None = added_key(None)
+    """Whether a key's label rows train in one step, on [one pass](data.md#one-pass-for-a-keys-labels) over its events,
+    if the model allows that. Default: true."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

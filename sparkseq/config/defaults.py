@@ -38,6 +38,8 @@ def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, o
     """The config with every value filled in. A run stores it, and so keeps its batch wherever it resumes."""
     check_fits(config, preprocessor)
     config = with_history_defaults(config, manifest, preprocessor)
+    if manifest.splits["train"].is_shared:
+        config = config.with_keys("data", labels_together=True)
     if preprocessor.series:
         config = with_forecast_defaults(config, manifest, preprocessor.series)
     config = with_catalogue_defaults(config, manifest, preprocessor)

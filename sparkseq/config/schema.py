@@ -47,6 +47,8 @@ DECODER_KEYS = (
 )
 """The keys of `model` that describe a decoder, and the encoder too unless that is a tree."""
 _ENCODER_KEYS = ("bidirectional", "batch_norm")
+_SETTLED_BY_THE_MODEL = ("summaries", "labels_together")
+"""Keys of `data` whose effect counts for a prepared data set, and not whether they were given."""
 _WINDOW = 128
 
 
@@ -255,6 +257,14 @@ class Config(Settings):
         is_stock = not self.model.encoder and CELLS.get(self.model.cell, ConvLSTMCell) is not ConvLSTMCell
         return is_stock and not self._why_no_summaries()
 
+    @property
+    def has_labels_together(self) -> bool:
+        """Layers of the user's own may read ahead without saying so, and batch statistics take in later tokens."""
+        data, model = self.data, self.model
+        is_asked = bool(data.labels and data.labels.as_of) and data.labels_together is not False
+        is_causal = model.bidirectional is False and model.cell in CELLS and not (model.encoder or model.batch_norm)
+        return is_asked and is_causal and self.task.read_only_the_pooled and not self.has_summaries
+
     def with_keys(self, section: str, **keys: Any) -> Self:
         """They are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
@@ -309,6 +319,7 @@ class Config(Settings):
             history=HistorySpec(window=window, merges=self.data.merge_moments) if self.has_summaries else None,
             series=self.task.forecast.series_spec() if self.task.forecast else None,
             split_columns=self.data.split_columns(),
+            reads_prefixes=self.has_labels_together,
             **self.data.model_dump(include={"group_by", "order_by", "max_length", "overlong"}),
         )
         return spec.with_label_table(bool(self.data.labels))
@@ -325,5 +336,6 @@ class Config(Settings):
 
     def origin(self) -> dict[str, Any]:
         """All that a prepared data set depends on, but for the sources' content."""
-        data = {key: value for key, value in self.stored()["data"].items() if key != "summaries"}  # The spec has it.
-        return {"data": data, "recipe": describe_spec(self.spec())}
+        data = {key: value for key, value in self.stored()["data"].items() if key not in _SETTLED_BY_THE_MODEL}
+        origin = {"data": data, "recipe": describe_spec(self.spec())}
+        return origin | ({"labels_together": True} if self.has_labels_together else {})

@@ -14,6 +14,7 @@ from sparkseq.columns import arrays
 from sparkseq.columns.column import Codec
 from sparkseq.columns.vocabulary import FIRST_ID, PADDING, Vocabulary
 from sparkseq.dataset.bags import Bags
+from sparkseq.dataset.cuts import Cuts
 from sparkseq.dataset.history.encoding import SUMMARIES, TIMING, TIMING_FEATURES
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.series.windows import Windows
@@ -53,6 +54,8 @@ class Batch:
     """Of forecasts, in place of the columns. A token is then a patch of periods."""
     allowed: dict[str, Tensor] = attribute(default_factory=dict)
     """For the targets whose predictions are limited to some labels: whether each is among them."""
+    cuts: Cuts | None = None
+    """Where label rows share sequences. The targets and their weights then have a row for each cut."""
 
     @classmethod
     def of_windows(cls, windows: Windows, preprocessor: Preprocessor) -> Self:
@@ -66,7 +69,7 @@ class Batch:
         spec = preprocessor.spec
         stored = dict(zip(encoded.schema.names, encoded.columns, strict=True))
         lengths = torch.tensor(arrays.to_numpy(stored["length"]))
-        columns = {}
+        columns, cuts = {}, Cuts.of(encoded)
         target_tokens = 0
         for index, field in enumerate(spec.stored.values()):
             if f"c{index}" not in stored:  # Rows to predict have no targets, and rows to score no weights.
@@ -74,6 +77,8 @@ class Batch:
             lists, codec = stored[f"c{index}"], preprocessor.codecs[field.name]
             counts = arrays.lengths_of(lists) // codec.width
             size = total_length if field.axis == "token" else 1
+            if cuts and field.role != "input":
+                counts = np.ones_like(cuts.ends)
             if field.axis == "own":
                 size = max(target_length, counts.max(initial=1))
                 target_tokens = int(counts.sum())
@@ -83,7 +88,7 @@ class Batch:
         for name in filter(lambda name: spec.targets[name].end, following):
             following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
         aligned = frozenset(filter(spec.is_aligned, columns))
-        batch = cls(columns, aligned, lengths, total_length, context, following, target_tokens)
+        batch = cls(columns, aligned, lengths, total_length, context, following, target_tokens, cuts=cuts)
         if not preprocessor.history:
             return batch
         timing = arrays.to_numpy(stored[TIMING].flatten()).reshape(-1, len(TIMING_FEATURES))
@@ -121,7 +126,9 @@ class Batch:
 
     @property
     def sequences(self) -> int:
-        """Those that begin here, so that a sequence counts once however many windows it has."""
+        """Those that begin here, so that a sequence counts once however many windows it has. Each cut is one."""
+        if self.cuts:
+            return len(self.cuts.ends)
         return 0 if self.start else len(self)
 
     def scored_mask(self) -> Tensor:

@@ -14,7 +14,7 @@ from sparkseq.ownership import sweep
 from sparkseq.settings import Settings, added_key, stored_as
 from sparkseq.storage import Folder
 
-FORMAT = Format("prepared data set", "manifest.json", version=5)
+FORMAT = Format("prepared data set", "manifest.json", version=6)
 VECTORS = "vectors.safetensors"
 """Of the inputs that are pretrained, if there are any: the vector of each token."""
 FILES = re.compile(
@@ -54,6 +54,8 @@ class Split(Settings):
     """How many sequences have each length, rounded up to two digits."""
     origins: int = added_key(0)
     """Of series that are held out: the most horizons that one has. Their shards are the training split's."""
+    is_shared: bool = added_key(False)
+    """Whether label rows share sequences. A shard's row is then the longest of several, and `tokens` counts those."""
 
     @classmethod
     def of(cls, row_counts: RowCounts, histogram: Histogram, buckets: list[Bucket], shards: Iterable[Shard]) -> Self:
@@ -73,12 +75,16 @@ class Split(Settings):
         return [sum(shard.rows[index] for shard in self.shards) for index in range(len(self.buckets))]
 
     @property
-    def sequences(self) -> int:
+    def rows(self) -> int:
         return sum(self.bucket_rows())
+
+    @property
+    def sequences(self) -> int:
+        return self.row_counts.used if self.is_shared else self.rows
 
     def mean_length(self, truncate: int | None) -> float:
         """Of what a step reads of a sequence."""
-        return min(self.tokens / self.sequences, truncate or math.inf)
+        return min(self.tokens / self.rows, truncate or math.inf)
 
     @property
     def padding(self) -> float:
@@ -111,7 +117,8 @@ class Manifest(Settings):
 
     def save(self, folder: Folder, preprocessor: Preprocessor, vectors: bytes | None = None) -> None:
         files = preprocessor.files() | ({VECTORS: vectors} if vectors else {})
-        FORMAT.write(folder, self.model_dump(mode="json"), files, preprocessor.document.version)
+        version = 6 if self.splits["train"].is_shared else preprocessor.document.version
+        FORMAT.write(folder, self.model_dump(mode="json"), files, version)
 
     @classmethod
     def load(cls, folder: Folder) -> Self:

@@ -26,6 +26,8 @@ from sparkseq.formats import Format
 from sparkseq.storage import Folder
 
 FILE = "encoding.json"
+CUTS = "cuts"
+"""The column that a shard gains where label rows share sequences: the length of each."""
 
 Inherit = Callable[[dict[str, Codec]], dict[str, Codec]]
 """May replace the codecs that were learned from the data with another model's."""
@@ -88,7 +90,7 @@ class Preprocessor:
         """A row for each sequence: its `length`, then a list for each field, named `c0`, `c1` and so on.
 
         Last come a history's timing and summaries or, where a key's events are split, the `context`; and whether
-        each has `ended`, if a target has a label for that.
+        each has `ended`, if a target has a label for that. Or, where label rows share sequences, their `CUTS`.
         """
         summarised = summarised or self.summarise(examples)
         tokens = summarised.inputs(self.codecs) if summarised else {}
@@ -99,6 +101,8 @@ class Preprocessor:
             encoded |= summarised.columns()
         elif examples.contexts is not None:
             encoded["context"] = pa.array(examples.contexts, pa.int64())
+        elif examples.sharers:
+            encoded[CUTS] = arrays.nest(pa.array(examples.sharers.lengths, pa.int64()), examples.sharers.counts)
         if self.spec.has_end:
             encoded["ended"] = pa.array(examples.reach_the_end, pa.bool_())
         return pa.record_batch(encoded)

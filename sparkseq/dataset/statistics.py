@@ -81,8 +81,8 @@ class DatasetStatistics:
             **examples.other_counts(chosen),
         )
         self._add_row_counts(split, row_counts)
-        for name, is_absent in examples.absent.items():
-            self._topics[f"absent/{split}"].add(name, int((chosen & is_absent)[examples.owners].sum()))
+        for name in examples.absent:
+            self._topics[f"absent/{split}"].add(name, int((chosen[examples.owners] & examples.lack(name)).sum()))
         both_lengths = examples.target_lengths << 32 | examples.token_counts
         self._topics[f"lengths/{split}"].count(pa.array(both_lengths[chosen[examples.owners]]))
 

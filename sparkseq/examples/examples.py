@@ -32,6 +32,16 @@ class ColumnValues:
     """For each example, how many values it has, where that is not its own length or 1."""
 
 
+@dataclass(frozen=True)
+class Sharers:
+    """The examples that share sequences: those of the first sequence from the shortest, then those of the second."""
+
+    examples: Ints
+    lengths: Ints
+    counts: Ints
+    """For each sequence."""
+
+
 class Examples:
     """A chunk of examples, and the sequences that they give. A subclass says which rows make an example.
 
@@ -64,6 +74,9 @@ class Examples:
 
     prefixes: Prefixes | None = None
     """Where each sequence is a whole history. Its `length` is then in events, and may be 0."""
+
+    sharers: Sharers | None = None
+    """Where label rows share sequences. Each sequence's owner is then the longest of its label rows."""
 
     events: RowCounts | None = None
     """Where examples are label rows, what became of the event rows."""
@@ -108,6 +121,13 @@ class Examples:
         """For each sequence, whether no token follows it. `max_length` and a split may each cut one short."""
         return self.starts + self.lengths == self.whole_lengths[self.owners]
 
+    def lack(self, name: str) -> Flags:
+        """For each sequence, whether it has no value of this target or weight."""
+        if not self.sharers:
+            return self.absent[name][self.owners]
+        known = arrays.owners_of(self.sharers.counts)[~self.absent[name][self.sharers.examples]]
+        return np.bincount(known, minlength=len(self.owners)) == 0
+
     def other_counts(self, chosen: Flags) -> dict[str, int]:
         """The fields of `RowCounts` that only some kinds of row have."""
         return {}
@@ -133,20 +153,25 @@ class Examples:
 
     def read(self, name: str, then: Callable[[pa.Array, Ints], T]) -> T:
         """Pass `then` a column's values in all the sequences, and how many each sequence has."""
+        if (sharers := self.sharers) and self.spec.stored[name].table == "labels":
+            return self._read_for(sharers.examples, name, lambda values, _: then(values, sharers.counts))
+        return self._read_for(self.owners, name, then)
+
+    def _read_for(self, owners: Ints, name: str, then: Callable[[pa.Array, Ints], T]) -> T:
         column, cells = self.columns[name], self.cells[name]
-        firsts = cells.firsts[self.owners]
+        firsts = cells.firsts[owners]
         if cells.lengths is not None:
-            counts = cells.lengths[self.owners]
+            counts = cells.lengths[owners]
         elif column.per == "token":
             firsts, counts = firsts + self.starts, self.lengths
         else:
-            counts = np.ones_like(self.lengths)
+            counts = np.ones_like(owners)
         positions = arrays.spans(firsts, counts)
-        blamed = positions if cells.holders is None else np.repeat(cells.holders[self.owners], counts)
-        if name not in self.absent or not self.absent[name][self.owners].any():
+        blamed = positions if cells.holders is None else np.repeat(cells.holders[owners], counts)
+        if name not in self.absent or not self.absent[name][owners].any():
             with cells.rows.row_context(name, blamed):
                 return then(self._read(name, positions, counts), counts)
-        has_values = ~self.absent[name][self.owners]
+        has_values = ~self.absent[name][owners]
         is_value = np.repeat(has_values, counts)
         with cells.rows.row_context(name, blamed[is_value]):
             values = self._read(name, positions[is_value], counts[has_values])

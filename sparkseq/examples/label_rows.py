@@ -10,11 +10,13 @@ import numpy as np
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Ints
-from sparkseq.examples.examples import ColumnValues, Examples
+from sparkseq.columns.fingerprint import fingerprint
+from sparkseq.examples.examples import ColumnValues, Examples, Sharers
 from sparkseq.examples.groups import Groups
 from sparkseq.examples.ordering import Instants
 from sparkseq.examples.prefixes import Prefixes
 from sparkseq.examples.row_counts import RowCounts
+from sparkseq.examples.rows import Rows
 from sparkseq.examples.splits import AsOf, Cutoff, as_of_among
 
 _CHUNK_TOKENS = 1 << 19
@@ -22,6 +24,10 @@ _RUN_LABELS = 1_024
 """The most label rows that share one reading of a key's events."""
 _SUMMARY_TOKENS = 256
 """A history's summaries take about the memory of this many tokens."""
+_SHARING_LABELS = 64
+"""The most label rows that share one sequence, and so one step. More would save little, and mix the steps less."""
+_LONGEST_SHARED = 1 << 16
+"""A longer sequence is not shared, so that it can be predicted in windows."""
 
 
 def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
@@ -32,27 +38,46 @@ def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
     if spec.history:
         order = np.lexsort([ends, owners])
         sizes = ends[order].clip(max=spec.history.window) + _SUMMARY_TOKENS
-        runs = _runs(owners[order])
-        chunks = arrays.starts_of(sizes)[np.searchsorted(runs, runs)] // _CHUNK_TOKENS  # A run stays together.
+        runs = _runs(owners[order], _RUN_LABELS)
+    elif spec.shares_sequences:
+        order, runs = _sharing(groups.rows.take(labels).labels(), with_targets, owners, ends, periods)
+        sizes = spec.kept(ends[order]) * (np.diff(runs, append=-1) != 0)
     else:
-        order, chunks = np.arange(len(labels)), np.cumsum(spec.kept(ends)) // _CHUNK_TOKENS
+        order = runs = np.arange(len(labels))
+        sizes = spec.kept(ends)
+    chunks = arrays.starts_of(sizes)[np.searchsorted(runs, runs)] // _CHUNK_TOKENS  # A run stays together.
     used = np.zeros(len(groups.rows), bool)
-    parts = np.split(order, np.flatnonzero(np.diff(chunks)) + 1)
-    for chosen in parts:
+    parts, moment = np.split(np.arange(len(labels)), np.flatnonzero(np.diff(chunks)) + 1), as_of_among(cutoffs)
+    for part in parts:
+        chosen = order[part]
         examples = LabelRows(
-            groups, with_targets, labels[chosen], owners[chosen], ends[chosen], undated[chosen], as_of_among(cutoffs)
+            groups, with_targets, labels[chosen], owners[chosen], runs[part], ends[chosen], undated[chosen], moment
         )
         examples.periods = periods[chosen]
         used[examples.prefixes.rows if examples.prefixes else examples.token_positions()] = True
-        if chosen is parts[-1]:
+        if part is parts[-1]:
             examples.events = _row_counts(groups, np.bincount(owners, minlength=len(groups.sizes)), used)
         yield examples
 
 
-def _runs(owners: Ints) -> Ints:
-    """For label rows in the order of their keys."""
-    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
-    return np.cumsum(places % _RUN_LABELS == 0) - 1
+def _runs(kinds: Ints, most: int) -> Ints:
+    """For label rows in the order of their kinds. A run has at most this many, all of one kind."""
+    places = np.arange(len(kinds)) - np.searchsorted(kinds, kinds)
+    return np.cumsum(places % most == 0) - 1
+
+
+def _sharing(labels: Rows, with_targets: bool, owners: Ints, ends: Ints, periods: Ints) -> tuple[Ints, Ints]:
+    """An order of the label rows, and their runs in it: the rows of one period that begin at the same event.
+
+    Rows of one length are ordered by their targets, which no partitioning can change.
+    """
+    spec = labels.spec
+    kept = spec.kept(ends)
+    starts = (ends - kept) * spec.keeps_last
+    answers = [labels[field.name] for field in spec.read(with_targets) if field.table == "labels"]
+    order = np.lexsort([fingerprint(answers, len(labels)), ends, starts, periods, owners])
+    is_new = np.diff(np.stack([owners, periods, starts])[:, order], prepend=-1).any(axis=0)
+    return order, _runs(np.cumsum(is_new | (kept[order] > _LONGEST_SHARED)), _SHARING_LABELS)
 
 
 class LabelRows(Examples):
@@ -62,6 +87,7 @@ class LabelRows(Examples):
         with_targets: bool,
         labels: Ints,
         owners: Ints,
+        runs: Ints,
         ends: Ints,
         undated: Flags,
         moment: AsOf | None,
@@ -87,13 +113,21 @@ class LabelRows(Examples):
         kept = self._kept(self.firsts)
         if not spec.history:
             self._make_sequences(kept * self.used)
+            if spec.shares_sequences:
+                self._share_sequences(runs[self.owners])
             return
         self._hold_constants()
         self._make_whole_sequences(self.used > 0)
         as_of = moment.moments(len(labels)) if moment else None
         if spec.as_of:
             as_of = Instants.of(self.subjects[spec.as_of])
-        self.prefixes = Prefixes(groups, _runs(owners), self.firsts, ends, as_of).among(self.used > 0)
+        self.prefixes = Prefixes(groups, runs, self.firsts, ends, as_of).among(self.used > 0)
+
+    def _share_sequences(self, runs: Ints) -> None:
+        """Only the longest sequence of each run stays."""
+        longest = np.flatnonzero(np.diff(runs, append=-1))
+        self.sharers = Sharers(self.owners, self.lengths, np.diff(longest, prepend=-1))
+        self.owners, self.starts, self.lengths = self.owners[longest], self.starts[longest], self.lengths[longest]
 
     def other_counts(self, chosen: Flags) -> dict[str, int]:
         return {"without_events": int((chosen[self.owners] & (self.lengths == 0)).sum())}

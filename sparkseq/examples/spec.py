@@ -59,6 +59,8 @@ class DataSpec:
     split_columns: dict[str, str] = attribute(default_factory=dict, compare=False)
     """The columns that say which rows are held out, each with its config key. Only prepare has them: they are
     never stored, so a model does not ask for them."""
+    reads_prefixes: bool = attribute(default=False, compare=False)
+    """Whether the model can answer for any prefix of a sequence as it reads the whole. It is never stored."""
 
     @cached_property
     def inputs(self) -> dict[str, Column]:
@@ -118,6 +120,12 @@ class DataSpec:
     def events(self) -> bool:
         """Whether a row is one event, rather than one sequence."""
         return bool(self.order_by)
+
+    @property
+    def shares_sequences(self) -> bool:
+        """Whether label rows whose events begin alike share one sequence. Their own inputs would set them apart."""
+        is_in_pieces = bool(self.max_length) and self.overlong == "split"
+        return self.reads_prefixes and self.label_table and not (self.history or self.label_inputs or is_in_pieces)
 
     @property
     def order_unit(self) -> Unit | None:

@@ -56,6 +56,12 @@ def batch_tokens_for(network: Network) -> int:
     return max(min(tokens, outputs // network.floats_per_token), 1)
 
 
+def _can_share(network: Network, request: Request) -> bool:
+    """Whether one pass over a key's events can answer all its label rows. Reasons take a pass for each."""
+    is_plain = request.label_table and not (request.explain or request.evidence)
+    return is_plain and network.tasks.read_only_the_pooled and network.is_streamable
+
+
 class Scorer:
     def __init__(self, network: Network, request: Request) -> None:
         self.network = network
@@ -75,6 +81,7 @@ class Scorer:
             self._cutoffs = [replace(request.as_of, is_seen=bool(self.spec.as_of))]
             self.spec = replace(self.spec, as_of=None)
         self.preprocessor = network.preprocessor.with_spec(self.spec)
+        self._sharing = replace(self.spec, reads_prefixes=_can_share(network, request))
         self._batch_tokens = batch_tokens_for(network)
         self._nothing, _ = network.predict(Batch.empty(self.preprocessor, 1), request.per)
         self._extras = Extras(network, request)
@@ -173,7 +180,7 @@ class Scorer:
         `tally` counts the histories by whether they have an event.
         """
         chosen = self._chosen(columns)
-        for examples in read_examples(batches, self.spec, False, self._cutoffs):
+        for examples in read_examples(batches, self._sharing, False, self._cutoffs):
             rows = (examples.subjects if self.by_group else examples.rows).table
             if self.by_group and isinstance(examples, EventRows):
                 if examples.groups.surplus:
@@ -196,7 +203,7 @@ class Scorer:
     def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
         without_events = 0
-        for examples in read_examples(batches, self.spec, with_targets=True):
+        for examples in read_examples(batches, self._sharing, with_targets=True):
             for reason, rows in examples.skipped.items():
                 skipped[list(SKIP_REASONS).index(reason)] += rows.sum()
             without_events += int((examples.lengths == 0).sum())
@@ -222,9 +229,10 @@ class Scorer:
 
     def _sequences_at_rows(self, examples: Examples, columns: list[pa.Array]) -> list[pa.Array]:
         """An example that was split answers with its last piece. Where each event is a row, all of a key's have it."""
-        is_last = np.diff(examples.owners, append=-1) != 0
+        owners = examples.sharers.examples if examples.sharers else examples.owners
+        is_last = np.diff(owners, append=-1) != 0
         piece = np.full(len(examples), -1)
-        piece[examples.owners[is_last]] = np.flatnonzero(is_last)
+        piece[owners[is_last]] = np.flatnonzero(is_last)
         if self.spec.events and not self.by_group:
             piece = np.repeat(piece, examples.sizes)
         return [arrays.pick(column, piece) for column in columns]
@@ -265,10 +273,14 @@ class Scorer:
 
         computed = np.concatenate(order)
         sequences = np.argsort(computed)
-        by_task = []
-        for per, parts in zip(self._pers, zip(*batches, strict=True), strict=True):
-            rows = sequences
-            if per == "token":
-                rows = arrays.spans(arrays.starts_of(examples.lengths[computed])[sequences], examples.lengths)
-            by_task.append(pa.concat_batches(list(parts)).take(rows))
-        return by_task, [pa.concat_arrays(list(parts)).take(sequences) for parts in zip(*extras, strict=True)]
+
+        def in_order(counts: arrays.Ints) -> arrays.Ints:
+            """Of answers, of which each sequence has this many."""
+            return arrays.spans(arrays.starts_of(counts[computed])[sequences], counts)
+
+        wholes = in_order(examples.sharers.counts) if examples.sharers else sequences
+        by_task = [
+            pa.concat_batches(list(parts)).take(in_order(examples.lengths) if per == "token" else wholes)
+            for per, parts in zip(self._pers, zip(*batches, strict=True), strict=True)
+        ]
+        return by_task, [pa.concat_arrays(list(parts)).take(wholes) for parts in zip(*extras, strict=True)]

@@ -194,7 +194,8 @@ def _splits(
     splits = {}
     for name, layout in layouts.items():
         own_shards = (shard for split, shard in written if split == name)
-        splits[name] = Split.of(statistics.row_counts(name), statistics.histogram(name), layout.buckets, own_shards)
+        own = Split.of(statistics.row_counts(name), statistics.histogram(name), layout.buckets, own_shards)
+        splits[name] = own.model_copy(update={"is_shared": statistics.spec.shares_sequences})
     return splits
 
 

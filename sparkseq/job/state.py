@@ -84,7 +84,10 @@ def _as_it_began(given: Config, decision: Decision, earlier: Run, flags: Flags) 
     if isinstance(decision, Finished | Resume):
         own = decision.config
         config = given.with_keys("data", summaries=bool(own.data.summaries))
+        config = config.with_keys("data", labels_together=bool(own.data.labels_together))
         return config.with_keys("train", grow_vocabularies=bool(own.train.grow_vocabularies))
+    if flags.trust_prepared and earlier.data and not earlier.data.origin.get("labels_together"):
+        given = given.with_defaults("data", labels_together=False)
     if flags.trust_prepared and earlier.data and given.data.summaries is None:
         plain = given.with_keys("data", summaries=False)
         if all(earlier.data.origin.get(key) == value for key, value in plain.origin().items()):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sparkseq.columns.column import Per
 from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
-from sparkseq.dataset.bags import ids_of
+from sparkseq.dataset.bags import Bags, ids_of
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.dataset.preprocessor import Preprocessor
@@ -30,6 +30,7 @@ from sparkseq.model.encoders import (
 )
 from sparkseq.model.inputs import Embedded, is_on
 from sparkseq.model.members import Members
+from sparkseq.model.prefix_pooling import pooled_at
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.model.tokens import Inputs
 from sparkseq.nn import AttentionPooling, Layer, Padded, detach_state, share_batch_statistics
@@ -166,7 +167,10 @@ class Network(nn.Module):
         tokens = self.inputs.tokens(batch)
         if self.members and self.training:  # Exact amounts and gaps would let the encoder recognise a key.
             tokens = Padded(self.members.dropout(tokens.values), tokens.lengths)
-        return self.encode(tokens, self.described(batch), state, mixed)
+        encoded = self.encode(tokens, self.described(batch), state, mixed)
+        if not batch.cuts:
+            return encoded
+        return replace(encoded, at_cuts=pooled_at(batch.cuts, encoded.outputs, self.attention or self.config.pooling))
 
     def described(self, batch: Batch, typical: bool = False) -> list[Tensor]:
         """What the members read beside the encoder's output: the ranked features, and the embedded categories."""
@@ -211,7 +215,7 @@ class Network(nn.Module):
 
     def _window(self, batch: Batch, window: int | None) -> int | None:
         """For reading without learning: `window` if the batch needs it, and it changes no result."""
-        return window if window and window < batch.total_length and self.is_streamable else None
+        return window if window and window < batch.total_length and not batch.cuts and self.is_streamable else None
 
     def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[EncoderOutput, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
@@ -262,7 +266,7 @@ class Network(nn.Module):
         """What a batch adds to the metrics. With no batch, zeros."""
         batch = Batch.empty(self.preprocessor, 1) if batch is None else batch
         window = self._window(batch, window) if self.tasks.learns_per_token else None
-        sums = {"sequences": torch.tensor(len(batch))}
+        sums = {"sequences": torch.tensor(batch.sequences)}
         with gpu_arithmetic(self.device):
             # A batch in windows is too long to hold all its outputs, so it is read again for each head.
             whole = None if window else list(self._read(batch, None))
@@ -270,8 +274,8 @@ class Network(nn.Module):
                 own = self.heads[task.name].window_sums(whole or self._read(batch, window))
                 sums |= {f"{task.section}/{name}": value for name, value in own.items()}
         for name in self._categories:
-            ids = self._ids_of(batch, name)
-            sums[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
+            ids, readers = self._ids_of(batch, name), _readers(batch, name)
+            sums[f"unseen/{name}"] = torch.stack([(own * readers).sum() for own in (ids == UNSEEN, ids > MISSING)])
         return sums
 
     def _ids_of(self, batch: Batch, name: str) -> Tensor:
@@ -287,6 +291,15 @@ class Network(nn.Module):
         metrics = self.tasks.joined_metrics(by_task)
         metrics.setdefault("sequences", int(sums["sequences"]))  # A forecast counts only the windows that it can score.
         return metrics | unseen
+
+
+def _readers(batch: Batch, name: str) -> Tensor | int:
+    """For each id of a column, how many label rows have it."""
+    if not batch.cuts:
+        return 1
+    column = batch.columns[name]
+    readers = torch.from_numpy(batch.cuts.readers(batch.total_length)[:, : column.total_length])
+    return readers.flatten().repeat_interleave(column.values.flatten()) if isinstance(column, Bags) else readers
 
 
 def _mean(losses: list[Tensor]) -> Tensor:

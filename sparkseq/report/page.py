@@ -89,9 +89,9 @@ def paddings(split: Split, batch_tokens: int) -> dict[str, float]:
     """The share of an epoch's positions that is padding, as it was batched and as it might have been."""
     by_size = sorted(zip((bucket.positions for bucket in split.buckets), split.bucket_rows(), strict=True))
     sizes, rows = np.array(by_size, np.float64).T
-    mean = split.tokens / split.sequences
+    mean = split.tokens / split.rows
     # The chance that a random batch has no row longer than each size gives the mean of its longest.
-    at_most = (np.cumsum(rows) / rows.sum()) ** min(max(batch_tokens // mean, 1), split.sequences)
+    at_most = (np.cumsum(rows) / rows.sum()) ** min(max(batch_tokens // mean, 1), split.rows)
     return {
         "bucketed by length, as in this run": split.padding,
         "shuffled batches, each padded to its longest": 1 - mean / (sizes @ np.diff(at_most, prepend=0)),

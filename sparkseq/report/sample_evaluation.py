@@ -67,6 +67,7 @@ def token_budget(network: Network) -> float:
 
 def _sample(folder: Folder, split: Split, tokens: float) -> Iterator[pa.RecordBatch]:
     shard = max(split.shards, key=lambda shard: sum(shard.rows))
+    tokens *= split.rows / split.sequences  # Where label rows share their tokens, each reads them again.
     share = min(tokens / sum(bucket.positions * n for bucket, n in zip(split.buckets, shard.rows, strict=True)), 1)
     return share_of(folder, split, shard, share)
 

@@ -200,7 +200,7 @@ class _Head(SupervisedHead):
         return pa.record_batch(
             {
                 "prediction": _label_lists(probabilities >= self.thresholds, self._labels),
-                "probabilities": arrays.nest(doubles(probabilities), np.full(len(batch), self.outputs)),
+                "probabilities": arrays.nest(doubles(probabilities), np.full(len(probabilities), self.outputs)),
             }
         )
 
@@ -214,9 +214,9 @@ def _bags(batch: Batch, target: Target) -> Bags:
 def _indicators(batch: Batch, target: Target) -> tuple[Tensor, Tensor]:
     """(batch, labels): whether each sequence has each label. And (batch,): whether its list is there at all."""
     bags = _bags(batch, target)
-    rows = torch.arange(len(batch), device=bags.ids.device)
+    rows = torch.arange(len(bags.values), device=bags.ids.device)
     owners = rows.repeat_interleave(bags.values.flatten(), output_size=len(bags.ids))
-    has_id = rows.new_zeros((len(batch), FIRST_ID + len(target.vocabulary.values)), dtype=torch.bool)
+    has_id = rows.new_zeros((len(rows), FIRST_ID + len(target.vocabulary.values)), dtype=torch.bool)
     has_id[owners, bags.ids.long()] = True
     return has_id[:, FIRST_ID:], ~has_id[:, MISSING]
 

@@ -96,6 +96,11 @@ class TaskList(RootModel[list[AnyTask]]):
         return any(task.has_decoder for task in self)
 
     @property
+    def read_only_the_pooled(self) -> bool:
+        """Whether each learns a target of its own from one vector for the whole sequence."""
+        return all(task.takes_histories and task.fields() for task in self)
+
+    @property
     def learns_per_token(self) -> bool:
         return all(task.learns_per_token for task in self)
 

@@ -123,7 +123,7 @@ class _Samples:
 
 
 def _sample(folder: Folder, split: Split, rows: int, tokens: float) -> pa.RecordBatch:
-    return sample_rows(folder, split, max(min(rows, int(tokens * split.sequences / split.tokens)), _FEWEST_ROWS))
+    return sample_rows(folder, split, max(min(rows, int(tokens * split.rows / split.tokens)), _FEWEST_ROWS))
 
 
 def _predict(network: Network, rows: pa.RecordBatch) -> dict[str | None, pa.RecordBatch]:
