@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+Arrow = TypeVar("Arrow", pa.Array, pa.RecordBatch, pa.Table)
 
 
 class BadValue(Exception):
@@ -52,6 +53,11 @@ def widened(values: pa.Array) -> pa.Array:
     return as_type(values, widen(values.type))
 
 
+def joined(column: pa.ChunkedArray) -> pa.Array:
+    """Arrow would copy even a lone chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def is_list(dtype: pa.DataType) -> bool:
     return pa.types.is_large_list(dtype)
 
@@ -79,31 +85,53 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
 
 def missing(array: pa.Array) -> Flags:
     """True at nulls and at NaNs, which is how pandas writes a null."""
+    if array.null_count == len(array):
+        return np.ones(len(array), bool)
+    if not (array.null_count or pa.types.is_floating(array.type) or pa.types.is_dictionary(array.type)):
+        return np.zeros(len(array), bool)
     return to_numpy(pc.is_null(array, nan_is_null=True))
 
 
 def lengths_of(lists: pa.Array) -> Ints:
     """Each list's length; 0 for a null list."""
+    if isinstance(lists, pa.LargeListArray) and len(lists) and not lists.null_count:
+        offsets = to_numpy(lists.offsets)
+        return offsets[1:] - offsets[:-1]
     return to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
 
 
 def starts_of(lengths: Ints) -> Ints:
-    return np.cumsum(lengths) - lengths
+    return lengths.cumsum() - lengths
 
 
 def owners_of(lengths: Ints) -> Ints:
     """For each element of consecutive runs of these lengths, the index of its run."""
-    return np.repeat(np.arange(len(lengths)), lengths)
+    return np.arange(len(lengths)).repeat(lengths)
+
+
+def changes(values: np.ndarray) -> Flags:
+    """Whether each value differs from the one before it. The first does."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
+
+
+def lasts_of(values: np.ndarray) -> Ints:
+    """Where each run of equal values has its last."""
+    return changes(values[::-1])[::-1].nonzero()[0]
 
 
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The concatenation of `range(start, start + length)` for each pair."""
-    return np.arange(lengths.sum()) + np.repeat(starts - starts_of(lengths), lengths)
+    shifts = (starts - starts_of(lengths)).repeat(lengths)
+    return np.arange(len(shifts)) + shifts
 
 
 def nest(values: pa.Array, lengths: Ints, null: Flags | None = None) -> pa.Array:
     """Consecutive runs of `values` as lists."""
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int64())
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    bounds[1:] = np.cumsum(lengths)
+    offsets = pa.Array.from_buffers(pa.int64(), len(bounds), [None, pa.py_buffer(bounds)])
     return pa.LargeListArray.from_arrays(offsets, values, mask=None if null is None else pa.array(null))
 
 
@@ -119,9 +147,22 @@ def as_sets(lists: pa.Array) -> pa.Array:
     return nest(strings.take(kept), np.bincount(owners[kept], minlength=len(lists)))
 
 
+def take(values: Arrow, positions: Ints) -> Arrow:
+    """`values.take`, with no copy where the positions are consecutive."""
+    count = len(positions)
+    if count and positions[-1] - positions[0] == count - 1 and (count < 3 or (positions[1:] > positions[:-1]).all()):
+        first = int(positions[0])
+        if 0 <= first <= len(values) - count:
+            return values if count == len(values) else values.slice(first, count)
+    return values.take(positions)
+
+
 def pick(values: pa.Array, positions: Ints) -> pa.Array:
     """`values` at `positions`, and null where a position is negative."""
-    return values.take(pa.array(positions, pa.int64(), mask=positions < 0))
+    is_null = positions < 0
+    if len(positions) and not is_null.any():
+        return take(values, positions)
+    return values.take(pa.array(positions, pa.int64(), mask=is_null))
 
 
 def within(lists: pa.Array, convert: Callable[[pa.Array], Any]) -> Any:
@@ -135,7 +176,7 @@ def within(lists: pa.Array, convert: Callable[[pa.Array], Any]) -> Any:
 
 def text_bytes(text: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
     """The UTF-8 bytes of all the strings, end to end, and each string's count of them."""
-    text = text.fill_null("")
+    text = text.fill_null("") if text.null_count else text
     _, offsets, data = text.buffers()
     bounds = np.frombuffer(offsets or bytes(8), np.int64)[text.offset : text.offset + len(text) + 1]
     if not len(text):

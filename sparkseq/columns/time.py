@@ -44,7 +44,7 @@ class Time(Column):
         return epoch.microseconds(cells, self.unit) if arrays.is_numeric(cells.type) else microseconds(cells)
 
     def read_after(self, earlier: pa.Array, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
-        return Column.read_after(Time(unit="us"), earlier, self.comparable(values), lengths)
+        return Column.read_after(_IN_MICROSECONDS, earlier, self.comparable(values), lengths)
 
     def identity(self, cells: pa.Array) -> pa.Array:
         if arrays.is_list(cells.type):
@@ -71,11 +71,21 @@ class Time(Column):
         return Scale(shape=(1 + cycles,), mean=mean, deviation=deviation, has_missing=True)
 
 
+class _InMicroseconds(Time):
+    """For times that `comparable` has read already."""
+
+    def comparable(self, cells: pa.Array) -> pa.Array:
+        return cells
+
+
+_IN_MICROSECONDS = _InMicroseconds()
+
+
 def microseconds(values: pa.Array) -> pa.Array:
     """Dates, timestamps or ISO 8601 strings, as int64 microseconds since 1970."""
     if arrays.is_text(values.type):
         values = _parse(pc.utf8_trim_whitespace(values))
-    return values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).cast(pa.int64())
+    return values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).view(pa.int64())
 
 
 def _parse(text: pa.Array) -> pa.Array:

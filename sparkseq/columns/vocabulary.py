@@ -66,11 +66,17 @@ class Vocabulary(Settings):
                 values = values.fill_null(pa.scalar([None], values.type))
             return arrays.nest(self.encode(values.flatten()), arrays.lengths_of(values))
         coded = values.dictionary_encode()
-        ids = pa.array(list(map(self._ids.get, coded.dictionary.to_pylist())), pa.int32())
-        if ids.null_count:
-            plain = [self._plain_ids.get(value, UNSEEN) for value in _plain(coded.dictionary).to_pylist()]
-            ids = pc.coalesce(ids, pa.array(plain, pa.int32()))
-        return ids.take(coded.indices).fill_null(MISSING)
+        ids = self.ids_of(coded.dictionary.to_pylist())
+        if coded.null_count:
+            return pa.array(ids).take(coded.indices).fill_null(MISSING)
+        return pa.array(ids[arrays.to_numpy(coded.indices)])
+
+    def ids_of(self, values: list[str]) -> NDArray[np.int32]:
+        ids = list(map(self._ids.get, values))
+        if None in ids:
+            plain = _plain(pa.array(values, pa.large_string())).to_pylist()
+            ids = [own or self._plain_ids.get(value, UNSEEN) for own, value in zip(ids, plain, strict=True)]
+        return np.array(ids, np.int32)
 
     def decode(self, ids: NDArray[np.integer]) -> pa.Array:
         """The strings of these ids, and null for a missing value or padding."""

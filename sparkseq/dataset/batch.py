@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -68,7 +69,7 @@ class Batch:
     def of(cls, encoded: pa.RecordBatch, preprocessor: Preprocessor, total_length: int, target_length: int = 0) -> Self:
         spec = preprocessor.spec
         stored = dict(zip(encoded.schema.names, encoded.columns, strict=True))
-        lengths = torch.tensor(arrays.to_numpy(stored["length"]))
+        lengths = _tensor(stored["length"])
         columns, cuts = {}, Cuts.of(encoded)
         target_tokens = 0
         for index, field in enumerate(spec.stored.values()):
@@ -83,18 +84,18 @@ class Batch:
                 size = max(target_length, counts.max(initial=1))
                 target_tokens = int(counts.sum())
             columns[field.name] = _column(lists.flatten(), codec, counts, size)
-        context = torch.tensor(arrays.to_numpy(stored["context"])) if "context" in stored else torch.zeros_like(lengths)
+        context = _tensor(stored["context"]) if "context" in stored else torch.zeros_like(lengths)
         following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
         for name in filter(lambda name: spec.targets[name].end, following):
             following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
         aligned = frozenset(filter(spec.is_aligned, columns))
-        batch = cls(columns, aligned, lengths, total_length, context, following, target_tokens, cuts=cuts)
+        batch = partial(cls, columns, aligned, lengths, total_length, context, following, target_tokens, cuts=cuts)
         if not preprocessor.history:
-            return batch
+            return batch()
         timing = arrays.to_numpy(stored[TIMING].flatten()).reshape(-1, len(TIMING_FEATURES))
         summaries = arrays.to_numpy(stored[SUMMARIES].flatten()).reshape(-1, len(preprocessor.summaries))
-        return replace(
-            batch, timing=_pad(timing, lengths.numpy(), total_length).values, summaries=torch.tensor(summaries)
+        return batch(
+            timing=_padded(timing, lengths.numpy(), total_length), summaries=torch.from_numpy(summaries.copy())
         )
 
     @classmethod
@@ -168,6 +169,9 @@ class Batch:
             )
 
     def to(self, device: torch.device) -> "Batch":
+        """A batch is made on the CPU."""
+        if device.type == "cpu":
+            return self
         columns = {name: column.to(device) for name, column in self.columns.items()}
         following = {name: column.to(device) for name, column in self.following.items()}
         timing, summaries = (None if own is None else send(own, device) for own in (self.timing, self.summaries))
@@ -195,7 +199,7 @@ def by_length(
     while len(order):
         longest = int(descending[0])
         like = np.count_nonzero(descending[: max(1, batch_tokens // (longest + decoded))] * 2 >= longest)
-        yield order[:like], Batch.of(encoded.take(order[:like]), preprocessor, longest)
+        yield order[:like], Batch.of(arrays.take(encoded, order[:like]), preprocessor, longest)
         order, descending = order[like:], descending[like:]
 
 
@@ -203,7 +207,7 @@ def _with_ends(following: Padded, codec: Codec, ended: pa.Array) -> Padded:
     assert isinstance(codec, Vocabulary)
     is_last = torch.arange(following.total_length) == following.lengths[:, None]
     ids = following.values.masked_fill(is_last, FIRST_ID + len(codec.values))
-    return Padded(ids, following.lengths + torch.tensor(arrays.to_numpy(ended)))
+    return Padded(ids, following.lengths + _tensor(ended))
 
 
 def _part(column: Padded, start: int, size: int) -> Padded:
@@ -217,11 +221,26 @@ def _column(values: pa.Array, codec: Codec, lengths: arrays.Ints, axis: int) -> 
         return _pad(arrays.to_numpy(values).reshape(-1, codec.width), lengths, axis)
     if not arrays.is_list(values.type):
         return _pad(arrays.to_numpy(values), lengths, axis, PADDING)
-    sizes, ids = arrays.lengths_of(values), torch.tensor(arrays.to_numpy(values.flatten()))
+    sizes, ids = arrays.lengths_of(values), _tensor(values.flatten())
     return Bags.holding(ids, _pad(sizes, lengths, axis), int(sizes.max(initial=1)))
 
 
 def _pad(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Padded:
-    padded = np.full((len(lengths), axis, *values.shape[1:]), padding, values.dtype)
-    padded[np.arange(axis) < lengths[:, None]] = values
-    return Padded(torch.from_numpy(padded), torch.tensor(lengths))
+    return Padded(_padded(values, lengths, axis, padding), torch.from_numpy(lengths.copy()))
+
+
+def _padded(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Tensor:
+    shape = (len(lengths), axis, *values.shape[1:])
+    if len(values) == len(lengths) * axis:
+        return torch.from_numpy(values.reshape(shape).copy())
+    padded, is_token = np.full(shape, padding, values.dtype), np.arange(axis) < lengths[:, None]
+    if values.ndim == 1:
+        padded[is_token] = values
+    else:  # As records, a token's numbers move in one piece, which is several times faster.
+        record = np.dtype((np.void, values.shape[1] * values.itemsize))
+        padded.view(record)[..., 0][is_token] = values.view(record)[:, 0]
+    return torch.from_numpy(padded)
+
+
+def _tensor(values: pa.Array) -> Tensor:
+    return torch.from_numpy(arrays.to_numpy(values).copy())

@@ -105,7 +105,7 @@ class Preprocessor:
             encoded[CUTS] = arrays.nest(pa.array(examples.sharers.lengths, pa.int64()), examples.sharers.counts)
         if self.spec.has_end:
             encoded["ended"] = pa.array(examples.reach_the_end, pa.bool_())
-        return pa.record_batch(encoded)
+        return pa.RecordBatch.from_arrays(list(encoded.values()), list(encoded))
 
     def encode_field(self, examples: Examples, name: str) -> pa.Array:
         return examples.read(name, partial(_encode, self.codecs[name]))

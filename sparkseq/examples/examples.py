@@ -180,7 +180,7 @@ class Examples:
 
     def _read(self, name: str, positions: Ints, counts: Ints) -> pa.Array:
         column = self.columns[name]
-        values = self.cells[name].values.take(positions)
+        values = arrays.take(self.cells[name].values, positions)
         if name in self.earlier:
             return column.read_after(self.earlier[name], values, counts)
         values = column.read(values, counts)

@@ -7,7 +7,7 @@ prepare, in Spark's predict and in predict without Spark.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from sparkseq.columns import arrays, clock, key_spellings
 from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.errors import InputError
-from sparkseq.examples.ordering import Instants, sort_keys
+from sparkseq.examples.ordering import Instants, sort_keys, sorted_by
 from sparkseq.examples.rows import Rows
 from sparkseq.examples.splits import (
     ColumnCutoff,
@@ -49,7 +49,7 @@ class Groups:
     """Whether these are only the rows that a long group shed. The rest of it comes in a later chunk."""
     _values: dict[str, pa.Array] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def firsts(self) -> Ints:
         return arrays.starts_of(self.sizes)
 
@@ -115,7 +115,7 @@ class Groups:
         except InputError:
             numbers, _ = sort_keys(self.rows.order(self.rows.spec.order_by[0]))
             instants = Instants(arrays.to_numpy(numbers), "numbers")
-        return Instants(np.nan_to_num(instants.values).clip(-_LATEST, _LATEST), instants.kind)
+        return Instants(np.where(np.isnan(instants.values), 0, instants.values).clip(-_LATEST, _LATEST), instants.kind)
 
     @cached_property
     def _instants(self) -> Instants:
@@ -149,9 +149,11 @@ def starts_group(rows: Rows) -> Flags:
 def _differs(columns: list[pa.Array], rows: int) -> Flags:
     """Whether each row differs from the one before it. Two nulls are alike."""
     differs = np.arange(rows) == 0
-    for values in columns:
+    for values in columns if rows > 1 else ():
         absent = arrays.missing(values)
-        if not absent.all():
+        if pa.types.is_integer(values.type) and not values.null_count:
+            differs |= arrays.changes(arrays.to_numpy(values))
+        elif not absent.all():
             unequal = arrays.to_numpy(pc.not_equal(values[1:], values[:-1]).fill_null(True))
             differs[1:] |= unequal & ~(absent[1:] & absent[:-1])
     return differs
@@ -162,11 +164,11 @@ def in_order(rows: Rows) -> Groups:
     group = np.cumsum(starts) - 1
     by_column = _places(rows)
     blanks, places = _blanks(rows, by_column), [key for keys in by_column.values() for key in keys]
-    null_key = np.any([np.zeros(len(rows), bool), *(blanks[name] for name in rows.spec.group_by)], axis=0)
-    unplaced = np.any(list(blanks.values()), axis=0)
-    columns = [pa.array(group), pa.array(unplaced), *places]
-    order = _sorted(columns)
-    tied = ~_differs([column.take(order) for column in columns], len(rows)) & ~unplaced[order]
+    null_key = reduce(np.logical_or, (blanks[name] for name in rows.spec.group_by), np.zeros(len(rows), bool))
+    unplaced = reduce(np.logical_or, blanks.values())
+    columns = [pa.array(2 * group + unplaced), *(key for key in places if key.null_count < len(key))]
+    order = sorted_by(columns)
+    tied = ~_differs([arrays.take(column, order) for column in columns], len(rows)) & ~unplaced[order]
     if tied.any():
         among = np.flatnonzero(tied | np.append(tied[1:], False))
         order[among] = _break_ties(rows.take(order[among]), order[among], np.cumsum(~tied)[among], places)
@@ -190,7 +192,7 @@ def _places(rows: Rows) -> dict[str, list[pa.Array]]:
 def _blanks(rows: Rows, places: dict[str, list[pa.Array]]) -> dict[str, Flags]:
     """For each key and `order_by` column, where it is empty."""
     blanks = dict(zip(rows.spec.group_by, map(arrays.missing, rows.keys), strict=True))
-    return blanks | {name: np.all([arrays.missing(key) for key in keys], axis=0) for name, keys in places.items()}
+    return blanks | {name: reduce(np.logical_and, map(arrays.missing, keys)) for name, keys in places.items()}
 
 
 def _check_constant_inputs(groups: Groups) -> None:
@@ -225,9 +227,3 @@ def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array])
     everything = [tied[name] for name in sorted(named_once)]
     second, third = (fingerprint([pa.array(first), *columns], len(tied)) for columns in (targets, everything))
     return positions[np.lexsort([third, second, first, runs])]
-
-
-def _sorted(columns: list[pa.Array]) -> Ints:
-    table = pa.table(columns, names=[str(i) for i in range(len(columns))])
-    order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
-    return arrays.to_numpy(order).astype(np.int64)

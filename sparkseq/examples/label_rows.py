@@ -125,7 +125,7 @@ class LabelRows(Examples):
 
     def _share_sequences(self, runs: Ints) -> None:
         """Only the longest sequence of each run stays."""
-        longest = np.flatnonzero(np.diff(runs, append=-1))
+        longest = arrays.lasts_of(runs)
         self.sharers = Sharers(self.owners, self.lengths, np.diff(longest, prepend=-1))
         self.owners, self.starts, self.lengths = self.owners[longest], self.starts[longest], self.lengths[longest]
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import pyarrow as pa
 
@@ -41,6 +41,13 @@ class Names:
         return next((start for start in reversed(starts(name)) if self.matching(start)), name)
 
 
+@lru_cache(256)
+def names_of(names: tuple[str, ...]) -> Names:
+    """The same few tables' names are asked for at every call and every chunk."""
+    return Names(names)
+
+
+@lru_cache(4_096)
 def folded(name: str) -> str:
     """A file's first column, if it has no name, is `_c0` to Spark and `Unnamed: 0` to pandas."""
     return re.sub(r"^unnamed: (?=\d+$)", "_c", unicodedata.normalize("NFC", name).strip().casefold())
@@ -65,8 +72,8 @@ def fields_of(column: pa.Field) -> dict[str, list[str]]:
 
 def named_fields(names: Iterable[str], schema: pa.Schema) -> dict[str, list[str]]:
     """Those of `names` that are no columns but fields, each with its column and the steps from there."""
-    columns, found = Names(schema.names), {}
-    for name in names:
+    columns, found = names_of(tuple(schema.names)), {}
+    for name in filter(lambda name: "." in name, names):
         holder = columns.holder(name)
         if holder != name and len(own := columns.matching(holder)) == 1:
             fields = fields_of(schema.field(own[0]))

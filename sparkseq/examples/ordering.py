@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns import arrays, clock, epoch
-from sparkseq.columns.arrays import Flags, Floats
+from sparkseq.columns.arrays import Flags, Floats, Ints
 from sparkseq.columns.time import ISO_HELP, ISO_MONTH, ISO_TIME, microseconds
 from sparkseq.errors import InputError
 
@@ -51,15 +51,29 @@ def sort_keys(values: pa.Array) -> list[pa.Array]:
     return [numbers, pc.if_else(times.is_null(), only(r"."), None)]
 
 
+def sorted_by(columns: list[pa.Array]) -> Ints:
+    """The rows in ascending order of these columns, with nulls last. Rows that tie stay as they came."""
+    if len(columns[0]) < 2:
+        return np.arange(len(columns[0]))
+    names = list(map(str, range(len(columns))))
+    order = pc.sort_indices(pa.RecordBatch.from_arrays(columns, names), [(name, "ascending") for name in names])
+    return arrays.to_numpy(order).astype(np.int64)
+
+
 def precedes(earlier: list[pa.Array], later: list[pa.Array]) -> Flags:
     """For each row, whether its `order_by` values in `earlier` sort strictly before those in `later`."""
     result = np.zeros(len(earlier[0]), bool)
     pairs = [pair for a, b in zip(earlier, later, strict=True) for pair in zip(sort_keys(a), sort_keys(b), strict=True)]
     for a, b in reversed(pairs):
-        nulls_last = ~arrays.missing(a) & arrays.missing(b), arrays.missing(a) & ~arrays.missing(b)
-        less, more = (arrays.to_numpy(compare(a, b).fill_null(False)) for compare in (pc.less, pc.greater))
-        result = less | nulls_last[0] | (result & ~more & ~nulls_last[1])
+        if a.null_count + b.null_count < 2 * len(result):
+            lacks_a, lacks_b = arrays.missing(a), arrays.missing(b)
+            less, more = (_is_true(compare(a, b)) for compare in (pc.less, pc.greater))
+            result = less | (~lacks_a & lacks_b) | (result & ~more & ~(lacks_a & ~lacks_b))
     return result
+
+
+def _is_true(flags: pa.Array) -> Flags:
+    return arrays.to_numpy(flags.fill_null(False) if flags.null_count else flags)
 
 
 @dataclass(frozen=True)

@@ -36,13 +36,13 @@ class Prefixes:
 
     def among(self, chosen: Flags) -> "Prefixes":
         as_of = self.as_of and Instants(self.as_of.values[chosen], self.as_of.kind)
-        runs = np.unique(self.runs[chosen], return_inverse=True)[1]
+        runs = arrays.changes(self.runs[chosen]).cumsum() - 1
         return Prefixes(self.groups, runs, self.firsts[chosen], self.ends[chosen], as_of)
 
     @cached_property
     def longest(self) -> Ints:
         """For each run, its last sequence."""
-        return np.flatnonzero(np.diff(self.runs, append=-1))
+        return arrays.lasts_of(self.runs)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -87,7 +87,7 @@ class Prefixes:
     def begins_a_moment(self) -> Flags:
         """For each event."""
         if self.moments_are_times:
-            begins = np.diff(self.groups.times.values[self.rows], prepend=np.nan) != 0
+            begins = arrays.changes(self.groups.times.values[self.rows])
         else:
             begins = ~self.groups.tied[self.rows]
         begins[arrays.starts_of(self.sizes)[self.sizes > 0]] = True
@@ -107,7 +107,7 @@ class Prefixes:
 
     def read(self, name: str, then: Callable[[pa.Array], T], earlier: pa.Array | None = None) -> T:
         """Pass `then` an input's value at each event. `earlier` has each run's value before its first."""
-        column, values = self.groups.rows.spec.inputs[name], self.groups.values(name).take(self.rows)
+        column, values = self.groups.rows.spec.inputs[name], arrays.take(self.groups.values(name), self.rows)
         with self.groups.rows.row_context(name, self.rows):
             if earlier is None:
                 return then(column.read(values, self.sizes))
@@ -115,6 +115,6 @@ class Prefixes:
 
     def instants(self, name: str) -> Floats:
         """A `time` input at each event, in microseconds."""
-        column, values = self.groups.rows.spec.inputs[name], self.groups.values(name).take(self.rows)
+        column, values = self.groups.rows.spec.inputs[name], arrays.take(self.groups.values(name), self.rows)
         with self.groups.rows.row_context(name, self.rows):
             return arrays.to_numpy(column.comparable(values).cast(pa.float64(), safe=False))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from sparkseq.columns.fingerprint import fingerprint
 from sparkseq.columns.hashing import Hashes
 from sparkseq.columns.time import Time
 from sparkseq.errors import InputError
-from sparkseq.examples.names import Names
+from sparkseq.examples.names import Names, names_of
 from sparkseq.examples.spec import DataSpec
 
 RESERVED = "__sparkseq_"
@@ -34,19 +35,22 @@ class Rows:
 
     table: pa.Table
     spec: DataSpec
+    _columns: dict[str, pa.Array] = attribute(init=False, compare=False, repr=False, default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __getitem__(self, name: str) -> pa.Array:
-        return arrays.widened(self.table[self.own_name(name)]).combine_chunks()
+        if name not in self._columns:
+            self._columns[name] = arrays.joined(arrays.widened(self.table.column(self.own_name(name))))
+        return self._columns[name]
 
     def __contains__(self, name: str) -> bool:
         return bool(self._names.matching(name))
 
     @cached_property
     def _names(self) -> Names:
-        return Names(self.table.column_names)
+        return names_of(tuple(self.table.schema.names))
 
     @property
     def keys(self) -> list[pa.Array]:
@@ -105,7 +109,8 @@ class Rows:
         return self._names.matching(name)[0]
 
     def take(self, positions: arrays.Ints) -> Self:
-        return type(self)(self.table.take(positions), self.spec)
+        table = arrays.take(self.table, positions)
+        return self if table is self.table else type(self)(table, self.spec)
 
     def error(self, row: int, name: str, problem: str, hint: str, key: str | None = None) -> InputError:
         return InputError(f"{key or self.spec.key_of(name)}: {problem}, in {self._describe(row)}.\n{hint}")

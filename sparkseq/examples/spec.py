@@ -15,7 +15,7 @@ from sparkseq.columns.epoch import Unit
 from sparkseq.columns.time import Time
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.fields import Field
-from sparkseq.examples.names import Names
+from sparkseq.examples.names import names_of
 from sparkseq.examples.series.frequency import Frequency
 from sparkseq.settings import Settings
 
@@ -211,7 +211,7 @@ class DataSpec:
 
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
-        columns = Names(available)
+        columns = names_of(tuple(available))
         for name in filter(self.only_splits, names):
             if self.label_table and not columns.matching(name):
                 raise InputError(
@@ -247,4 +247,4 @@ class DataSpec:
 
 def matching(name: str, available: Sequence[str]) -> list[str]:
     """The exact matches of a column name, or else those that differ only in case and outer spaces."""
-    return Names(available).matching(name)
+    return names_of(tuple(available)).matching(name)

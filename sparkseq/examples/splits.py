@@ -1,7 +1,11 @@
 """The splits, and the cutoffs that hold out a part of a source."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +21,12 @@ SPLITS = ("train", "validation", "test")
 SOURCE = "data source"
 """A forecast's held-out sources carry its series on, so all are read as one table. This column tells them apart."""
 
+_USUAL_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII
+)
+"""Python reads these as Arrow does, which takes a millisecond to compile its patterns for one value."""
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
 
 @dataclass(frozen=True)
 class TimeCutoff:
@@ -30,8 +40,13 @@ class TimeCutoff:
         """What names it in an error."""
         return f"data.{self.split}.after"
 
-    @property
+    @cached_property
     def instant(self) -> Instants:
+        if isinstance(self.at, str) and _USUAL_TIME.fullmatch(self.at):
+            with suppress(ValueError):
+                time = datetime.fromisoformat(self.at)
+                since = time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH
+                return Instants(np.array([since // timedelta(microseconds=1)], np.float64), "times")
         return Instants.of(arrays.widened(pa.array([self.at])))
 
 

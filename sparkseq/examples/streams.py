@@ -1,5 +1,6 @@
 """Whole groups from a stream of event rows, in bounded memory."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -17,12 +18,15 @@ def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Seq
     """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
 
     def ordered(tables: list[pa.Table]) -> Groups:
-        return held_out_last(in_order(Rows(pa.concat_tables(tables), spec)), cutoffs)
+        return held_out_last(in_order(Rows(pa.concat_tables(tables).combine_chunks(), spec)), cutoffs)
 
     held: list[pa.Table] = []  # The last group's rows so far.
     fewest_to_shed = 2 * (spec.max_length or 0) + 1_000 if spec.shortens else spec.length_limit
     held_rows, most_held = 0, fewest_to_shed
-    for table in map(pa.table, filter(len, batches)):
+    for table, is_last in _marking_the_last(pa.Table.from_batches([batch]) for batch in batches if len(batch)):
+        if is_last and held_rows + len(table) <= most_held:
+            held.append(table)
+            break
         before = [held[-1][-1:]] if held else []
         starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), spec))[len(before) :])
         if len(starts) and (held or starts[-1]):
@@ -37,6 +41,11 @@ def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Seq
             held, held_rows, most_held = [rest.table], len(rest), max(fewest_to_shed, 2 * len(rest))
     if held:
         yield ordered(held)
+
+
+def _marking_the_last(tables: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
+    for table, following in itertools.pairwise(itertools.chain(tables, [None])):
+        yield table, following is None
 
 
 def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:

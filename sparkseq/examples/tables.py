@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrow_types import plain
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names, field_values, named_fields, starts
+from sparkseq.examples.ordering import sorted_by
 from sparkseq.examples.rows import IS_LABEL, KEY_PREFIX, LABEL_PREFIX, ROW_NUMBER, Rows
 from sparkseq.examples.spec import DataSpec
 
@@ -31,19 +31,19 @@ def to_arrow(frame: Any, needed: list[str], argument: str) -> pa.Table:
         given = [(str(name), series) for name, series in frame.items()]
     else:
         raise TypeError(f"{argument}: expected a pandas DataFrame or an Arrow table, got {type(frame).__name__}")
-    wanted = Names([start for name in needed for start in starts(name)])
-    fields, columns = [], []
+    names, columns = [], []
     for name, values in given:
         try:
             converted = _from_series(values) if isinstance(values, pd.Series) else values
-            chunks = converted.chunks if isinstance(converted, pa.ChunkedArray) else [converted]
-            column = pa.chunked_array(list(map(plain, chunks or [pa.nulls(0, converted.type)])))
-            fields.append(pa.field(name, column.type))
-            columns.append(column)
+            if isinstance(converted, pa.ChunkedArray):
+                columns.append(pa.chunked_array(list(map(plain, converted.chunks or [pa.nulls(0, converted.type)]))))
+            else:
+                columns.append(plain(converted))
+            names.append(name)
         except (pa.ArrowException, OverflowError, ValueError, TypeError) as error:
-            if wanted.matching(name):
+            if Names([start for own in needed for start in starts(own)]).matching(name):
                 raise InputError(f'the values of the column "{name}" are not all of one type: {error}') from None
-    table = pa.table(columns, schema=pa.schema(fields))
+    table = pa.Table.from_arrays(columns, names)
     for name, (holder, *steps) in named_fields(needed, table.schema).items():
         table = table.append_column(name, field_values(table[holder].combine_chunks(), steps))
     return table
@@ -62,14 +62,14 @@ def grouped(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> pa.Tabl
     if spec.events:
         table = _widened(table) if labels is None else _union(_widened(table), _widened(labels), spec)
         if len(table) and (keys := Rows(table, spec).keys):
-            names = list(map(str, range(len(keys))))
-            table = table.take(pc.sort_indices(pa.table(keys, names=names), [(name, "ascending") for name in names]))
+            table = arrays.take(table, sorted_by(keys)).combine_chunks()
     return table
 
 
 def batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
     """Each of a bounded size."""
-    fit = _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
+    is_small = table.get_total_buffer_size() <= _CHUNK_BYTES  # That is quicker to find than `nbytes`, and never less.
+    fit = len(table) if is_small else _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
     yield from table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
 
 
@@ -92,6 +92,8 @@ def _union(events: pa.Table, labels: pa.Table, spec: DataSpec) -> pa.Table:
 
 
 def _widened(table: pa.Table) -> pa.Table:
+    if table.schema.metadata is None and all(dtype == arrays.widen(dtype) for dtype in table.schema.types):
+        return table
     return pa.table(list(map(arrays.widened, table.columns)), names=table.column_names)
 
 
@@ -103,11 +105,14 @@ def _plain_cell(cell: Any) -> Any:
 
 
 def _from_series(series: pd.Series) -> pa.Array:
-    if series.isna().all():  # pandas calls a column of nothing floats, whatever it stands for.
-        return pa.nulls(len(series))
-    if isinstance(series.iloc[int(series.notna().to_numpy().argmax())], np.ndarray | set | frozenset):
+    cells = series.values if isinstance(series.dtype, np.dtype) else series.array
+    is_missing = np.asarray(pd.isna(cells))
+    if is_missing.all():  # pandas calls a column of nothing floats, whatever it stands for.
+        return pa.nulls(len(cells))
+    if isinstance(cells[int(is_missing.argmin())], np.ndarray | set | frozenset):
         series = series.map(_plain_cell)
+        cells = series.values
     with contextlib.suppress(pa.ArrowInvalid):
-        return pa.array(series, from_pandas=True)
+        return pa.array(cells if isinstance(cells, np.ndarray) else series, from_pandas=True)
     # Arrow takes only one-dimensional numpy arrays, and a sequence of frames is usually held with more.
     return pa.array(series.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell))

@@ -12,15 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
+from sparkseq.columns import arrays
 from sparkseq.columns.column import Per
 from sparkseq.errors import InputError
 from sparkseq.examples import tables
 from sparkseq.examples.binding import Schema
 from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
+from sparkseq.examples.splits import AsOf
 from sparkseq.inference import items, saving
 from sparkseq.inference.extras import attributor_for
 from sparkseq.inference.forecast_tables import forecast_table
+from sparkseq.inference.frames import pandas_columns, taken_columns
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.recurrent_states import Records, RecurrentStates
 from sparkseq.inference.request import Request, moment
@@ -32,6 +35,8 @@ from sparkseq.model.gpu_faults import gpu_fault
 from sparkseq.model.network import Network
 from sparkseq.storage import Folder
 from sparkseq.tasks.metrics.sums import Metrics
+
+_ANY_MOMENT = AsOf("", 0.0)
 
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":
@@ -178,6 +183,8 @@ class Model:
         return digest_of(self._network)
 
     def _for_next(self, request: Request, allowed: Any, steps: int | None, queries: bool) -> Request:
+        if allowed is None and steps is None and not queries:
+            return request
         return replace(request, allowed=items.allowed_table(self._network.tasks, allowed), steps=steps, queries=queries)
 
     def _make_scorer(self, request: Request) -> Scorer:
@@ -186,11 +193,13 @@ class Model:
         return scorer
 
     def _scorer(self, request: Request) -> Scorer:
-        if request.as_of or request.allowed is not None:  # A service may pass others with every call.
+        """A service may pass another moment, or other allowed values, with every call."""
+        if request.allowed is not None:
             return self._make_scorer(request)
-        if request not in self._scorers:
-            self._scorers[request] = self._make_scorer(request)
-        return self._scorers[request]
+        kind = replace(request, as_of=_ANY_MOMENT) if request.as_of else request
+        if kind not in self._scorers:
+            self._scorers[kind] = self._make_scorer(request)
+        return self._scorers[kind].at(request.as_of) if request.as_of else self._scorers[kind]
 
 
 def _warn(warnings: list[str]) -> None:
@@ -199,7 +208,7 @@ def _warn(warnings: list[str]) -> None:
 
 
 def _of_its_kind(table: pa.Table, frame: Any) -> Any:
-    return table.to_pandas() if isinstance(frame, pd.DataFrame) else table
+    return pd.DataFrame(pandas_columns(table), copy=False) if isinstance(frame, pd.DataFrame) else table
 
 
 def _read(scorer: Scorer, frame: Any, labels: Any, with_targets: bool) -> tuple[pa.Table, pa.Table | None]:
@@ -224,24 +233,26 @@ def _answered(
     if scorer.by_group and labels is None:
         frame, names = _with_fields(frame, names, table, scorer.spec.group_by)
     schema = scorer.added(names)
-    numbers, parts = [np.empty(0, np.int64)], [schema.empty_table()]
+    numbers, parts = [np.empty(0, np.int64)], []
     has_events: Counter[bool] = Counter()
     for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), names, states, has_events):
         numbers.append(rows[ROW_NUMBER].to_numpy())
-        parts.append(pa.table(columns, schema=schema))
-    positions, added = np.concatenate(numbers), pa.concat_tables(parts)
+        parts.append(pa.Table.from_arrays(columns, schema=schema))
+    positions, added = np.concatenate(numbers), pa.concat_tables(parts or [schema.empty_table()])
     _warn(empty_history_warnings(has_events[False], has_events.total()))
 
     if scorer.by_group and labels is None:
         keys = scorer.kept(names)
-        if not (is_pandas or keys):  # An Arrow table cannot have rows and no columns.
+        if is_pandas:
+            return pd.DataFrame(taken_columns(frame, positions, keys) | pandas_columns(added, True), copy=False)
+        if not keys:  # An Arrow table cannot have rows and no columns.
             whole = [column.combine_chunks() for column in added.columns]
             return type(frame).from_arrays(whole, schema=schema)
-        frame = frame.iloc[positions, keys].reset_index(drop=True) if is_pandas else frame.select(keys).take(positions)
+        frame = frame.select(keys).take(positions)
     else:
-        added = added.take(np.argsort(positions))
+        added = arrays.take(added, np.argsort(positions))
     if is_pandas:
-        return pd.concat([frame, added.to_pandas(integer_object_nulls=True).set_axis(frame.index)], axis=1)
+        return pd.concat([frame, pd.DataFrame(pandas_columns(added, True), frame.index, copy=False)], axis=1)
     for field, column in zip(schema, added.columns, strict=True):
         frame = frame.append_column(field, column if isinstance(frame, pa.Table) else column.combine_chunks())
     return frame

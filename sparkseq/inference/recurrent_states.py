@@ -31,6 +31,7 @@ class Records:
         self.network, self.spec = network, network.preprocessor.spec
         self.looking_back = [name for name, column in self.spec.inputs.items() if column.looks_back]
         self._like = network.predict(Batch.empty(network.preprocessor, 1))[1]
+        self._parts = len(leaves(self._like))
         self.model = digest_of(network)
         parts = [
             (f"past{i}", part.cpu().numpy().dtype.newbyteorder("<"), part.shape[1:])
@@ -45,19 +46,24 @@ class Records:
         return records
 
     def past(self, records: np.ndarray) -> StreamState:
-        parts = (torch.tensor(records[f"past{i}"].copy()) for i in range(len(leaves(self._like))))
+        parts = (torch.from_numpy(records[f"past{i}"].copy()) for i in range(self._parts))
         return StreamState(*map_state(lambda like: next(parts).to(like.device), self._like))
+
+    def tokens(self, records: np.ndarray) -> Ints:
+        """Those of `past`."""
+        return records[f"past{len(leaves(self._like.state))}"]
 
     def fill(self, records: np.ndarray, rows: Ints, past: StreamState) -> None:
         for i, part in enumerate(leaves(past)):
             records[f"past{i}"][rows] = part.cpu().numpy()
 
     def to_arrow(self, records: np.ndarray) -> pa.Array:
-        packed = pa.Array.from_buffers(pa.binary(self.dtype.itemsize), len(records), [None, pa.py_buffer(records)])
-        return packed.cast(pa.large_binary())
+        offsets = np.arange(len(records) + 1) * self.dtype.itemsize
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records)]
+        return pa.Array.from_buffers(pa.large_binary(), len(records), buffers)
 
     def from_arrow(self, cells: pa.Array) -> np.ndarray:
-        data, sizes = arrays.text_bytes(cells.cast(pa.large_binary()).view(pa.large_string()))
+        data, sizes = arrays.text_bytes(arrays.as_type(cells, pa.large_binary()).view(pa.large_string()))
         if (sizes >= 2).all():
             check_version(data[arrays.starts_of(sizes)].max(initial=0))
         records = data.view(self.dtype) if (sizes == self.dtype.itemsize).all() else None
@@ -84,7 +90,7 @@ class RecurrentStates(StateTable):
         has_past, packed = self._begin(first_rows, last_rows)
         self._before, made = records.blank(len(has_past)), records.blank(len(has_past))
         self._before[has_past] = records.from_arrow(packed)
-        self._check_length(examples, records.past(self._before).tokens.numpy())
+        self._check_length(examples, records.tokens(self._before))
 
         for index, name in enumerate(records.looking_back):
             field, cells = f"earlier{index}", examples.cells[name]
@@ -93,8 +99,8 @@ class RecurrentStates(StateTable):
                 examples.earlier[name] = pa.array(self._before[field].copy(), mask=unknown)
                 at = cells.firsts[examples.owners] + examples.lengths - 1
                 with last_rows.row_context(name):
-                    last = spec.inputs[name].comparable(cells.values.take(at))
-                made[field] = arrays.to_numpy(last.fill_null(_NO_VALUE))
+                    last = spec.inputs[name].comparable(arrays.take(cells.values, at))
+                made[field] = arrays.to_numpy(last.fill_null(_NO_VALUE) if last.null_count else last)
         self._made.append(made)
         return has_past
 

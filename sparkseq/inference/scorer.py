@@ -1,8 +1,10 @@
 """Predictions and metrics for a stream of rows: the same code in a Spark task and without Spark."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,7 @@ from sparkseq.examples.examples import Examples
 from sparkseq.examples.reading import read_examples
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import matching
+from sparkseq.examples.splits import AsOf
 from sparkseq.inference.extras import Extras
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.items import Allowed
@@ -76,9 +79,8 @@ class Scorer:
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
         if request.as_of and not self.by_group:
             raise InputError("as_of: it goes with event rows, and one prediction for each sequence.")
-        self._cutoffs = []
+        self._cutoffs = self._cut_at(request.as_of)
         if request.as_of:
-            self._cutoffs = [replace(request.as_of, is_seen=bool(self.spec.as_of))]
             self.spec = replace(self.spec, as_of=None)
         self.preprocessor = network.preprocessor.with_spec(self.spec)
         self._sharing = replace(self.spec, reads_prefixes=_can_share(network, request))
@@ -86,6 +88,17 @@ class Scorer:
         self._nothing, _ = network.predict(Batch.empty(self.preprocessor, 1), request.per)
         self._extras = Extras(network, request)
         self._allowed = Allowed.of(network, request.allowed)
+        self._latest: dict[str, Any] = {}
+        """What was found for the last table, since a service gives one like it with every call."""
+
+    def at(self, as_of: AsOf) -> Self:
+        """One that was made for a moment, for another."""
+        scorer = copy.copy(self)
+        scorer.request, scorer._cutoffs = replace(self.request, as_of=as_of), self._cut_at(as_of)
+        return scorer
+
+    def _cut_at(self, as_of: AsOf | None) -> list[AsOf]:
+        return [replace(as_of, is_seen=bool(self.network.preprocessor.spec.as_of))] if as_of else []
 
     @property
     def by_group(self) -> bool:
@@ -102,6 +115,12 @@ class Scorer:
         return [*self._allowed.warnings, *self._extras.warnings]
 
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
+        numbers = [cutoff for cutoff in self._cutoffs if cutoff.instant.kind != "times"]  # Only those can be refused.
+        if self._latest.get("checked") != (asked := (main, labels, with_targets, numbers)):
+            self._check(main, labels, with_targets)
+            self._latest["checked"] = asked
+
+    def _check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
         dated_by = self.network.preprocessor.spec.as_of
         if labels and self.request.as_of and dated_by and matching(dated_by, labels.fields.names):
             raise InputError(
@@ -135,6 +154,13 @@ class Scorer:
 
     def _chosen(self, columns: Sequence[str]) -> dict[int, pa.Field]:
         """By their positions among all that the model offers. An optional column gives way to any of its name."""
+        known, chosen = self._latest.get("chosen", (None, {}))
+        if known != list(columns):
+            chosen = self._choose(columns)
+            self._latest["chosen"] = list(columns), chosen
+        return chosen
+
+    def _choose(self, columns: Sequence[str]) -> dict[int, pa.Field]:
         offered = list(self._offered())
         required = [field.name for field, is_optional in offered if not is_optional]
         self.check_free(required, columns)
@@ -230,9 +256,8 @@ class Scorer:
     def _sequences_at_rows(self, examples: Examples, columns: list[pa.Array]) -> list[pa.Array]:
         """An example that was split answers with its last piece. Where each event is a row, all of a key's have it."""
         owners = examples.sharers.examples if examples.sharers else examples.owners
-        is_last = np.diff(owners, append=-1) != 0
-        piece = np.full(len(examples), -1)
-        piece[owners[is_last]] = np.flatnonzero(is_last)
+        piece, lasts = np.full(len(examples), -1), arrays.lasts_of(owners)
+        piece[owners[lasts]] = lasts
         if self.spec.events and not self.by_group:
             piece = np.repeat(piece, examples.sizes)
         return [arrays.pick(column, piece) for column in columns]
@@ -257,12 +282,13 @@ class Scorer:
             summarised = self.preprocessor.summarise(examples)
             encoded = self.preprocessor.encode(examples, summarised)
 
-        batches = [self._nothing]
-        extras = [[pa.nulls(0, field.type) for field in self._extras.fields()]]
-        order = [np.empty(0, np.int64)]
+        if not len(encoded):
+            return self._nothing, [pa.nulls(0, field.type) for field in self._extras.fields()]
+        batches, extras, order = [], [], []
         for among in filter(len, (np.flatnonzero(~has_past), np.flatnonzero(has_past))):
-            for rows, batch in by_length(encoded.take(among), self.preprocessor, self._batch_tokens):
-                chosen, batch = among[rows], replace(batch, allowed=self._allowed.by_target)
+            for rows, batch in by_length(arrays.take(encoded, among), self.preprocessor, self._batch_tokens):
+                chosen = among[rows]
+                batch.allowed.update(self._allowed.by_target)
                 past = recurrent.recall(chosen) if recurrent and has_past[chosen[0]] else None
                 predictions, past = self.network.predict(batch, self.request.per, self._batch_tokens, past)
                 batches.append(predictions)
@@ -280,7 +306,7 @@ class Scorer:
 
         wholes = in_order(examples.sharers.counts) if examples.sharers else sequences
         by_task = [
-            pa.concat_batches(list(parts)).take(in_order(examples.lengths) if per == "token" else wholes)
+            arrays.take(pa.concat_batches(list(parts)), in_order(examples.lengths) if per == "token" else wholes)
             for per, parts in zip(self._pers, zip(*batches, strict=True), strict=True)
         ]
-        return by_task, [pa.concat_arrays(list(parts)).take(wholes) for parts in zip(*extras, strict=True)]
+        return by_task, [arrays.take(pa.concat_arrays(list(parts)), wholes) for parts in zip(*extras, strict=True)]

@@ -16,13 +16,16 @@ def find(rows: Rows, saved: Rows) -> arrays.Ints:
     for name in rows.spec.group_by:
         _check_can_meet(name, rows[name], saved[name])
     known = _joint_keys(saved, rows)
-    if len(known.unique()) < len(known):
+    if len(known) > 1 and len(known.unique()) < len(known):
         raise InputError("state: it has several rows for one key.\nKeep only the latest.")
-    return arrays.to_numpy(pc.index_in(_joint_keys(rows, saved), value_set=known).fill_null(-1))
+    found = pc.index_in(_joint_keys(rows, saved), value_set=known)
+    return arrays.to_numpy(found.fill_null(-1) if found.null_count else found)
 
 
 def joined(old: pa.ChunkedArray, new: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column of the new state: in the input's type if that changes no value, or else in the old state's."""
+    if old.type == new.type:
+        return pa.chunked_array([*old.chunks, *new.chunks])
     if not _would_round(old, new.type):
         with suppress(pa.ArrowException):
             return pa.chunked_array([_retyped(old, new.type), *new.chunks])
@@ -43,7 +46,12 @@ def _retyped(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.Array:
 
 
 def _joint_keys(rows: Rows, others: Rows) -> pa.Array:
-    """For each row, bytes that equal those of the same key among `others`."""
+    """For each row, a value that equals that of the same key among `others`."""
+    if len(rows.spec.group_by) == 1:
+        own, other = (table[rows.spec.group_by[0]] for table in (rows, others))
+        is_exact = pa.types.is_integer(own.type) or arrays.is_text(own.type)
+        if is_exact and own.type == other.type and not (own.null_count or other.null_count):
+            return own
     joint = pa.repeat(pa.scalar(b"", pa.large_binary()), len(rows))
     for name in rows.spec.group_by:
         own, other = rows[name], others[name].type
@@ -57,6 +65,8 @@ def _joint_keys(rows: Rows, others: Rows) -> pa.Array:
 
 def _check_can_meet(name: str, first: pa.Array, second: pa.Array) -> None:
     """A key that finds no state starts anew in silence, so spellings that cannot equal the other side's are refused."""
+    if not (arrays.is_text(first.type) or arrays.is_text(second.type)):
+        return
     own, others = Counter(key_spellings.count(first)), Counter(key_spellings.count(second))
     if key_spellings.are_mixed(own + others) and not any(map(key_spellings.are_mixed, (own, others))):
         raise InputError(

@@ -56,7 +56,7 @@ class StateTable(ABC):
             return has_past, pa.array([], pa.large_binary())
         saved = self._saved.take(source[has_past])
         self._check_later(saved, first_rows.take(np.flatnonzero(has_past)))
-        return has_past, saved[STATE].cast(pa.large_binary())
+        return has_past, arrays.as_type(saved[STATE], pa.large_binary())
 
     def table(self) -> pa.Table:
         """The new states, and the given ones that no row has touched."""
@@ -67,12 +67,16 @@ class StateTable(ABC):
             source[np.concatenate([np.empty(0, np.int64), *numbers])] = np.arange(len(states))
             kept = [self._saved[STATE].cast(pa.large_binary())] if self._saved else []
             return pa.table({STATE: pc.coalesce(arrays.pick(states, source), *kept)})
-        parts = [pa.table({name: rows[name] for name in self._names}) for rows in self._last_rows]
+        parts = [pa.Table.from_arrays([rows[name] for name in self._names], self._names) for rows in self._last_rows]
         new = pa.concat_tables(parts).append_column(STATE, states) if parts else None
         if not self._saved:
             return pa.table({name: pa.nulls(0) for name in [*self._names, STATE]}) if new is None else new
-        untouched = np.setdiff1d(np.arange(len(self._saved)), np.concatenate(self._touched))
-        old = pa.table({name: self._saved[name] for name in [*self._names, STATE]}).take(untouched)
+        is_kept = np.ones(len(self._saved) + 1, bool)  # The last is for the keys that had no state.
+        is_kept[np.concatenate(self._touched)] = False
+        given = {name: self._saved[name] for name in [*self._names, STATE]}
+        if new and not is_kept[:-1].any() and new.schema.types == [column.type for column in given.values()]:
+            return new
+        old = pa.table(given).take(np.flatnonzero(is_kept[:-1]))
         try:
             if new is None or not len(new):
                 return old

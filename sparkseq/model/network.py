@@ -170,7 +170,9 @@ class Network(nn.Module):
         encoded = self.encode(tokens, self.described(batch), state, mixed)
         if not batch.cuts:
             return encoded
-        return replace(encoded, at_cuts=pooled_at(batch.cuts, encoded.outputs, self.attention or self.config.pooling))
+        return replace(
+            encoded, known_pooled=pooled_at(batch.cuts, encoded.outputs, self.attention or self.config.pooling)
+        )
 
     def described(self, batch: Batch, typical: bool = False) -> list[Tensor]:
         """What the members read beside the encoder's output: the ranked features, and the embedded categories."""
@@ -191,7 +193,10 @@ class Network(nn.Module):
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
         pooling = by_attention(self.attention) if self.attention else POOLINGS[self.config.pooling]
         encoded = EncoderOutput(outputs, state, pooling, self.encoder.looks_ahead)
-        return replace(encoded, members=self.members(*described, encoded.pooled())) if self.members else encoded
+        if not self.members:
+            return encoded
+        pooled = encoded.pooled()
+        return replace(encoded, members=self.members(*described, pooled), known_pooled=pooled)
 
     def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""
@@ -234,7 +239,8 @@ class Network(nn.Module):
 
     def _read_on(self, batch: Batch, past: StreamState | None) -> tuple[EncoderOutput, StreamState]:
         carried = dict(zip((task.target for task in self.tasks), past.heads, strict=True)) if past else {}
-        encoded = replace(self(batch, past and past.state), past=past, carried=carried)
+        encoded = self(batch, past and past.state)
+        encoded = replace(encoded, past=past, carried=carried) if past else encoded
         return encoded, encoded.as_stream_state(tuple(self._carried(batch, carried).values()))
 
     @torch.no_grad()
@@ -259,7 +265,7 @@ class Network(nn.Module):
                         own = self.heads[task.name].predict(encoded, part, task.per_when_asked(per))
                         predictions[index].append(own)
         assert past
-        return list(map(pa.concat_batches, predictions)), past
+        return [pa.concat_batches(own) if own[1:] else own[0] for own in predictions], past
 
     @torch.no_grad()
     def metric_sums(self, batch: Batch | None = None, window: int | None = None) -> MetricSums:

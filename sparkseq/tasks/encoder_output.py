@@ -43,8 +43,8 @@ class EncoderOutput:
     training they come as one, their weighted mean. A linear head then gives the mean of their answers."""
     series: ScaledWindows | None = None
     """Of a forecast."""
-    at_cuts: Tensor | None = None
-    """Where label rows share sequences: what `pooled` gives, which is then a vector for each cut."""
+    known_pooled: Tensor | None = None
+    """What `pooled` gives, if it is known already. Where label rows share sequences, it has a row for each cut."""
 
     def whole(self) -> Tensor:
         """One vector for all that is known of each sequence."""
@@ -56,8 +56,8 @@ class EncoderOutput:
 
     def pooled(self) -> Tensor:
         """One vector for each sequence, of all its tokens so far."""
-        if self.at_cuts is not None:
-            return self.at_cuts
+        if self.known_pooled is not None:
+            return self.known_pooled
         own = self.pooling.pool(self.outputs, self.bidirectional)
         if self.past is None:
             return own

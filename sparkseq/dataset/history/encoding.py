@@ -18,7 +18,7 @@ from sparkseq.columns.vocabulary import MISSING, Vocabulary
 from sparkseq.dataset.history import totals
 from sparkseq.dataset.history.histories import Histories, read_histories
 from sparkseq.dataset.history.layout import HistoryLayout
-from sparkseq.dataset.history.summaries import Summariser, Summary
+from sparkseq.dataset.history.summaries import Summaries, Summariser
 from sparkseq.examples.examples import Examples
 from sparkseq.examples.spec import DataSpec
 
@@ -38,7 +38,7 @@ class SummarisedHistories:
     layout: HistoryLayout
     histories: Histories
     nows: Floats
-    summaries: list[Summary]
+    summaries: list[Summaries]
 
     @classmethod
     def of(
@@ -52,22 +52,26 @@ class SummarisedHistories:
         summaries = Summariser(layout, examples.spec, histories.totals, nows, dates).summaries()
         return cls(examples.spec, layout, histories, nows, summaries)
 
-    @property
+    @cached_property
     def lengths(self) -> Ints:
         """A history with no event is one blank token."""
-        return self.histories.lengths.clip(min=1)
+        return np.maximum(self.histories.lengths, 1)
 
     @cached_property
     def matrix(self) -> NDArray[np.float32]:
         """(histories, summaries)"""
-        return np.column_stack([own.values for own in self.summaries]).clip(-_LARGEST, _LARGEST).astype(np.float32)
+        return self._values.clip(-_LARGEST, _LARGEST).astype(np.float32)
 
     @cached_property
     def witnesses(self) -> Ints:
         """(histories, summaries): the position of the event that does most to make each what it is, or -1."""
-        pairs = zip(self.summaries, self.layout.ranks, strict=False)  # The example's own numbers have ranks too.
-        chosen = [np.where(own.values > ranks.median, own.if_high, own.if_low) for own, ranks in pairs]
-        return np.column_stack(chosen).astype(np.int64)
+        if_low, if_high = map(np.hstack, zip(*(own.witnesses() for own in self.summaries), strict=True))
+        ranks = self.layout.ranks[: if_low.shape[1]]  # The example's own numbers have ranks too.
+        return np.where(self._values > [own.median for own in ranks], if_high, if_low).astype(np.int64)
+
+    @property
+    def _values(self) -> Floats:
+        return np.concatenate([own.values for own in self.summaries], axis=1)
 
     def inputs(self, codecs: Mapping[str, Codec]) -> dict[str, pa.Array]:
         """Those with a value for each token: a bag of ids, or the mean of the moment's known numbers."""
@@ -78,8 +82,9 @@ class SummarisedHistories:
             codec = codecs[name]
             if isinstance(codec, Vocabulary):
                 own = next(bags)
-                with_blank = pa.concat_arrays([own, pa.array([[MISSING]], own.type)])
-                columns[name] = arrays.nest(with_blank.take(self._token_rows), self.lengths)
+                if not self.histories.lengths.all():
+                    own = pa.concat_arrays([own, pa.array([[MISSING]], own.type)]).take(self._token_rows)
+                columns[name] = arrays.nest(own, self.lengths)
             else:
                 columns[name] = _lists(means[:, start : start + codec.width], self.lengths)
                 start += codec.width
@@ -87,10 +92,10 @@ class SummarisedHistories:
 
     def columns(self) -> dict[str, pa.Array]:
         moments = self.histories.moments
-        ages = (self.nows.repeat(self.histories.lengths) - moments.times).clip(min=0)
+        ages = np.maximum(self.nows.repeat(self.histories.lengths) - moments.times, 0)
         timing = np.column_stack([ages / self.layout.span, moments.gaps / self.layout.span, moments.events])
         return {
-            TIMING: _lists(self._at_tokens(timing.clip(max=_LARGEST), 0), self.lengths),
+            TIMING: _lists(self._at_tokens(np.minimum(timing, _LARGEST), 0), self.lengths),
             SUMMARIES: _lists(self.matrix, np.ones_like(self.lengths)),
         }
 
@@ -101,7 +106,9 @@ class SummarisedHistories:
         return arrays.spans(np.where(lengths > 0, arrays.starts_of(lengths), lengths.sum()), self.lengths)
 
     def _at_tokens(self, values: Floats, blank: float) -> Floats:
-        return np.concatenate([values, np.full((1, values.shape[1]), blank)])[self._token_rows]
+        if self.histories.lengths.all():
+            return values
+        return np.concatenate([values, np.full((1, values.shape[1]), blank)]).take(self._token_rows, axis=0)
 
 
 def summary_inputs(layout: HistoryLayout, spec: DataSpec) -> dict[str, str]:
@@ -109,12 +116,13 @@ def summary_inputs(layout: HistoryLayout, spec: DataSpec) -> dict[str, str]:
     dates = dict.fromkeys(_label_times(spec), np.empty(0))
     inputs: dict[str, str] = {}
     taken = set()
-    for summary in Summariser(layout, spec, totals.blank(layout, 0), np.empty(0), dates).summaries():
-        name = re.sub(r"\W+", "_", summary.name)
-        while name.casefold() in taken:
-            name += "_"
-        taken.add(name.casefold())
-        inputs[name] = summary.input
+    for summaries in Summariser(layout, spec, totals.blank(layout, 0), np.empty(0), dates).summaries():
+        for given in summaries.names:
+            name = re.sub(r"\W+", "_", given)
+            while name.casefold() in taken:
+                name += "_"
+            taken.add(name.casefold())
+            inputs[name] = summaries.input
     return inputs
 
 

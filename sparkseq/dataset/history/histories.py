@@ -58,11 +58,12 @@ class _Reader:
         self._runs = arrays.owners_of(prefixes.sizes)
         self._positions = arrays.spans(past.events if past else np.zeros_like(prefixes.sizes), prefixes.sizes)
 
-        is_first = np.diff(self._runs, prepend=-1) != 0
-        self._gaps = np.diff(self._times, prepend=0)
+        is_first = arrays.changes(self._runs)
+        self._gaps = self._times.copy()
+        self._gaps[1:] -= self._times[:-1]
         if past:
             self._gaps[is_first] = self._times[is_first] - past.last_times[self._runs[is_first]]
-        self._gaps = np.where(self._positions > 0, self._gaps.clip(min=0), 0)
+        self._gaps = np.where(self._positions > 0, np.maximum(self._gaps, 0), 0)
         goes_on = is_first & (self._positions > 0) & (self._gaps == 0) & prefixes.moments_are_times
         self._begins_a_moment = prefixes.begins_a_moment & ~goes_on
         self._begins_a_token = self._begins_a_moment | (not self._spec.history.merges)
@@ -86,12 +87,13 @@ class _Reader:
             else:
                 numbers.append(self._read_number(name, codec))
         values = np.concatenate(numbers, axis=1)
+        is_known = ~np.isnan(values)
         events = Moments(
             times=self._times[self._shown],
             gaps=self._gaps[self._shown],
             events=np.ones(len(self._shown)),
-            sums=np.nan_to_num(values),
-            counts=(~np.isnan(values)).astype(np.float64),
+            sums=np.where(is_known, values, 0),
+            counts=is_known.astype(np.float64),
             bags=bags,
         )
         return Histories(self._totals(), *self._windows(events))
@@ -101,13 +103,13 @@ class _Reader:
         prefixes = self._prefixes
         ends = prefixes.begins + prefixes.ends
         beginnings = np.flatnonzero(self._begins_a_token)
-        oldest = np.append(0, beginnings)[(np.searchsorted(beginnings, ends) - self._window + 1).clip(min=0)]
+        oldest = np.concatenate([[0], beginnings])[np.maximum(beginnings.searchsorted(ends) - self._window + 1, 0)]
         starts = np.maximum(oldest, prefixes.begins)
         opened, closed = (np.bincount(places, minlength=len(self._times) + 1) for places in (starts, ends))
         return np.flatnonzero(np.cumsum(opened - closed)[:-1])
 
     def _observe(self, signal: int, values: Floats) -> None:
-        known = np.flatnonzero(~np.isnan(values))
+        (known,) = (~np.isnan(values)).nonzero()
         self._signals[signal] = Observed(known, values[known])
 
     def _read_number(self, name: str, scale: Scale) -> Floats:
@@ -136,16 +138,17 @@ class _Reader:
         self._ids[name] = Observed(events[ids != MISSING], ids[ids != MISSING])
 
         slots = np.full(FIRST_ID + len(vocabulary.values), -1)
-        counted = vocabulary.encode(pa.array(self._layout.values[name], pa.large_string()))
-        slots[arrays.to_numpy(counted)] = self._layout.slots[name]
+        own = self._layout.slots[name]
+        slots[vocabulary.ids_of(self._layout.values[name])] = np.arange(own.start, own.stop)
         is_counted: Flags = slots[ids] >= 0
         self._slots[name] = Observed(events[is_counted], slots[ids[is_counted]])
-        return bags.take(self._shown)
+        return arrays.take(bags, self._shown)
 
     def _totals(self) -> Totals:
         """Each sequence adds a stretch of events to the one before it in its run."""
         prefixes = self._prefixes
-        sizes = np.diff(prefixes.begins + prefixes.ends, prepend=0)
+        sizes = prefixes.begins + prefixes.ends
+        sizes[1:] -= sizes[:-1].copy()
         stretches = totals.of_stretches(
             self._layout, sizes, self._times, self._positions, self._signals, self._slots, self._ids
         )
@@ -162,7 +165,7 @@ class _Reader:
             begins = np.append(np.ones(earlier.sum(), bool), begins)[order]
         rows = np.searchsorted(self._shown, prefixes.begins + prefixes.ends) + np.cumsum(earlier)[prefixes.runs]
         ends = np.append(0, np.cumsum(begins))[rows]
-        lengths = (earlier[prefixes.runs] + prefixes.count(self._begins_a_token)).clip(max=self._window)
+        lengths = np.minimum(earlier[prefixes.runs] + prefixes.count(self._begins_a_token), self._window)
         return events.pooled(begins).take(arrays.spans(ends - lengths, lengths)), lengths
 
 

@@ -42,8 +42,8 @@ class Moments:
         return cls(times, gaps, events, sums, counts, bags)
 
     def take(self, rows: Ints) -> "Moments":
-        times, gaps, events, sums, counts = (own[rows] for own in self.numbers)
-        return Moments(times, gaps, events, sums, counts, [bags.take(rows) for bags in self.bags])
+        times, gaps, events, sums, counts = (own.take(rows, axis=0) for own in self.numbers)
+        return Moments(times, gaps, events, sums, counts, [arrays.take(bags, rows) for bags in self.bags])
 
     def pooled(self, begins: Flags) -> "Moments":
         """Each row that `begins` a moment takes in the rows up to the next."""
@@ -55,8 +55,8 @@ class Moments:
         bags = []
         for own in self.bags:
             sizes = summed(arrays.lengths_of(own))
-            kept = sizes.clip(max=_LARGEST_BAG)
-            bags.append(arrays.nest(own.flatten().take(arrays.spans(np.cumsum(sizes) - kept, kept)), kept))
+            kept = np.minimum(sizes, _LARGEST_BAG)
+            bags.append(arrays.nest(arrays.take(own.flatten(), arrays.spans(sizes.cumsum() - kept, kept)), kept))
         return Moments(
             self.times[firsts], self.gaps[firsts], summed(self.events), summed(self.sums), summed(self.counts), bags
         )

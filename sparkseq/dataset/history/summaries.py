@@ -1,7 +1,8 @@
 """The summaries of a history at its moment of prediction. Their order is a stored format, and never changes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +17,21 @@ _WINDOWS = ("recent", "latest")
 """The names of the half-lives."""
 
 
-class Summary(NamedTuple):
+class Summaries(NamedTuple):
+    """Some summaries of one input. The timing of the events belongs to the first `order_by` column."""
+
     input: str
-    """What it summarises. The timing of the events belongs to the first `order_by` column."""
-    name: str
+    names: list[str]
     values: Floats
-    """For each history, and NaN where it has none."""
-    if_low: Floats
-    """The position of the event that does most to make it low, or -1."""
-    if_high: Floats
+    """(histories, names), with NaN where a history has none."""
+    witnesses: Callable[[], tuple[Floats, Floats]]
+    """Of the same shape: the position of the event that does most to make each low, or -1; and likewise high."""
 
 
 @dataclass(frozen=True)
 class Summariser:
+    """Each statistic is computed for all the signals at once, as (histories, signals)."""
+
     layout: HistoryLayout
     spec: DataSpec
     totals: Totals
@@ -37,110 +40,155 @@ class Summariser:
     dates: Mapping[str, Floats]
     """The label table's `time` inputs, in microseconds."""
 
-    def summaries(self) -> list[Summary]:
-        found = list(self._of_the_timing())
+    def summaries(self) -> list[Summaries]:
+        found = [self._of_the_timing()]
         for name, width in self.layout.numbers.items():
             for feature, signal in enumerate(self.layout.signals[name]):
-                found += self._of_a_number(name, f"{name}_{feature}" if width > 1 else name, signal)
+                found.append(self._of_a_number(name, f"{name}_{feature}" if width > 1 else name, signal))
         for index, name in enumerate(self.layout.values):
             found += self._of_a_category(name, index)
         return [*found, *self._of_the_times()]
 
-    def _known(self, field: str, signal: int, fewest: int = 1) -> Floats:
-        return np.where(self.totals["count"][:, signal] >= fewest, self.totals[field][:, signal], np.nan)
+    @cached_property
+    def _counts(self) -> Floats:
+        return self.totals["count"]
+
+    @cached_property
+    def _known(self) -> dict[str, Floats]:
+        """NaN where a signal has no value."""
+        has_any = self._counts > 0
+        fields = ("count", "sum", "low", "high", "first", "last", "first_time", "last_time")
+        return {field: np.where(has_any, self.totals[field], np.nan) for field in fields}
+
+    @cached_property
+    def _fading(self) -> Floats:
+        """(histories, signals, windows): since each signal's last value."""
+        return fading(self.nows[:, None] - self.totals["last_time"], self.layout)
+
+    @cached_property
+    def _recent_counts(self) -> Floats:
+        """(histories, signals, windows)"""
+        return self.totals["recent_count"] * self._fading
+
+    @cached_property
+    def _means(self) -> Floats:
+        return self._bounded(self._known["sum"] / self._known["count"])
+
+    @cached_property
+    def _recent_means(self) -> list[Floats]:
+        """For each window."""
+        means = self.totals["recent_sum"] / np.maximum(self.totals["recent_count"], 1)
+        return [self._bounded(means[..., window]) for window in range(len(_WINDOWS))]
+
+    @cached_property
+    def _deviations(self) -> Floats:
+        squares = np.where(self._counts > 1, self.totals["squares"], np.nan)
+        return np.sqrt(squares / self._known["count"]) * (self.totals["low"] < self.totals["high"])
+
+    def _bounded(self, means: Floats) -> Floats:
+        """Within the extremes, so that rounding cannot tell one constant history from another."""
+        return np.minimum(np.maximum(means, self._known["low"]), self._known["high"])
 
     def _at(self, field: str, signal: int) -> Floats:
-        return np.nan_to_num(self._known(f"{field}_at", signal), nan=-1)
+        return np.where(self._counts[:, signal] > 0, self.totals[f"{field}_at"][:, signal], -1)
 
     def _in_days(self, durations: Floats) -> Floats:
         """Or, where the order is plain numbers, in their own unit."""
         return durations / _DAY if self.layout.kind == "times" else durations
 
     def _age(self, field: str, signal: int) -> Floats:
-        return (self.nows - self._known(f"{field}_time", signal)).clip(min=0)
+        return np.maximum(self.nows - self._known[f"{field}_time"][:, signal], 0)
 
-    def _faded(self, field: str, signal: int) -> Floats:
-        """(histories, windows)"""
-        return self.totals[field][:, signal] * fading(self.nows - self.totals["last_time"][:, signal], self.layout)
-
-    def _mean(self, signal: int, means: Floats | None = None) -> Floats:
-        """Within the extremes, so that rounding cannot tell one constant history from another."""
-        if means is None:
-            means = self._known("sum", signal) / self._known("count", signal)
-        return means.clip(self._known("low", signal), self._known("high", signal))
-
-    def _deviation(self, signal: int) -> Floats:
-        varies = self.totals["low"][:, signal] < self.totals["high"][:, signal]
-        return np.sqrt(self._known("squares", signal, fewest=2) / self._known("count", signal)) * varies
-
-    def _of_the_timing(self) -> Iterator[Summary]:
-        order, last = self.spec.order_by[0], self._at("last", EVENTS)
-        tenure, silence, gap = self._age("first", EVENTS), self._age("last", EVENTS), self._mean(GAPS)
-        moments = self._known("count", MOMENTS)
+    def _of_the_timing(self) -> Summaries:
+        tenure, silence, gap = self._age("first", EVENTS), self._age("last", EVENTS), self._means[:, GAPS]
+        moments = self._known["count"][:, MOMENTS]
         found = {
-            "events": self.totals["count"][:, EVENTS],
-            "moments": self.totals["count"][:, MOMENTS],
-            "events_per_moment": self.totals["count"][:, EVENTS] / moments,
+            "events": self._counts[:, EVENTS],
+            "moments": self._counts[:, MOMENTS],
+            "events_per_moment": self._counts[:, EVENTS] / moments,
             "moments_per_span": moments / (tenure / self.layout.span + 0.01),
             "since_first": self._in_days(tenure),
             "since_last": self._in_days(silence),
             "gap_mean": self._in_days(gap),
-            "gap_deviation": self._in_days(self._deviation(GAPS)),
-            "gap_max": self._in_days(self._known("high", GAPS)),
+            "gap_deviation": self._in_days(self._deviations[:, GAPS]),
+            "gap_max": self._in_days(self._known["high"][:, GAPS]),
             "since_last_in_gaps": silence / np.where(gap > 0, gap, np.nan),
         }
         for name, signal in (("events", EVENTS), ("moments", MOMENTS)):
-            for window, counts in zip(_WINDOWS, self._faded("recent_count", signal).T, strict=True):
-                found[f"{name}_{window}"] = counts
-        witnesses = {"since_first": self._at("first", EVENTS), "gap_max": self._at("high", GAPS)}
-        for name, values in found.items():
-            yield Summary(order, name, values, witnesses.get(name, last), witnesses.get(name, last))
+            for index, window in enumerate(_WINDOWS):
+                found[f"{name}_{window}"] = self._recent_counts[:, signal, index]
 
-    def _of_a_number(self, name: str, stem: str, signal: int) -> Iterator[Summary]:
-        at = {field: self._at(field, signal) for field in ("low", "high", "first", "last")}
+        def witnesses() -> Floats:
+            others = {"since_first": ("first", EVENTS), "gap_max": ("high", GAPS)}
+            return _columns(self._at(*others.get(name, ("last", EVENTS))) for name in found)
 
-        def summary(ending: str, values: Floats, witness: str | None = None) -> Summary:
-            return Summary(name, f"{stem}_{ending}", values, at[witness or "low"], at[witness or "high"])
+        return Summaries(self.spec.order_by[0], list(found), _columns(found.values()), _either_way(witnesses))
 
-        sums = self._known("sum", signal)
-        weights = self.totals["recent_count"][:, signal].clip(min=1)
-        recent, latest = (self._mean(signal, own) for own in (self.totals["recent_sum"][:, signal] / weights).T)
-        yield summary("sum", sums)
-        yield summary("mean", self._mean(signal))
-        yield summary("deviation", self._deviation(signal))
-        for ending, field in (("min", "low"), ("max", "high"), ("first", "first"), ("last", "last")):
-            yield summary(ending, self._known(field, signal), field)
-        yield summary("recent_sum", np.where(np.isnan(sums), np.nan, self._faded("recent_sum", signal)[:, 0]))
-        yield summary("recent_mean", recent)
-        yield summary("latest_mean", latest, "last")
-        trend = (recent + latest) / 2 - self._mean(signal)
-        yield summary("trend", np.where(self.totals["count"][:, signal] > 1, trend, np.nan), "last")
+    def _of_a_number(self, name: str, stem: str, signal: int) -> Summaries:
+        known, counts = {field: own[:, signal] for field, own in self._known.items()}, self._counts[:, signal]
+        mean, (recent, latest) = self._means[:, signal], (own[:, signal] for own in self._recent_means)
+        recent_sum = self.totals["recent_sum"][:, signal, 0] * self._fading[:, signal, 0]
+        # Each with its witness, unless that is the extreme value.
+        found: dict[str, tuple[Floats, str | None]] = {
+            "sum": (known["sum"], None),
+            "mean": (mean, None),
+            "deviation": (self._deviations[:, signal], None),
+            "min": (known["low"], "low"),
+            "max": (known["high"], "high"),
+            "first": (known["first"], "first"),
+            "last": (known["last"], "last"),
+            "recent_sum": (np.where(counts > 0, recent_sum, np.nan), None),
+            "recent_mean": (recent, None),
+            "latest_mean": (latest, "last"),
+            "trend": (np.where(counts > 1, (recent + latest) / 2 - mean, np.nan), "last"),
+        }
         if name in self.layout.sparse:  # Otherwise these are those of the events.
-            yield summary("count", self.totals["count"][:, signal], "last")
-            yield summary("recent_count", self._faded("recent_count", signal)[:, 0], "last")
-            yield summary("age", self._in_days(self._age("last", signal)), "last")
+            found["count"] = counts, "last"
+            found["recent_count"] = self._recent_counts[:, signal, 0], "last"
+            found["age"] = self._in_days(self._age("last", signal)), "last"
 
-    def _of_a_category(self, name: str, index: int) -> Iterator[Summary]:
-        marks = self.totals["seen"][:, index].sum(axis=1)
-        nowhere = np.full(len(marks), -1.0)
-        yield Summary(name, f"{name}_distinct", marks.astype(np.float64), nowhere, nowhere)
-        events = self._known("count", EVENTS)
-        faded = fading(self.nows - self.totals["last_time"][:, EVENTS], self.layout)[:, 0]
-        for value, slot in zip(self.layout.values[name], self.layout.slots[name], strict=True):
-            counts = self.totals["value_count"][:, slot]
-            last = np.where(counts > 0, self.totals["value_at"][:, slot], -1)
-            recent = self.totals["value_recent"][:, slot] * faded
-            for ending, values in (("count", counts), ("share", counts / events), ("recent_count", recent)):
-                yield Summary(name, f"{name}_{value}_{ending}", values, last, last)
+        def witnesses(extreme: str) -> Floats:
+            return _columns(self._at(witness or extreme, signal) for _, witness in found.values())
 
-    def _of_the_times(self) -> Iterator[Summary]:
+        names, values = [f"{stem}_{ending}" for ending in found], _columns(own for own, _ in found.values())
+        return Summaries(name, names, values, lambda: (witnesses("low"), witnesses("high")))
+
+    def _of_a_category(self, name: str, index: int) -> Iterator[Summaries]:
+        yield _with_no_witness(name, f"{name}_distinct", self.totals["seen"][:, index].sum(axis=1, dtype=np.float64))
+        slots = slice(self.layout.slots[name].start, self.layout.slots[name].stop)
+        counts = self.totals["value_count"][:, slots]
+        found = {
+            "count": counts,
+            "share": counts / self._known["count"][:, EVENTS, None],
+            "recent_count": self.totals["value_recent"][:, slots] * self._fading[:, EVENTS, :1],
+        }
+
+        def witnesses() -> Floats:
+            return np.where(counts > 0, self.totals["value_at"][:, slots], -1).repeat(len(found), axis=1)
+
+        names = [f"{name}_{value}_{ending}" for value in self.layout.values[name] for ending in found]
+        values = np.stack(list(found.values()), axis=2).reshape(len(counts), len(names))
+        yield Summaries(name, names, values, _either_way(witnesses))
+
+    def _of_the_times(self) -> Iterator[Summaries]:
         if self.layout.kind != "times":
             return
         for name in self.layout.times:
             if name != self.spec.order_by[0]:
                 (signal,) = self.layout.signals[name]
-                last = self._at("last", signal)
-                yield Summary(name, f"{name}_age", self._in_days(self.nows - self._known("last", signal)), last, last)
+                ages, last = self._in_days(self.nows - self._known["last"][:, signal]), self._at("last", signal)
+                yield Summaries(name, [f"{name}_age"], ages[:, None], _either_way(last[:, None].copy))
         for name, dates in self.dates.items():
-            nowhere = np.full(len(dates), -1.0)
-            yield Summary(name, f"{name}_age", self._in_days(self.nows - dates), nowhere, nowhere)
+            yield _with_no_witness(name, f"{name}_age", self._in_days(self.nows - dates))
+
+
+def _columns(each: Iterable[Floats]) -> Floats:
+    return np.array(list(each)).T
+
+
+def _either_way(witnesses: Callable[[], Floats]) -> Callable[[], tuple[Floats, Floats]]:
+    return lambda: (witnesses(), witnesses())
+
+
+def _with_no_witness(input_name: str, name: str, values: Floats) -> Summaries:
+    return Summaries(input_name, [name], values[:, None], _either_way(partial(np.full, (len(values), 1), -1.0)))

@@ -4,6 +4,7 @@ They are one NumPy record for each history, so that they are taken, joined and s
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ Totals = np.ndarray
 _SKETCH = 512
 """A category's ids are marked as seen modulo this. In a larger vocabulary, the marks undercount the distinct values."""
 
+_FEW_VALUES = 1 << 14
+
 _FROM_THE_FIRST = ("first", "first_time", "first_at")
 _FROM_THE_LAST = ("last", "last_time", "last_at")
 
@@ -29,22 +32,26 @@ class Observed(NamedTuple):
 
 
 def blank(layout: HistoryLayout, histories: int) -> Totals:
-    """A field that ends in `_at` is an event's position in its history. What is `recent` has faded to `last_time`."""
     signals = FIRST_INPUT + sum(map(len, layout.signals.values()))
-    slots = sum(map(len, layout.values.values()))
+    return np.zeros(histories, _record(signals, sum(map(len, layout.values.values())), len(layout.values)))
+
+
+@cache
+def _record(signals: int, slots: int, categories: int) -> np.dtype:
+    """A field that ends in `_at` is an event's position in its history. What is `recent` has faded to `last_time`."""
     of_signals = ("count", "sum", "squares", "low", "low_at", "high", "high_at", *_FROM_THE_FIRST, *_FROM_THE_LAST)
     fields = [
         *((name, "<f8", (signals,)) for name in of_signals),
         *((name, "<f8", (signals, len(HALF_LIVES))) for name in ("recent_count", "recent_sum")),
         *((name, "<f8", (slots,)) for name in ("value_count", "value_recent", "value_at")),
-        ("seen", "?", (len(layout.values), _SKETCH)),
+        ("seen", "?", (categories, _SKETCH)),
     ]
-    return np.zeros(histories, fields)
+    return np.dtype(fields)
 
 
 def fading(ages: Floats, layout: HistoryLayout) -> Floats:
     """An event's weight in each recent window, on a new last axis."""
-    return np.exp2(-ages.clip(min=0)[..., None] / layout.half_lives)
+    return np.exp2(np.maximum(ages, 0)[..., None] / -layout.half_lives)
 
 
 def of_stretches(
@@ -58,9 +65,11 @@ def of_stretches(
 ) -> Totals:
     """Of consecutive stretches of events of these sizes. `times` and `positions` are each event's."""
     totals, stretches = blank(layout, len(sizes)), arrays.owners_of(sizes)
-    for signal, (events, values) in signals.items():
+    for together in _in_groups(signals):
+        events, values = map(np.concatenate, zip(*together.values(), strict=True))
         if len(events):
-            _add_signal(totals, signal, stretches[events], values, times[events], positions[events], layout)
+            kinds = np.repeat(list(together), [len(own.events) for own in together.values()])
+            _add_signals(totals, kinds, stretches[events], values, times[events], positions[events], layout)
     recency = fading(totals["last_time"][stretches, EVENTS] - times, layout)[:, 0]
     for events, own in slots.values():
         cells = stretches[events], own
@@ -72,12 +81,26 @@ def of_stretches(
     return totals
 
 
-def _add_signal(
-    totals: Totals, signal: int, stretches: Ints, values: Floats, times: Floats, positions: Ints, layout: HistoryLayout
+def _in_groups(signals: Mapping[int, Observed]) -> list[Mapping[int, Observed]]:
+    """Few values are quickest all at once. Many would only take more memory so."""
+    if sum(len(own.events) for own in signals.values()) <= _FEW_VALUES:
+        return [signals]
+    return [{signal: own} for signal, own in signals.items()]
+
+
+def _add_signals(
+    totals: Totals,
+    signals: Ints,
+    stretches: Ints,
+    values: Floats,
+    times: Floats,
+    positions: Ints,
+    layout: HistoryLayout,
 ) -> None:
-    firsts = np.flatnonzero(np.diff(stretches, prepend=-1))
-    counts = np.diff(firsts, append=len(values))
-    lasts, sums = firsts + counts - 1, np.add.reduceat(values, firsts)
+    """Each value is of one of `signals`, and in one of `stretches`. Those that share both are adjacent."""
+    cells = signals * len(totals) + stretches
+    firsts, lasts = arrays.changes(cells).nonzero()[0], arrays.lasts_of(cells)
+    counts, sums = lasts - firsts + 1, np.add.reduceat(values, firsts)
     weights = fading(times[lasts].repeat(counts) - times, layout)
     found = {
         "count": counts,
@@ -91,8 +114,9 @@ def _add_signal(
         found[f"{name}_at"] = np.maximum.reduceat(positions * (values == found[name].repeat(counts)), firsts)
     for names, ends in ((_FROM_THE_FIRST, firsts), (_FROM_THE_LAST, lasts)):
         found |= dict(zip(names, (values[ends], times[ends], positions[ends]), strict=True))
+    places = stretches[firsts], signals[firsts]
     for name, own in found.items():
-        totals[name][stretches[firsts], signal] = own
+        totals[name][places] = own
 
 
 def merged(earlier: Totals, later: Totals, layout: HistoryLayout) -> Totals:
@@ -109,8 +133,8 @@ def merged(earlier: Totals, later: Totals, layout: HistoryLayout) -> Totals:
             both[name] = np.where(is_later, later[name], earlier[name])
     for name in ("count", "sum", "value_count"):
         both[name] = earlier[name] + later[name]
-    shift = later["sum"] / later["count"].clip(min=1) - earlier["sum"] / earlier["count"].clip(min=1)
-    between = shift**2 * earlier["count"] * later["count"] / both["count"].clip(min=1)
+    shift = later["sum"] / np.maximum(later["count"], 1) - earlier["sum"] / np.maximum(earlier["count"], 1)
+    between = shift**2 * earlier["count"] * later["count"] / np.maximum(both["count"], 1)
     both["squares"] = earlier["squares"] + later["squares"] + between
 
     faded = fading(both["last_time"] - earlier["last_time"], layout)
@@ -125,9 +149,9 @@ def merged(earlier: Totals, later: Totals, layout: HistoryLayout) -> Totals:
 def accumulated(stretches: Totals, runs: Ints, before: Totals | None, layout: HistoryLayout) -> Totals:
     """In place: each stretch takes in the earlier ones of its run, and the first what came `before` the run."""
     places = np.arange(len(runs)) - np.searchsorted(runs, runs)
-    if before is not None:
-        stretches[places == 0] = merged(before, stretches[places == 0], layout)
-    for place in range(1, places.max(initial=0) + 1):
+    whole = stretches.view((np.void, stretches.itemsize))  # NumPy would copy records field by field.
+    for place in range(before is None, places.max(initial=0) + 1):
         own = np.flatnonzero(places == place)
-        stretches[own] = merged(stretches[own - 1], stretches[own], layout)
+        earlier = whole[own - 1].view(stretches.dtype) if before is None or place else before
+        whole[own] = merged(earlier, whole[own].view(stretches.dtype), layout).view(whole.dtype)
     return stretches
