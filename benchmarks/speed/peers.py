@@ -11,6 +11,7 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
+_UNSEEN = 2
 _WARM_UP_STEPS = 2
 _STOCK_STEPS = 24
 """Its batches are random, and a whole epoch of them would take ten times as long as all the other rivals."""
@@ -29,6 +30,23 @@ class Model(nn.Module):
             return self.output((state if isinstance(state, Tensor) else state[0])[0])
         outputs, _ = self.recurrent(self.embedding(ids))
         return self.output(outputs[lengths - 1, torch.arange(len(lengths))])
+
+
+class DefaultModel(nn.Module):
+    """sparkseq's default classifier. Its backward direction starts in the padding, which is inexact but quick."""
+
+    def __init__(self, unseen_rate: Tensor, width: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding, self.output = nn.Embedding(len(unseen_rate), width), nn.Linear(2 * width, classes)
+        self.recurrent, self.dropout = nn.LSTM(width, width, bidirectional=True), nn.Dropout(dropout)
+        self.unseen_rate = unseen_rate  # As a buffer, it would be broadcast at every step.
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        if self.training:
+            ids = ids.masked_fill(torch.rand(ids.shape, device=ids.device) < self.unseen_rate[ids], _UNSEEN)
+        outputs, _ = self.recurrent(self.dropout(self.embedding(ids)))
+        is_padding = (torch.arange(len(ids))[:, None] >= lengths).to(ids.device)
+        return self.output(self.dropout(outputs.masked_fill(is_padding[..., None], -torch.inf).amax(dim=0)))
 
 
 def shuffled(lengths: Tensor, batch_tokens: int) -> list[Tensor]:
@@ -65,8 +83,11 @@ def main(spec: str, cell: str, device: str, data: str, result: str) -> None:
         (pad_sequence([sequences[row] for row in own]).to(device), lengths[own], labels[own].to(device))
         for own in (rows[rank::size] for rows in steps)
     ]
-    model = Model(cell, given["words"], given["width"], packs=spec == "stock").to(device)
-    model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    if cell == "default":
+        model = DefaultModel(given["unseen_rate"].to(device), given["width"], given["classes"], given["dropout"])
+    else:
+        model = Model(cell, len(given["unseen_rate"]), given["width"], packs=spec == "stock")
+    model = nn.parallel.DistributedDataParallel(model.to(device), gradient_as_bucket_view=True)
     optimizer = torch.optim.Adam(model.parameters(), 0.003, fused=True)
 
     for step, (ids, own_lengths, own_labels) in enumerate(batches):

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from sparkseq.nn.transfer import send
-from sparkseq.nn.transforms import as_size, is_readable
+from sparkseq.nn.transforms import as_size, is_readable, is_transformed
 
 
 def _as_lengths(lengths: Any, layout: str) -> Tensor:
@@ -64,6 +64,14 @@ class Padded:
         """A batch in any layout, padded anew: to its longest sequence, unless `total_length` is given."""
         return Ragged.of(x).to_padded(total_length, padding_value)
 
+    def _with(self, values: Tensor) -> "Padded":
+        """Other values at the same positions. The lengths have been checked, which costs as much as a small layer."""
+        if is_transformed() or values.shape[:2] != self.values.shape[:2]:
+            return Padded(values, self.lengths)
+        batch = object.__new__(Padded)
+        vars(batch).update(values=values, lengths=self.lengths)
+        return batch
+
     @property
     def total_length(self) -> int:
         return self.values.shape[1]
@@ -80,8 +88,8 @@ class Padded:
 
     def last(self) -> Tensor:
         """Each sequence's last token. An empty sequence gives its first padded position."""
-        rows = _cpu_arange(self.lengths.shape[0]) * self.total_length
-        return self._take(rows + (self.lengths - 1).clamp(min=0))
+        rows = _cpu_arange(self.lengths.shape[0])
+        return self._take((self.lengths - 1).clamp(min=0) + rows * self.total_length)
 
     def reversed(self) -> "Padded":
         """Each sequence reversed within its own length."""
@@ -89,7 +97,7 @@ class Padded:
         lengths = self.lengths[:, None]
         source = torch.where(time < lengths, lengths - 1 - time, time)
         source = source + _cpu_arange(lengths.shape[0])[:, None] * self.total_length
-        return Padded(self._take(source.flatten()).view(self.values.shape), self.lengths)
+        return self._with(self._take(source.flatten()).view(self.values.shape))
 
     def map_tokens(self, function: Callable[[Tensor], Tensor]) -> "Padded":
         """Apply `function` to all the real tokens at once. It never sees the padding, which becomes zero."""
@@ -126,7 +134,7 @@ class Padded:
         return Ragged(self._take(_token_positions(self.lengths, self.total_length)), self.lengths)
 
     def to(self, device: torch.device | str) -> "Padded":
-        return Padded(send(self.values, device), self.lengths)
+        return self._with(send(self.values, device))
 
     def _take(self, positions: Tensor) -> Tensor:
         # Copies whole rows, which is many times faster than an element-wise gather.

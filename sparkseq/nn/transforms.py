@@ -54,6 +54,13 @@ def is_plain(tensor: Tensor) -> bool:
     )
 
 
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling the module does more than its class's `forward` does."""
+    hooks = (module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks)
+    is_wrapped = "forward" in vars(module) or module._compiled_call_impl is not None
+    return any(hooks) or is_wrapped or bool(nn.modules.module._has_any_global_hook())  # type: ignore[no-untyped-call]
+
+
 def recomputation_context(inputs: Iterable[Tensor]) -> AbstractContextManager[object]:
     """A context in which a checkpoint's recomputation takes its first path, even in a backward pass under `vmap`."""
     if not torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling():

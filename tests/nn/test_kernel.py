@@ -69,7 +69,7 @@ def test_it_equals_the_plain_path(cell, variant, lengths, inputs, hidden, option
     x = nn.Padded(x * (torch.rand(*x.shape[:2], 1) > 0.2), lengths).filled(torch.nan)
     state = map_state(torch.randn_like, layer(nn.Padded(x, lengths))[1])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scan, "library", lambda: library.Library(variant))
+        patch.setattr(library, "library", lambda: library.Library(variant))
         actual = results(layer, x, lengths, state)
     assert_near(actual, results(layer, x, lengths, state, torch.float64))
 

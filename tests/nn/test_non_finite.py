@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from sparkseq import nn
-from sparkseq.nn.kernel import library, scan
+from sparkseq.nn.kernel import library
 from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.state import leaves, map_state
 from tests.nn.reference import by_layer, by_reference, every_cell
@@ -20,7 +20,7 @@ LENGTHS = [3, 5, 0, 4]
 def path(request, monkeypatch):
     """Each build of the kernel, and then none."""
     chosen = None if request.param == "torch" else library.Library(request.param)
-    monkeypatch.setattr(scan, "library", lambda: chosen)
+    monkeypatch.setattr(library, "library", lambda: chosen)
 
 
 def results(run, layer, batch, source, state=None):

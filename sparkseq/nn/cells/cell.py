@@ -70,9 +70,7 @@ class Cell(Sized):
 
     def _prepare_state(self, x: Tensor, state: State, layer: str, axes: tuple[str, ...]) -> State:
         """The state to start from, once `x`, whose leading axes are `axes`, and `state` are known to fit."""
-        self._check_rank(tuple(x.shape), layer, axes)
-        self._infer_input_size(x, x.shape[len(axes)])
-        self._check_width(tuple(x.shape), layer, axes)
+        self._check_input(x, layer, axes)
         initial = self.initial_state(x.new_zeros(()).expand(x.shape[0], *x.shape[len(axes) :]))
         if state is None:
             return initial
@@ -80,6 +78,12 @@ class Cell(Sized):
         if wanted != got:
             raise ValueError(f"{layer}: expected a state of the shapes {wanted}, got {got}")
         return state
+
+    def _check_input(self, x: Tensor, layer: str, axes: tuple[str, ...]) -> None:
+        shape = tuple(x.shape)
+        self._check_rank(shape, layer, axes)
+        self._infer_input_size(x, shape[len(axes)])
+        self._check_width(shape, layer, axes)
 
     def _check_rank(self, shape: tuple[Any, ...], layer: str, axes: tuple[str, ...]) -> None:
         ranks = [len(axes) + 1 + dims for dims in ((0, 2, 3) if self.dims is None else (self.dims,))]
@@ -92,6 +96,10 @@ class Cell(Sized):
         if shape[len(axes)] != self.input_size:
             expected = f"({', '.join(axes)}, {self.input_size}{', ...' if len(shape) > len(axes) + 1 else ''})"
             raise ValueError(f"{layer}: expected input of shape {expected}, got {shape}")
+
+    @property
+    def _starts_at_zero(self) -> bool:
+        return type(self).initial_state is Cell.initial_state
 
     @property
     def _is_fused(self) -> bool:
@@ -143,7 +151,8 @@ class GatedCell(Cell):
 
     def _fused_arguments(self, x: Tensor, weight_ih: Tensor) -> tuple[list[Tensor], bool, int, float, bool, bool, bool]:
         """Arguments of torch's fused kernels: weights, biases, depth, dropout, train, bidirectional, batch first."""
-        weights = [weight.to(x.dtype) for weight in (weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)]
+        weights = [weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
+        weights = [weight if weight.dtype == x.dtype else weight.to(x.dtype) for weight in weights]
         if x.is_cuda:  # cuDNN wants them end to end in one buffer, and warns if it has to make that itself.
             flat = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
             weights = [part.view_as(weight) for part, weight in zip(flat, weights, strict=True)]

@@ -54,7 +54,7 @@ class GRUCell(GatedCell):
         """torch's fused kernel runs on through the padding, so the final state is read from the outputs."""
         start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.gru(x.values, start, *self._fused_arguments(x.values, self.weight_ih))
-        return outputs, Padded(outputs, x.lengths).last()
+        return outputs, x._with(outputs).last()
 
     @property
     def _kernel_spec(self) -> KernelSpec | None:

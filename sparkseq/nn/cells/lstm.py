@@ -54,6 +54,10 @@ class LSTMCell(GatedCell):
         return lstm_update(projected + self._project_hidden(h), c, self.gate_activation)
 
     @property
+    def _starts_at_zero(self) -> bool:
+        return type(self).initial_state is LSTMCell.initial_state
+
+    @property
     def _is_fused(self) -> bool:
         return self._has_equations_of(LSTMCell) and is_function(self.gate_activation, "sigmoid")
 
@@ -65,12 +69,11 @@ class LSTMCell(GatedCell):
         the input gate and open the forget gate: `c` then crosses the padding unchanged.
         """
         marked = torch.cat([x.values, (~x.mask).unsqueeze(-1).to(x.values.dtype)], dim=-1)
-        padding_weight = self.weight_ih.new_zeros(4, self.hidden_size, 1)
-        padding_weight[0], padding_weight[1] = -_SATURATE, _SATURATE
-        weight_ih = torch.cat([self.weight_ih, padding_weight.flatten(0, 1)], dim=1)
+        by_gate = [self.weight_ih.new_full((self.hidden_size, 1), own) for own in (-_SATURATE, _SATURATE, 0, 0)]
+        weight_ih = torch.cat([self.weight_ih, torch.cat(by_gate)], dim=1)
         start = [part.unsqueeze(0).contiguous() for part in state]
         outputs, _, c = torch.lstm(marked, start, *self._fused_arguments(marked, weight_ih))
-        return outputs, (Padded(outputs, x.lengths).last(), c.squeeze(0))
+        return outputs, (x._with(outputs).last(), c.squeeze(0))
 
     @property
     def _kernel_spec(self) -> KernelSpec | None:

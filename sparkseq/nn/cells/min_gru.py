@@ -46,7 +46,7 @@ class MinGRUCell(ScanCell):
         update, candidate = upcast(projected.values).chunk(2, dim=2)
         update = update.sigmoid()
         outputs = linear_scan(update, (1 - update) * candidate, upcast(state))
-        return outputs, Padded(outputs, projected.lengths).last()
+        return outputs, projected._with(outputs).last()
 
     @property
     def _kernel_spec(self) -> KernelSpec | None:

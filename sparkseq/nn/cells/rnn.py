@@ -35,7 +35,7 @@ class RNNCell(GatedCell):
     def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
         start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.rnn_tanh(x.values, start, *self._fused_arguments(x.values, self.weight_ih))
-        return outputs, Padded(outputs, x.lengths).last()
+        return outputs, x._with(outputs).last()
 
     @property
     def _kernel_spec(self) -> KernelSpec | None:

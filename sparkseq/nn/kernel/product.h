@@ -64,28 +64,46 @@ class Packed {
   long width(long column) const { return std::min(kPanel, columns - column); }
   float* panel(long column) const { return memory_.data + column * depth; }
 
+  // `b` is a matrix as stored, or the transpose of one. Then its terms are a multiple of kLine.
   void fill(Matrix b, long new_terms) {
     terms = new_terms;
     depth = (terms + kTerms - 1) / kTerms;
-    for (long column = 0; column < columns; column += kPanel)
-      for (long j = 0, stride = width(column); j < stride; j += kLanes)
-        for (long k = 0; k < depth; k++)
-          at(panel(column) + k * stride + j) = word(b.from(k * kTerms, column + j), terms - k * kTerms);
+    if (b.column_stride == 1) fill_by_rows(b);
+    else fill_by_squares(b.transposed());
   }
 
   // The first kTerms rows of `b` as one, given how many rows it has.
-  static Vec word(Matrix b, long rows) { return paired(across(b), rows > 1 ? across(b.from(1)) : Vec{}); }
+  static Vec word(Matrix b, long rows) { return paired(at(b[0]), kTerms > 1 && rows > 1 ? at(b[1]) : Vec{}); }
 
  private:
-  static Vec across(Matrix b) {
-    if (b.column_stride == 1) return at(b.data);
-    Vec gathered;
-    for (long lane = 0; lane < kLanes; lane++) gathered[lane] = b.data[lane * b.column_stride];
-    return gathered;
+  // Where the first term of these columns goes, and how far on the next.
+  Matrix place(long column) const {
+    const long first = column - column % kPanel;
+    return {panel(first) + column - first, width(first)};
+  }
+
+  void fill_by_rows(Matrix b) {
+    for (long first = 0; first < depth; first += kLanes)  // A few rows at a time, which stay in cache.
+      for (long column = 0; column < columns; column += kLanes) {
+        const Matrix to = place(column);
+        for (long k = first; k < std::min(first + kLanes, depth); k++)
+          at(to[k]) = word(b.from(k * kTerms, column), terms - k * kTerms);
+      }
+  }
+
+  void fill_by_squares(Matrix by_columns) {
+    for (long column = 0; column < columns; column += kLanes) {
+      const Matrix to = place(column);
+      for (long first = 0; first < terms; first += kLanes) {
+        Vec square[kLanes];
+        UNROLLED for (long i = 0; i < kLanes; i++) square[i] = at(by_columns[column + i] + first);
+        transpose(square);
+        UNROLLED for (long i = 0; i < kLanes; i += kTerms)
+          at(to[(first + i) / kTerms]) = paired(square[i], square[i + kTerms - 1]);
+      }
+    }
   }
 };
-
-#define UNROLLED _Pragma("GCC unroll 8")
 
 // c = start + a b, for `depth` terms of one panel.
 struct Block {

@@ -16,12 +16,12 @@ inline void add(const float* from, long count, float* to) {
   for (long i = 0; i < count; i += kLanes) at(to + i) += at(from + i);
 }
 
-inline void gather(const float* all, const long* indices, long count, long width, Matrix to) {
-  for (long i = 0; i < count; i++) copy(all + indices[i] * width, width, to[i]);
+inline void gather(Matrix all, const long* indices, long count, long width, Matrix to) {
+  for (long i = 0; i < count; i++) copy(all[indices[i]], width, to[i]);
 }
 
-inline void scatter(Matrix from, const long* indices, long count, long width, float* all) {
-  for (long i = 0; i < count; i++) copy(from[i], width, all + indices[i] * width);
+inline void scatter(Matrix from, const long* indices, long count, long width, Matrix all) {
+  for (long i = 0; i < count; i++) copy(from[i], width, all[indices[i]]);
 }
 
 // Adds the gradient of a product's weights, given that of its result and its input. `packed` is room for the input.
@@ -31,11 +31,11 @@ inline void add_weight_gradient(Matrix d_product, long tokens, long width, Matri
   multiply(d_product.transposed(), width, packed, d_weight, d_weight);
 }
 
-// Calls `work(first, count)` for a thread's share of the table, a chunk at a time.
+// Calls `work(first, count)` for a share of the table, a chunk at a time.
 template <class Work>
-void each_chunk_of_table(const Call& call, long thread, Work work) {
-  const long end = call.distinct * (thread + 1) / call.threads;
-  for (long first = call.distinct * thread / call.threads; first < end; first += kChunkTokens)
+void each_chunk_of_table(const Call& call, long share, Work work) {
+  const long end = call.distinct * (share + 1) / call.shares;
+  for (long first = call.distinct * share / call.shares; first < end; first += kChunkTokens)
     work(first, std::min(kChunkTokens, end - first));
 }
 
@@ -48,14 +48,14 @@ class Projection {
   explicit Projection(const Call& call) : call(call) {}
 
   void of_tokens(const long* positions, long tokens, Matrix to) const {
-    gather(call.x, positions, tokens, call.inputs, x);
+    gather({call.x, call.inputs}, positions, tokens, call.inputs, x);
     multiply(x, tokens, weights, {call.bias_ih}, to);
   }
 
-  void of_table(long thread) const {
+  void of_table(long share) const {
     const Matrix table{call.x, call.inputs};
     const Matrix projected{call.projected, call.gates};
-    each_chunk_of_table(call, thread, [&](long first, long count) {
+    each_chunk_of_table(call, share, [&](long first, long count) {
       multiply(table.from(first), count, weights, {call.bias_ih}, projected.from(first));
     });
   }
@@ -63,25 +63,25 @@ class Projection {
 
 class ProjectionGradient {
   const Call& call;
-  const long thread;
+  const long share;
   const Packed weights{Matrix{call.weight_ih, call.inputs}, call.d_x ? call.gates : 0, call.inputs};
   const Scratch x{kChunkTokens, call.inputs};
   Packed packed_input{kChunkTokens, call.inputs};
 
   void backward(Matrix d_projected, long count, Matrix input, Matrix d_input) {
-    const Matrix d_weight = Matrix{call.d_weight_ih, call.inputs}.from(thread * call.gates);
+    const Matrix d_weight = Matrix{call.d_weight_ih, call.inputs}.from(share * call.gates);
     add_weight_gradient(d_projected, count, call.gates, input, packed_input, d_weight);
-    for (long i = 0; i < count; i++) add(d_projected[i], call.gates, call.d_bias_ih + thread * call.gates);
+    for (long i = 0; i < count; i++) add(d_projected[i], call.gates, call.d_bias_ih + share * call.gates);
     if (call.d_x) multiply(d_projected, count, weights, {}, d_input);
   }
 
  public:
-  ProjectionGradient(const Call& call, long thread) : call(call), thread(thread) {}
+  ProjectionGradient(const Call& call, long share) : call(call), share(share) {}
 
   void of_tokens(const long* positions, long tokens, Matrix d_projected) {
-    gather(call.x, positions, tokens, call.inputs, x);
+    gather({call.x, call.inputs}, positions, tokens, call.inputs, x);
     backward(d_projected, tokens, x, x);
-    if (call.d_x) scatter(x, positions, tokens, call.inputs, call.d_x);
+    if (call.d_x) scatter(x, positions, tokens, call.inputs, {call.d_x, call.inputs});
   }
 
   void of_table() {
@@ -92,10 +92,10 @@ class ProjectionGradient {
     std::vector<char> is_read(call.distinct);
     for (long position = 0; position < call.rows * call.total_length; position++)
       if (call.is_token[position]) is_read[call.lookup[position]] = true;
-    each_chunk_of_table(call, thread, [&](long first, long count) {
+    each_chunk_of_table(call, share, [&](long first, long count) {
       for (long i = 0; i < count; i++) {
         copy(d_projected[first + i], call.gates, total[i]);
-        for (long from = 1; from < call.threads; from++)
+        for (long from = 1; from < call.shares; from++)
           add(d_projected[from * call.distinct + first + i], call.gates, total[i]);
         // A row that no token reads has a gradient of zero, whose product with a NaN in the row would not be zero.
         if (is_read[first + i]) copy(table[first + i], call.inputs, x[i]);

@@ -1,21 +1,35 @@
 // A cell run over a ragged batch, forward and backward.
 //
-// Each thread takes its own sequences from start to end, so threads never wait for each other. It works a chunk of
-// time steps at a time: what does not depend on the state is one product for the whole chunk, while that is in cache.
+// Each thread takes its own direction and sequences from start to end, so threads never wait for each other. It works
+// a chunk of time steps at a time: what does not depend on the state is one product for the whole chunk, while that is
+// in cache.
 
 #include <atomic>
 #include <new>
 #include <optional>
 
 #include "cells.h"
+#include "pooling.h"
 #include "projection.h"
 
 namespace {
 
-void clear_padding(const Call& call, float* values, long width) {
-  if (!values) return;
+void clear_padding(const Call& call, Matrix values, long width) {
+  if (!values.data) return;
   for (long position = 0; position < call.rows * call.total_length; position++)
-    if (!call.is_token[position]) std::fill_n(values + position * width, width, 0.f);
+    if (!call.is_token[position]) std::fill_n(values[position], width, 0.f);
+}
+
+void clear_gradients(const Call& call, long share) {
+  auto clear = [&](float* gradients, long size) {
+    if (gradients) std::fill_n(gradients + share * size, size, 0.f);
+  };
+  clear(call.d_weight_ih, call.gates * call.inputs);
+  clear(call.d_weight_hh, call.gates * call.hidden);
+  clear(call.d_bias_ih, call.gates);
+  clear(call.d_bias_hh, call.gates);
+  clear(call.d_peepholes, 3 * call.hidden);
+  clear(call.projected, call.distinct * call.gates);
 }
 
 // The units that pad `hidden` to a multiple of kLine have weights of zero, which make a NaN of an infinity. A product
@@ -54,10 +68,26 @@ struct Pass {
   const Matrix weight_hh{call.weight_hh, hidden};
   const Matrix projected{call.projected, gates};
   const Matrix whole_tape{call.tape, C::kTape * hidden + kLine};
+  const Matrix outputs{call.outputs, call.output_stride};
   const PaddingUnits padding_units{call};
   Scratch state{kChunkTokens, states};
 
   Parts parts(float* row, long unit) const { return {row ? row + unit : nullptr, hidden}; }
+
+  void load_state(const RowGroup& group) const {
+    const long rows = group.rows.size();
+    for (long part = 0; part < C::kStates; part++) {
+      const Matrix to = state.from(0, part * hidden);
+      if (float* from = part ? call.c_in : call.h_in) gather({from, hidden}, group.rows.data(), rows, hidden, to);
+      else for (long i = 0; i < rows; i++) std::fill_n(to[i], hidden, 0.f);
+    }
+  }
+
+  void store_state(const RowGroup& group) const {
+    for (long part = 0; part < C::kStates; part++)
+      if (float* to = part ? call.c_out : call.h_out)
+        scatter(state.from(0, part * hidden), group.rows.data(), group.rows.size(), hidden, {to, hidden});
+  }
 
   // A token's row of a matrix that has one for each row of the input's table.
   float* table_row(Matrix rows, const RowGroup& group, long token) const {
@@ -79,7 +109,7 @@ struct Pass {
 };
 
 template <class C>
-void forward(const Call& call, const std::vector<RowGroup>& groups, long thread) {
+void forward(const Call& call, const std::vector<RowGroup>& groups, long share) {
   const Pass<C> p{call};
   std::optional<Projection> projection;
   if (!call.lookup) projection.emplace(call);
@@ -109,15 +139,15 @@ void forward(const Call& call, const std::vector<RowGroup>& groups, long thread)
     p.each_unit(rows, [&](long i, long unit) {
       const long later = std::min(token + rows + i, last);
       p.prefetch(tape[later - token], C::kTape, unit);
-      p.prefetch(call.outputs + group.positions[token + i] * p.hidden, 1, unit);
+      p.prefetch(p.outputs[group.positions[token + i]], 1, unit);
       if (call.lookup) p.prefetch(p.table_row(p.projected, group, later), C::kGates, unit);
       C::forward(view(i, unit));
     });
   };
 
-  for (size_t n = thread; n < groups.size(); n += call.threads) {
+  for (size_t n = share; n < groups.size(); n += call.shares) {
     const RowGroup& group = groups[n];
-    gather(call.state, group.rows.data(), group.rows.size(), p.states, p.state);
+    p.load_state(group);
     for (size_t chunk = 0; chunk + 1 < group.chunks.size(); chunk++) {
       const long first = group.steps[group.chunks[chunk]];
       const long tokens = group.steps[group.chunks[chunk + 1]] - first;
@@ -130,27 +160,28 @@ void forward(const Call& call, const std::vector<RowGroup>& groups, long thread)
           for (long i = token; i < token + rows; i++)
             copy(p.table_row(p.projected, group, i), p.gates, tape[i - first]);
         time_step(group, token, rows, tape.from(token - first));
-        scatter(p.state, &group.positions[token], rows, p.hidden, call.outputs);
+        scatter(p.state, &group.positions[token], rows, p.hidden, p.outputs);
       }
     }
-    scatter(p.state, group.rows.data(), group.rows.size(), p.states, call.state);
+    p.store_state(group);
   }
 }
 
 template <class C>
-void backward(const Call& call, const std::vector<RowGroup>& groups, long thread) {
+void backward(const Call& call, const std::vector<RowGroup>& groups, long share) {
+  clear_gradients(call, share);
   const Pass<C> p{call};
   std::optional<ProjectionGradient> projection;
-  if (!call.lookup) projection.emplace(call, thread);
+  if (!call.lookup) projection.emplace(call, share);
   const Packed early(p.weight_hh, p.early, p.hidden);
   const Packed late(p.weight_hh.from(p.early), p.late, p.hidden);
   const Scratch d_gates(kChunkTokens, C::kAddsProducts ? p.gates : 2 * p.gates);
   const Scratch d_masked_h(kChunkTokens, p.hidden);
   const Matrix d_projected = d_gates;
   const Matrix d_recurrent = d_gates.from(0, C::kAddsProducts ? 0 : p.gates);
-  const Matrix d_table = p.projected.from(thread * call.distinct);
-  const Matrix d_weight_hh = Matrix{call.d_weight_hh, p.hidden}.from(thread * p.gates);
-  float* const d_peepholes = Matrix{call.d_peepholes, 3 * p.hidden}.from(thread).data;
+  const Matrix d_table = p.projected.from(share * call.distinct);
+  const Matrix d_weight_hh = Matrix{call.d_weight_hh, p.hidden}.from(share * p.gates);
+  float* const d_peepholes = Matrix{call.d_peepholes, 3 * p.hidden}.from(share).data;
   Packed packed_input(kChunkTokens, p.hidden);
 
   // `token` is the time step's first within its group, and `offset` within its chunk.
@@ -164,7 +195,7 @@ void backward(const Call& call, const std::vector<RowGroup>& groups, long thread
     p.each_unit(rows, [&](long i, long unit) {
       const long earlier = std::max(token - rows + i, 0L);
       p.prefetch(tape[offset + earlier - token], C::kTape, unit);
-      p.prefetch(call.outputs + group.positions[earlier] * p.hidden, 1, unit);
+      if (call.outputs) p.prefetch(p.outputs[group.positions[earlier]], 1, unit);
       if (call.lookup) p.prefetch(p.table_row(d_table, group, token + i), C::kGates, unit);
       C::backward(view(i, unit));
     });
@@ -181,14 +212,14 @@ void backward(const Call& call, const std::vector<RowGroup>& groups, long thread
       });
     }
     for (long i = 0; i < rows; i++) {
-      if (C::kHasRecurrentProduct) add(d_recurrent[offset + i], p.gates, call.d_bias_hh + thread * p.gates);
+      if (C::kHasRecurrentProduct) add(d_recurrent[offset + i], p.gates, call.d_bias_hh + share * p.gates);
       if (call.lookup) add(d_projected[offset + i], p.gates, p.table_row(d_table, group, token + i));
     }
   };
 
-  for (size_t n = thread; n < groups.size(); n += call.threads) {
+  for (size_t n = share; n < groups.size(); n += call.shares) {
     const RowGroup& group = groups[n];
-    gather(call.state, group.rows.data(), group.rows.size(), p.states, p.state);
+    p.load_state(group);
     for (size_t chunk = group.chunks.size() - 1; chunk-- > 0;) {
       const long first = group.steps[group.chunks[chunk]];
       const long tokens = group.steps[group.chunks[chunk + 1]] - first;
@@ -196,7 +227,8 @@ void backward(const Call& call, const std::vector<RowGroup>& groups, long thread
       for (long time = group.chunks[chunk + 1]; time-- > group.chunks[chunk];) {
         const long token = group.steps[time];
         const long rows = group.steps[time + 1] - token;
-        for (long i = 0; i < rows; i++) add(call.outputs + group.positions[token + i] * p.hidden, p.hidden, p.state[i]);
+        if (call.outputs)
+          for (long i = 0; i < rows; i++) add(p.outputs[group.positions[token + i]], p.hidden, p.state[i]);
         time_step(group, token, rows, tape, token - first);
       }
       if (p.early) add_weight_gradient(d_recurrent, tokens, p.early, tape.from(0, p.gates), packed_input, d_weight_hh);
@@ -205,7 +237,7 @@ void backward(const Call& call, const std::vector<RowGroup>& groups, long thread
       if (p.late) add_weight_gradient(d_late, tokens, p.late, tape.from(0, p.last_part), packed_input, d_weight_late);
       if (projection) projection->of_tokens(&group.positions[first], tokens, d_projected);
     }
-    scatter(p.state, group.rows.data(), group.rows.size(), p.states, call.state);
+    p.store_state(group);
   }
 }
 
@@ -221,26 +253,41 @@ constexpr Equations kEquationsOf[] = {{C::kTape, forward<C>, backward<C>}...};
 // In the order of `Equations` in library.py.
 constexpr const Equations* kEquations = kEquationsOf<Rnn, Lstm<false>, Lstm<true>, Gru<true>, Gru<false>, MinGru>;
 
-// Whether every thread had the memory that it needed. No exception may leave a thread, or the library.
+// Whether each task had the memory that it needed. No exception may leave a thread, or the library.
 template <class Work>
-bool on_each_thread(const Call& call, Work work) {
+bool in_parallel(long tasks, long threads, Work work) {
   std::atomic<bool> had_memory = true;
-#pragma omp parallel for num_threads(call.threads) if (call.threads > 1)
-  for (long thread = 0; thread < call.threads; thread++) try {
-      [[maybe_unused]] FlushDenormals flushing;
-      work(thread);
+#pragma omp parallel for num_threads(threads) if (threads > 1)
+  for (long task = 0; task < tasks; task++) try {
+      work(task);
     } catch (const std::bad_alloc&) {
       had_memory = false;
     }
   return had_memory;
 }
 
-bool run_recurrence(const Call& call, decltype(Equations::forward) pass) try {
-  const auto groups = schedule(call.is_token, call.rows, call.total_length, call.reverse, call.threads);
-  return on_each_thread(call, [&](long thread) { pass(call, groups, thread); });
-} catch (const std::bad_alloc&) {
-  return false;
-}
+// A layer's directions, which differ only in their tensors and in `reverse`.
+struct Directions {
+  const Call* calls;
+  long count, threads;
+
+  template <class Work>
+  bool each_share(Work work) const {
+    return in_parallel(count * calls->shares, threads, [&](long task) {
+      [[maybe_unused]] FlushDenormals flushing;
+      work(calls[task / calls->shares], task % calls->shares);
+    });
+  }
+
+  bool run(decltype(Equations::forward) pass) const try {
+    std::vector<std::vector<RowGroup>> groups;
+    for (const Call* call = calls; call < calls + count; call++)
+      groups.push_back(schedule(call->is_token, call->rows, call->total_length, call->reverse, call->shares));
+    return each_share([&](const Call& call, long share) { pass(call, groups[&call - calls], share); });
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+};
 
 }  // namespace
 
@@ -249,16 +296,28 @@ extern "C" {
 
 long tape_width(long equations, long hidden) { return kEquations[equations].tape_parts * hidden + kLine; }
 
-bool forward_pass(const Call& call) {
-  clear_padding(call, call.outputs, call.hidden);
-  if (call.lookup && !on_each_thread(call, [&](long thread) { Projection(call).of_table(thread); })) return false;
-  return run_recurrence(call, kEquations[call.equations].forward);
+bool forward_pass(const Call* calls, long count, long threads) {
+  const Directions directions{calls, count, threads};
+  for (long i = 0; i < count; i++) clear_padding(calls[i], {calls[i].outputs, calls[i].output_stride}, calls[i].hidden);
+  auto project_table = [](const Call& call, long share) { Projection(call).of_table(share); };
+  if (calls->lookup && !directions.each_share(project_table)) return false;
+  return directions.run(kEquations[calls->equations].forward);
 }
 
-bool backward_pass(const Call& call) {
-  if (!run_recurrence(call, kEquations[call.equations].backward)) return false;
-  if (call.lookup) return on_each_thread(call, [&](long thread) { ProjectionGradient(call, thread).of_table(); });
-  clear_padding(call, call.d_x, call.inputs);
+bool backward_pass(const Call* calls, long count, long threads) {
+  const Directions directions{calls, count, threads};
+  if (!directions.run(kEquations[calls->equations].backward)) return false;
+  if (calls->lookup)
+    return directions.each_share([](const Call& call, long share) { ProjectionGradient(call, share).of_table(); });
+  for (long i = 0; i < count; i++) clear_padding(calls[i], {calls[i].d_x, calls[i].inputs}, calls[i].inputs);
   return true;
+}
+
+bool forward_maxima(const Maxima& m, long threads) {
+  return in_parallel(m.rows, threads, [&](long row) { find_maxima(m, row); });
+}
+
+bool backward_maxima(const Maxima& m, long threads) {
+  return in_parallel(m.rows, threads, [&](long row) { spread_gradient(m, row, Scratch(1, m.width).data); });
 }
 }

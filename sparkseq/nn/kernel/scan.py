@@ -1,134 +1,191 @@
-"""The kernel as an operation of autograd."""
+"""The kernel's recurrence as an operation of autograd."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from sparkseq.nn.kernel.library import Equations, Library, library
-from sparkseq.nn.transforms import is_plain, is_transformed
+from sparkseq.nn.kernel.library import Arguments, Equations, Library, must_recompute
+from sparkseq.nn.kernel.padding import pad, pad_weight, padded_width, unpad, unpad_gradient
 
-_LINE = 16
-"""The kernel's widths are multiples of this. The units that pad a width have zero weights, and affect no others."""
 _WORK_PER_THREAD = 1 << 22
 """The least number of multiplications that is worth one more thread."""
-_GATES_AND_PARTS = {
-    Equations.RNN: (1, 1),
-    Equations.LSTM: (4, 2),
-    Equations.PEEPHOLE_LSTM: (4, 2),
-    Equations.GRU: (3, 1),
-    Equations.GRU_RESET_BEFORE: (3, 1),
-    Equations.MIN_GRU: (2, 1),
-}
 
 
-def library_for(x: Tensor, others: Sequence[Tensor], weights: Sequence[Tensor]) -> Library | None:
-    """The kernel, if these are plain float32 tensors on the CPU and nothing is tracing or transforming the call."""
-    if (
-        is_transformed()
-        or not all(type(weight) is nn.Parameter for weight in weights)
-        or not all(map(is_plain, (x, *others)))
-        or not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (x, *others, *weights))
-        or not x.numel()
-    ):
-        return None
-    if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16:
-        return library(bfloat16=True) or library()
-    return library()
+class Direction(NamedTuple):
+    """One cell's way through the batch."""
+
+    reverse: bool
+    dropout_mask: Tensor | None
+    """The recurrent dropout mask, (batch, hidden)."""
+
+
+class Operands(NamedTuple):
+    """What one direction has a gradient for, beside the input."""
+
+    state: Sequence[Any]
+    """Each part is (batch, hidden), or None for zeros."""
+    weights: Sequence[Any]
+    """As `Equations.weights` lists them."""
 
 
 @dataclass(frozen=True)
 class Scan:
-    """One run of a cell over the positions of a padded batch at which `is_token`."""
+    """A run of one kind of cell, in one direction or two, over the positions of a padded batch at which `is_token`."""
 
     library: Library
     equations: Equations
+    hidden: int
     is_token: Tensor
     lookup: Tensor | None
     """Where the input is a table and not a batch, each position's row of it."""
-    reverse: bool
-    dropout_mask: Tensor | None
-    """The recurrent dropout mask, (batch, hidden)."""
-    recompute: Callable[["Scan", Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
+    directions: Sequence[Direction]
+    recompute: Callable[["Scan", Tensor, Sequence[Operands]], Sequence[Tensor]]
     """The same call by torch's operations, whose gradient can be differentiated, batched and traced."""
+    after_backward: Callable[[float], None]
+    """It gets the seconds that a backward pass took."""
 
-    def __call__(self, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The outputs and the final state. A state is (batch, parts, hidden), and the equations list the weights."""
-        gates, parts = _GATES_AND_PARTS[self.equations]
-        hidden = state.shape[2]
-        rows = gates * hidden
-        got = [tuple(tensor.shape) for tensor in (state, *weights)]
-        matrices = {"weight_ih": (rows, x.shape[-1]), "weight_hh": (rows, hidden), "peepholes": (3, hidden)}
-        expected = [
-            (len(self.is_token), parts, hidden),
-            *(matrices.get(name, (rows,)) for name in self.equations.weights),
-        ]
-        if got != expected:  # The kernel would read past their ends.
+    def __call__(self, x: Tensor, operands: Sequence[Operands]) -> tuple[Tensor, ...]:
+        """The directions' outputs side by side, and then each part of each one's final state."""
+        for own in operands:
+            self._check_shapes(x, own)
+        flat = [tensor for own in operands for tensor in (*own.state, *own.weights)]
+        needs_tape = torch.is_grad_enabled() and any(own is not None and own.requires_grad for own in (x, *flat))
+        return _Scan.apply(self, needs_tape, x, *flat)  # type: ignore[no-untyped-call]
+
+    def _check_shapes(self, x: Tensor, operands: Operands) -> None:
+        """The kernel would read past their ends."""
+        rows, state = self.equations.gates * self.hidden, (len(self.is_token), self.hidden)
+        matrices = {"weight_ih": (rows, x.shape[-1]), "weight_hh": (rows, self.hidden), "peepholes": (3, self.hidden)}
+        expected = [state] * self.equations.state_parts + [matrices.get(own, (rows,)) for own in self.equations.weights]
+        got = [state if own is None else tuple(own.shape) for own in (*operands.state, *operands.weights)]
+        if got != expected:
             raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected}, got {got}")
-        needs_tape = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, state, *weights))
-        return _Scan.apply(self, needs_tape, x, state, *weights)  # type: ignore[no-untyped-call]
+
+    def by_direction(self, flat: Sequence[Any]) -> list[Operands]:
+        each, parts = len(flat) // len(self.directions), self.equations.state_parts
+        return [Operands(flat[i : i + parts], flat[i + parts : i + each]) for i in range(0, len(flat), each)]
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, scan: Scan, needs_tape: bool, x: Tensor, state: Tensor, *weights: Tensor
-    ) -> tuple[Tensor, ...]:
-        hidden = state.shape[2]
-        tokens = int(scan.is_token.count_nonzero())
-        tensors = _operands(scan, x, hidden, weights)
-        final = _pad_to_line(state).clone()
+    def forward(ctx: Any, scan: Scan, needs_tape: bool, x: Tensor, *flat: Tensor | None) -> tuple[Tensor, ...]:
+        operands, count, width = scan.by_direction(flat), len(scan.directions), padded_width(scan.hidden)
         rows, total_length = scan.is_token.shape
-        width = final.shape[2]
-        distinct = 0 if scan.lookup is None else len(x)
-        gates = tensors["bias_ih"].numel()
-        work = tokens * (weights[0].numel() + weights[1].numel())
-        threads = max(min(torch.get_num_threads(), rows, work // _WORK_PER_THREAD), 1)
-        ctx.scan = scan
-        ctx.sizes = {"equations": scan.equations, "reverse": scan.reverse, "threads": threads}
-        ctx.sizes |= {"rows": rows, "total_length": total_length, "distinct": distinct}
-        ctx.sizes |= {"inputs": tensors["x"].shape[-1], "gates": gates, "hidden": width, "units": hidden}
-        tensors["projected"] = x.new_empty(distinct, gates)
-        tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if needs_tape else None
-        outputs = x.new_empty(rows, total_length, width)
-        scan.library.run("forward", ctx.sizes, tensors | {"tape": tape, "state": final, "outputs": outputs})
-        ctx.save_for_backward(tape, x, state, *weights)
-        return _unpad(outputs, hidden), _unpad(final, hidden)
+        tokens = int(scan.is_token.count_nonzero())
+        work = count * tokens * sum(map(Tensor.numel, operands[0].weights))
+        ctx.scan, ctx.threads = scan, _threads(work, count, rows)
+        outputs = x.new_empty(rows, total_length, count * width)
+        calls, finals, tapes = _calls(scan, x, operands, outputs, ctx.threads), [], []
+        for call, own in zip(calls, operands, strict=True):
+            tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if needs_tape else None
+            final = [x.new_empty(rows, width) for _ in own.state]
+            call |= {"tape": tape} | _states(own.state, final)
+            if scan.lookup is not None:
+                call["projected"] = x.new_empty(len(x), scan.equations.gates * width)
+            finals += final
+            tapes.append(tape)
+        scan.library.scan("forward", calls, ctx.threads)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tapes, x, *flat)
+        return unpad(outputs, scan.hidden, count), *(unpad(part, scan.hidden) for part in finals)
 
     @staticmethod
-    def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
-        tape, *inputs = ctx.saved_tensors
-        scan = ctx.scan
-        wanted = ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled() or is_transformed() or not all(map(is_plain, d_results)):
-            return None, None, *_gradients_by_recomputation(scan, inputs, wanted, d_results)
+    def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
+        began, scan, saved, wanted = time.perf_counter(), ctx.scan, ctx.saved_tensors, ctx.needs_input_grad[2:]
+        tapes, inputs = saved[: len(scan.directions)], saved[len(scan.directions) :]
+        if must_recompute(d_results):
+            gradients = _gradients_by_recomputation(scan, inputs, wanted, d_results)
+        else:
+            gradients = _gradients(scan, ctx.threads, tapes, inputs, wanted, d_results)
+        scan.after_backward(time.perf_counter() - began)
+        return None, None, *gradients
 
-        x, state, *weights = inputs
-        threads = ctx.sizes["threads"]
-        hidden = state.shape[2]
-        names = scan.equations.weights
-        tensors = _operands(scan, x, hidden, weights)
-        d_x = torch.empty_like(tensors["x"]) if wanted[0] else None
-        tensors["projected"] = x.new_zeros(threads, ctx.sizes["distinct"], ctx.sizes["gates"])
-        d_state = _pad_to_line(d_results[1]).clone()
-        d_weights = {f"d_{name}": x.new_zeros(threads, *tensors[name].shape) for name in names}
-        gradients = d_weights | {"d_x": d_x, "state": d_state, "outputs": _pad_to_line(d_results[0])}
-        scan.library.run("backward", ctx.sizes, tensors | gradients | {"tape": tape})
-        weight_gradients = []
-        for name, weight, per_thread in zip(names, weights, d_weights.values(), strict=True):
-            total = per_thread.sum(dim=0) if threads > 1 else per_thread[0]
-            columns = _by_gate(name, weight, hidden).shape[2]
-            weight_gradients.append(total[:, :hidden, :columns].reshape(weight.shape))
-        if d_x is not None:
-            d_x = _unpad(d_x, x.shape[-1])
-        return None, None, d_x, _unpad(d_state, hidden), *weight_gradients
+
+def _threads(work: int, directions: int, rows: int) -> int:
+    """No more than there are rows, unless the directions can share them out evenly."""
+    threads = max(min(torch.get_num_threads(), directions * rows, work // _WORK_PER_THREAD), 1)
+    return threads if threads <= rows else threads - threads % directions
+
+
+def _shares(scan: Scan, threads: int) -> int:
+    """How many parts each direction's rows are cut into. A thread does best with a direction of its own."""
+    return threads // math.gcd(threads, len(scan.directions))
+
+
+def _calls(
+    scan: Scan, x: Tensor, operands: Sequence[Operands], outputs: Tensor | None, threads: int
+) -> list[Arguments]:
+    """For each direction, the arguments that both passes have."""
+    (rows, total_length), width = scan.is_token.shape, padded_width(scan.hidden)
+    shared: Arguments = {
+        "equations": scan.equations,
+        "rows": rows,
+        "total_length": total_length,
+        "distinct": 0 if scan.lookup is None else len(x),
+        "inputs": padded_width(x.shape[-1]),
+        "gates": scan.equations.gates * width,
+        "hidden": width,
+        "units": scan.hidden,
+        "output_stride": len(operands) * width,
+        "shares": _shares(scan, threads),
+        "is_token": scan.is_token.contiguous(),
+        "lookup": scan.lookup,
+        "x": pad(x),
+    }
+    calls = []
+    for index, ((reverse, mask), (_, weights)) in enumerate(zip(scan.directions, operands, strict=True)):
+        call = shared | {"reverse": reverse, "mask": None if mask is None else pad(mask)}
+        for name, weight in zip(scan.equations.weights, weights, strict=True):
+            call[name] = pad_weight(name, weight, scan.hidden)
+        call["outputs"] = outputs[..., index * width :] if index and outputs is not None else outputs
+        calls.append(call)
+    return calls
+
+
+def _states(given: Sequence[Tensor | None], room: Sequence[Tensor | None]) -> Arguments:
+    going_in = {name: pad(part) for name, part in zip(("h_in", "c_in"), given, strict=False) if part is not None}
+    return {**going_in, **dict(zip(("h_out", "c_out"), room, strict=False))}
+
+
+def _gradients(
+    scan: Scan,
+    threads: int,
+    tapes: Sequence[Tensor],
+    inputs: Sequence[Any],
+    wanted: Sequence[bool],
+    d_results: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    x, operands, (d_outputs, *d_finals) = inputs[0], scan.by_direction(inputs[1:]), d_results
+    shares, parts, names = _shares(scan, threads), scan.equations.state_parts, scan.equations.weights
+    calls: list[Any] = _calls(scan, x, operands, None if d_outputs is None else pad(d_outputs, len(operands)), threads)
+    for index, (call, wants) in enumerate(zip(calls, scan.by_direction(wanted[1:]), strict=True)):
+        d_state = [x.new_empty(call["rows"], call["hidden"]) if is_wanted else None for is_wanted in wants.state]
+        call |= _states(d_finals[index * parts :][:parts], d_state)
+        call |= {"tape": tapes[index], "d_x": torch.empty_like(call["x"]) if wanted[0] else None}
+        for name in names:
+            call[f"d_{name}"] = x.new_empty(shares, *call[name].shape) if shares > 1 else torch.empty_like(call[name])
+        if scan.lookup is not None:
+            call["projected"] = x.new_empty(shares, len(x), call["gates"])
+    scan.library.scan("backward", calls, threads)
+
+    gradients = [unpad(reduce(Tensor.add_, (call["d_x"] for call in calls)), x.shape[-1]) if wanted[0] else None]
+    for call, own in zip(calls, operands, strict=True):
+        for name in ("h_out", "c_out")[:parts]:
+            gradients.append(None if call[name] is None else unpad(call[name], scan.hidden))
+        for name, weight in zip(names, own.weights, strict=True):
+            total = call[f"d_{name}"].sum(dim=0) if shares > 1 else call[f"d_{name}"]
+            gradients.append(unpad_gradient(name, total, weight.shape, scan.hidden))
+    return gradients
 
 
 def _gradients_by_recomputation(
-    scan: Scan, inputs: Sequence[Tensor], wanted: Sequence[bool], d_results: Sequence[Tensor]
+    scan: Scan, inputs: Sequence[Any], wanted: Sequence[bool], d_results: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """Each input's gradient through this run alone.
 
@@ -139,36 +196,11 @@ def _gradients_by_recomputation(
     with torch.autocast("cpu", enabled=False):
         # The recomputation stands for the forward pass, which was outside any transform that the backward pass is in.
         with torch.enable_grad(), torch._C._DisableFuncTorch():
-            x, state, *weights = views = [tensor.view_as(tensor) for tensor in inputs]
-            results = scan.recompute(scan, x, state, weights)
+            views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+            results = scan.recompute(scan, views[0], scan.by_direction(views[1:]))
+        pairs = zip(results, d_results, strict=True)
+        used = [(result, given) for result, given in pairs if given is not None and result.requires_grad]
         sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
-        found = iter(torch.autograd.grad(results, sources, d_results, create_graph=create_graph))
+        outputs, d_outputs = [result for result, _ in used], [given for _, given in used]
+        found = iter(torch.autograd.grad(outputs, sources, d_outputs, create_graph=create_graph, allow_unused=True))
     return [next(found) if is_wanted else None for is_wanted in wanted]
-
-
-def _operands(scan: Scan, x: Tensor, hidden: int, weights: Sequence[Tensor]) -> dict[str, Any]:
-    """The tensors that both passes read, padded to the kernel's widths."""
-    tensors = {"is_token": scan.is_token.contiguous(), "lookup": scan.lookup, "x": _pad_to_line(x)}
-    for name, weight in zip(scan.equations.weights, weights, strict=True):
-        gates = _by_gate(name, weight, hidden)
-        columns = -gates.shape[2] % _LINE if name.startswith("weight") else 0
-        tensors[name] = _pad(gates, 0, columns, 0, -hidden % _LINE)
-    return tensors | {"mask": None if scan.dropout_mask is None else _pad_to_line(scan.dropout_mask)}
-
-
-def _by_gate(name: str, weight: Tensor, hidden: int) -> Tensor:
-    """The weight as (gates, hidden, columns)."""
-    return weight.reshape(-1, hidden, weight.shape[1] if name.startswith("weight") else 1)
-
-
-def _pad(tensor: Tensor, *margins: int) -> Tensor:
-    return (functional.pad(tensor, margins) if any(margins) else tensor).contiguous()
-
-
-def _pad_to_line(tensor: Tensor) -> Tensor:
-    return _pad(tensor, 0, -tensor.shape[-1] % _LINE)
-
-
-def _unpad(tensor: Tensor, width: int) -> Tensor:
-    """The first `width` columns. The result is never a view, which autograd would not let a caller change."""
-    return tensor if tensor.shape[-1] == width else tensor[..., :width].clone(memory_format=torch.contiguous_format)

@@ -27,8 +27,8 @@ struct RowGroup {
   }
 };
 
-// Deals the rows by length to groups, whose number is a multiple of `threads`. `rows` is at least `threads`.
-inline std::vector<RowGroup> schedule(const bool* is_token, long rows, long total_length, bool reverse, long threads) {
+// Deals the rows by length to groups, whose number is a multiple of `shares`. `rows` is at least `shares`.
+inline std::vector<RowGroup> schedule(const bool* is_token, long rows, long total_length, bool reverse, long shares) {
   std::vector<std::vector<long>> tokens(rows);
   for (long row = 0; row < rows; row++) {
     tokens[row].reserve(total_length);
@@ -41,7 +41,7 @@ inline std::vector<RowGroup> schedule(const bool* is_token, long rows, long tota
   std::stable_sort(by_length.begin(), by_length.end(),
                    [&](long a, long b) { return tokens[a].size() > tokens[b].size(); });
 
-  std::vector<RowGroup> groups(threads * ((rows - 1) / (threads * kChunkTokens) + 1));
+  std::vector<RowGroup> groups(shares * ((rows - 1) / (shares * kChunkTokens) + 1));
   for (long i = 0; i < rows; i++) groups[i % groups.size()].rows.push_back(by_length[i]);
   long count = 0;
   for (RowGroup& group : groups) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -21,9 +22,30 @@ constexpr long kLanes = 4, kRegisters = 16;
 typedef float Vec __attribute__((vector_size(4 * kLanes), aligned(4)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 
+#define UNROLLED _Pragma("GCC unroll 16")
+
 inline Vec& at(const float* address) { return *(Vec*)address; }
 
 inline Vec all(float x) { return x - Vec{}; }
+
+// One half of `a` and the same half of `b`, with their lanes in turn.
+template <long kHalf, long... kLane>
+inline Vec interleaved(Vec a, Vec b, std::integer_sequence<long, kLane...>) {
+  return Vec{(kLane % 2 ? b : a)[kHalf * kLanes / 2 + kLane / 2]...};
+}
+
+// Each round moves one bit of an element's row number into its lane number, and one bit the other way.
+inline void transpose(Vec (&square)[kLanes]) {
+  constexpr auto lanes = std::make_integer_sequence<long, kLanes>();
+  UNROLLED for (long round = 1; round < kLanes; round *= 2) {
+    Vec next[kLanes];
+    UNROLLED for (long i = 0; i < kLanes / 2; i++) {
+      next[2 * i] = interleaved<0>(square[i], square[i + kLanes / 2], lanes);
+      next[2 * i + 1] = interleaved<1>(square[i], square[i + kLanes / 2], lanes);
+    }
+    UNROLLED for (long i = 0; i < kLanes; i++) square[i] = next[i];
+  }
+}
 
 // e^kLimit is near the largest float, and e^kOverflow is infinite.
 constexpr float kLimit = 87, kOverflow = 89;

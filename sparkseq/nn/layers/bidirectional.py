@@ -1,18 +1,21 @@
 """A recurrent layer in each direction."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sparkseq.nn.layers.kernel_path import run_in_kernel
 from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layers.recurrent import Recurrent
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape, expect_output
-from sparkseq.nn.state import State, split_state
+from sparkseq.nn.state import State, leaves, split_state
+from sparkseq.nn.transforms import recomputation_context
 
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: torch.cat([a, b], dim=2),
@@ -59,6 +62,8 @@ class Bidirectional(Layer):
     def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)
         starts = split_state(state, 2, self.name, "direction")
+        if found := self._in_one_call(batch, starts):
+            return restore(found[0]), tuple(found[1])
         forward_output, forward_state = self.forward_layer(batch, starts[0])
         if type(self.backward_layer) is Recurrent:  # It reads backward in place, which saves four copies.
             backward_output, backward_state = self.backward_layer(batch, starts[1], _reverse=True)
@@ -67,7 +72,18 @@ class Bidirectional(Layer):
             backward_output = backward_output.reversed()
         self._merged_shape(forward_output.values.shape, backward_output.values.shape)
         merged = _MERGES[self.merge](forward_output.values, backward_output.values)
-        return restore(Padded(merged, batch.lengths)), (forward_state, backward_state)
+        return restore(batch._with(merged)), (forward_state, backward_state)
+
+    def _in_one_call(self, batch: Padded, starts: Sequence[State]) -> tuple[Padded, list[State]] | None:
+        """Where it can, the kernel writes both directions' outputs side by side, with a thread for each."""
+        layers = [own for own in (self.forward_layer, self.backward_layer) if type(own) is Recurrent]
+        if torch.compiler.is_compiling() or self.merge != "concat" or len(layers) < 2:
+            return None
+        if not (batch.values.is_cpu and all(layer._is_bare for layer in layers)):
+            return None
+        with recomputation_context(chain([batch.values, batch.lengths], self.parameters(), leaves(starts))):
+            runs = [layers[0]._bare_run(batch, starts[0], False), layers[1]._bare_run(batch, starts[1], True)]
+            return run_in_kernel(runs, batch)
 
     def shapes(self, shape: Shape) -> tuple[Shape, Any]:
         forward_shape, forward_state = self.forward_layer.shapes(shape)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sparkseq.nn.kernel.maxima import maxima_in_kernel
 from sparkseq.nn.layers.attention_pooling import AttentionPooling
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.transfer import send
@@ -20,10 +21,12 @@ def _last(outputs: Padded, bidirectional: bool) -> Tensor:
 
 
 def _filled(outputs: Padded, value: float) -> Tensor:
-    """`Padded.filled`, by whole rows. With little padding, that is several times faster than by elements."""
+    """`Padded.filled`, on a CPU by whole rows. With little padding, that is several times faster than by elements."""
+    if not outputs.values.is_cpu:
+        return outputs.filled(value)
     padding = (torch.arange(outputs.total_length) >= outputs.lengths[:, None]).flatten().nonzero().flatten()
     values = outputs.values
-    return values.flatten(0, 1).index_fill(0, send(padding, values.device), value).view(values.shape)
+    return values.flatten(0, 1).index_fill(0, padding, value).view(values.shape)
 
 
 def _mean(outputs: Padded, bidirectional: bool) -> Tensor:
@@ -32,7 +35,8 @@ def _mean(outputs: Padded, bidirectional: bool) -> Tensor:
 
 
 def _max(outputs: Padded, bidirectional: bool) -> Tensor:
-    return _filled(outputs, -torch.inf).amax(dim=1)
+    maxima = maxima_in_kernel(outputs)
+    return _filled(outputs, -torch.inf).amax(dim=1) if maxima is None else maxima
 
 
 class Pooling(NamedTuple):

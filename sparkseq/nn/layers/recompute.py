@@ -14,7 +14,7 @@ from sparkseq.nn.cells.min_gru import MinGRUCell
 from sparkseq.nn.cells.peephole_lstm import PeepholeLSTMCell
 from sparkseq.nn.cells.rnn import RNNCell
 from sparkseq.nn.kernel.library import Equations
-from sparkseq.nn.kernel.scan import Scan
+from sparkseq.nn.kernel.scan import Operands, Scan
 from sparkseq.nn.layers.loops import over_positions
 from sparkseq.nn.state import leaves
 
@@ -28,14 +28,18 @@ _CELLS: dict[Equations, Callable[[], Cell]] = {
 }
 
 
-def recompute(scan: Scan, x: Tensor, state: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """What `scan(x, state, weights)` gives. It does not read the layer, whose weights may have been replaced."""
-    cell = _CELLS[scan.equations]()  # Without sizes, it makes no weights of its own.
-    cell.input_size = x.shape[-1]
-    cell.output_size = state.shape[2]
-    for name, weight in zip(scan.equations.weights, weights, strict=True):
-        setattr(cell, "weight_peephole" if name == "peepholes" else name, weight)
+def recompute(scan: Scan, x: Tensor, operands: Sequence[Operands]) -> list[Tensor]:
+    """What `scan(x, operands)` gives. It does not read the layer, whose weights may have been replaced."""
     values = x if scan.lookup is None else functional.embedding(scan.lookup, x)
-    start = state[:, 0] if state.shape[1] == 1 else state.unbind(1)
-    outputs, final = over_positions(cell, None, values, scan.is_token, start, scan.dropout_mask, scan.reverse)
-    return outputs, torch.stack(leaves(final), dim=1)
+    outputs, finals = [], []
+    for (reverse, dropout_mask), (state, weights) in zip(scan.directions, operands, strict=True):
+        cell = _CELLS[scan.equations]()  # Without sizes, it makes no weights of its own.
+        cell.input_size, cell.output_size = x.shape[-1], scan.hidden
+        for name, weight in zip(scan.equations.weights, weights, strict=True):
+            setattr(cell, "weight_peephole" if name == "peepholes" else name, weight)
+        parts = tuple(x.new_zeros(len(values), scan.hidden) if part is None else part for part in state)
+        start = parts if parts[1:] else parts[0]
+        output, final = over_positions(cell, None, values, scan.is_token, start, dropout_mask, reverse)
+        outputs.append(output)
+        finals += leaves(final)
+    return [torch.cat(outputs, dim=2), *finals]

@@ -1,6 +1,7 @@
 """A cell, run over time."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,20 +11,19 @@ from torch.nn import functional
 from sparkseq.nn.cells.cell import Cell
 from sparkseq.nn.cells.min_gru import MinGRUCell
 from sparkseq.nn.cells.stacked import StackedCell
-from sparkseq.nn.kernel.scan import Scan, library_for
+from sparkseq.nn.kernel.scan import Direction
 from sparkseq.nn.layers.batch_norm import BatchNorm
-from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.layers.from_torch import from_torch
+from sparkseq.nn.layers.kernel_path import CellRun, run_in_kernel
 from sparkseq.nn.layers.layer import Layer, Times
 from sparkseq.nn.layers.penalties import Penalties, check_penalties, penalty_of
-from sparkseq.nn.layers.recompute import recompute
 from sparkseq.nn.layers.timing import CallTimer, TimeTotals
 from sparkseq.nn.layers.torch_path import TorchPath
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape
 from sparkseq.nn.state import State, leaves, map_state
-from sparkseq.nn.transforms import recomputation_context
+from sparkseq.nn.transforms import has_hooks, recomputation_context
 
 _AXES = ("batch", "time")
 
@@ -105,15 +105,28 @@ class Recurrent(Layer):
 
     def _forward(self, x: Sequences, state: State, reverse: bool) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)
-        start = self.cell._prepare_state(batch.values, state, self.name, _AXES)
+        start = self._start(batch, state)
         self._build_norm()
-        sources = [batch.values, *self.parameters()]
-        with recomputation_context([*sources, batch.lengths, *leaves(start)]):
-            timer = CallTimer(self._totals)
+        with recomputation_context(chain([batch.values, batch.lengths], self.parameters(), leaves(start))):
             self.cell._run_weight_hooks()
-            outputs, final = self._scan(batch, timer.start(start, sources), reverse)
-            timer.stop((outputs.values, final))
+            outputs, final = self._scan(batch, start, reverse)
         return restore(outputs), final
+
+    def _start(self, batch: Padded, state: State) -> State:
+        """The checked state to start from. It stays None if it is zeros, which the kernel needs no tensor for."""
+        if state is None and self.cell._starts_at_zero and not self.recurrent_dropout:
+            self.cell._check_input(batch.values, self.name, _AXES)
+            return None
+        return self.cell._prepare_state(batch.values, state, self.name, _AXES)
+
+    @property
+    def _is_bare(self) -> bool:
+        """Whether a call does nothing but run the cell, so that its caller may do that in its place."""
+        has_noise = self.training and (self.input_dropout or self.recurrent_dropout)
+        return not (self.batch_norm or self.mask_zero or has_noise or has_hooks(self) or self.cell._forward_pre_hooks)
+
+    def _bare_run(self, batch: Padded, state: State, reverse: bool) -> CellRun:
+        return CellRun(self.cell, self._start(batch, state), Direction(reverse, None), self._totals)
 
     def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
         if self.batch_norm or self.mask_zero or (self.training and (self.input_dropout or self.recurrent_dropout)):
@@ -128,28 +141,26 @@ class Recurrent(Layer):
     def _scan(self, batch: Padded, start: State, reverse: bool) -> tuple[Padded, State]:
         """Run the cell over the batch: in the compiled kernel where that applies, and else on the torch path."""
         values = batch.values
-        parts = leaves(start)
         kept = None
         if self.mask_zero:
             kept = batch.mask & values.detach().flatten(2).bool().any(dim=2)
         if self.training and self.input_dropout:
             ones = values.new_ones(values.shape[0], 1, *values.shape[2:])
-            values = values * functional.dropout(ones, self.input_dropout)
-            batch = Padded(values, batch.lengths)
+            batch = batch._with(values * functional.dropout(ones, self.input_dropout))
         dropout_mask = None
         if self.training and self.recurrent_dropout:
-            dropout_mask = functional.dropout(torch.ones_like(parts[0]), self.recurrent_dropout)
+            dropout_mask = functional.dropout(torch.ones_like(leaves(start)[0]), self.recurrent_dropout)
 
-        spec = None if self.norm else self.cell._kernel_spec
-        library = library_for(values, parts, spec.weights) if spec else None
-        if spec is None or library is None:
-            return TorchPath(self.cell, self.norm, dropout_mask, reverse)(batch, start, kept)
-        x, lookup = (batch.table, batch.lookup) if isinstance(batch, EmbeddedBatch) else (values, None)
-        is_token = batch.mask if kept is None else kept
-        scan = Scan(library, spec.equations, is_token, lookup, reverse, dropout_mask, recompute)
-        outputs, stacked = scan(x, torch.stack(parts, dim=1), spec.weights)
-        final = stacked[:, 0] if isinstance(start, Tensor) else (stacked[:, 0], stacked[:, 1])
-        return Padded(outputs, batch.lengths), map_state(Tensor.clone, final)
+        run = CellRun(self.cell, start, Direction(reverse, dropout_mask), self._totals)
+        if not self.norm and (found := run_in_kernel([run], batch, kept)):
+            return found[0], found[1][0]
+        if start is None:
+            start = self.cell._prepare_state(values, None, self.name, _AXES)
+        timer = CallTimer(self._totals)
+        start = timer.start(start, chain([values], self.parameters()))
+        outputs, final = TorchPath(self.cell, self.norm, dropout_mask, reverse)(batch, start, kept)
+        timer.stop((outputs.values, final))
+        return outputs, final
 
     def _build_norm(self) -> None:
         if self.batch_norm and self.norm is None and self.cell.is_built:

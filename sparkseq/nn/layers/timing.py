@@ -17,10 +17,12 @@ class TimeTotals:
 
     forward: float = 0.0
     backward: float = 0.0
+    is_wanted: bool = True
+    """Timing torch's operations adds a dozen of its own, so a layer whose times nobody reads can go without."""
 
 
 class CallTimer:
-    """Times one call, unless torch is tracing or transforming it.
+    """Times one call by torch's operations, unless torch is tracing or transforming it.
 
     Autograd runs a graph's nodes in the reverse of the order that made them. So a layer's backward pass begins
     at the first of its results to get a gradient, and ends at a node made before all its others: here, a zero
@@ -29,7 +31,7 @@ class CallTimer:
 
     def __init__(self, totals: TimeTotals) -> None:
         self._totals = totals
-        self._started = None if is_transformed() else time.perf_counter()
+        self._started = time.perf_counter() if totals.is_wanted and not is_transformed() else None
         self._backward_started: float | None = None
 
     def start(self, state: State, sources: Iterable[Tensor]) -> State:

@@ -77,22 +77,22 @@ class TorchPath:
         return Padded(scattered.index_put((kept,), outputs.to_ragged().values), batch.lengths), final
 
     def _run(self, batch: Padded, start: State) -> tuple[Padded, State]:
-        lengths = batch.lengths
-        is_known = is_readable(batch.lengths)
-        if not self._can_fuse or (is_known and not lengths.any()):
+        known = batch.lengths.tolist() if is_readable(batch.lengths) else None
+        if not self._can_fuse or (known is not None and not any(known)):
             tokens, final = over_tokens(self.cell, self.norm, batch.to_ragged(), start, self.dropout_mask)
             return tokens.to_padded(batch.total_length), final
         # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
-        outputs, final = self._run_fused(Padded(batch.filled(0), lengths), start)
-        if not (is_known and lengths.all()):
-            final = where_rows(send(lengths > 0, batch.values.device), final, start)
-        return Padded(Padded(outputs, lengths).filled(0), lengths), final
+        is_token = batch.mask.unsqueeze(2)
+        outputs, final = self._run_fused(batch._with(batch.values.where(is_token, 0)), start)
+        if known is None or not all(known):
+            final = where_rows(send(batch.lengths > 0, batch.values.device), final, start)
+        return batch._with(outputs.where(is_token, 0)), final
 
     def _run_fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
         """The fused kernels keep the state in their input's dtype, so they run with autocast off."""
         if not is_autocast(x.values):
             return self._run_in_chunks(x, start)
-        x = Padded(upcast(x.values), x.lengths)
+        x = x._with(upcast(x.values))
         start = map_state(upcast, start)
         with torch.autocast(x.values.device.type, enabled=False):
             return self._run_in_chunks(x, start)
