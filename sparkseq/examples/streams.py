@@ -1,7 +1,6 @@
 """Whole groups from a stream of event rows, in bounded memory."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +22,9 @@ def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Seq
     held: list[pa.Table] = []  # The last group's rows so far.
     fewest_to_shed = 2 * (spec.max_length or 0) + 1_000 if spec.shortens else spec.length_limit
     held_rows, most_held = 0, fewest_to_shed
-    for table, is_last in _marking_the_last(pa.Table.from_batches([batch]) for batch in batches if len(batch)):
-        if is_last and held_rows + len(table) <= most_held:
+    is_only_batch = isinstance(batches, Sized) and len(batches) == 1
+    for table in (pa.Table.from_batches([batch]) for batch in batches if len(batch)):
+        if is_only_batch and len(table) <= most_held:
             held.append(table)
             break
         before = [held[-1][-1:]] if held else []
@@ -41,11 +41,6 @@ def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Seq
             held, held_rows, most_held = [rest.table], len(rest), max(fewest_to_shed, 2 * len(rest))
     if held:
         yield ordered(held)
-
-
-def _marking_the_last(tables: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
-    for table, following in itertools.pairwise(itertools.chain(tables, [None])):
-        yield table, following is None
 
 
 def _shed(group: Groups, cutoffs: Sequence[Cutoff]) -> tuple[Rows, Groups]:

@@ -1,7 +1,6 @@
 """A user's table in memory, as the stream of rows that a Spark task would get."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,8 +52,8 @@ def numbered(table: pa.Table) -> pa.Table:
     return table.append_column(ROW_NUMBER, pa.array(np.arange(len(table))))
 
 
-def stream(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> Iterator[pa.RecordBatch]:
-    yield from batches(grouped(table, labels, spec))
+def stream(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> list[pa.RecordBatch]:
+    return batches(grouped(table, labels, spec))
 
 
 def grouped(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> pa.Table:
@@ -66,11 +65,11 @@ def grouped(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> pa.Tabl
     return table
 
 
-def batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+def batches(table: pa.Table) -> list[pa.RecordBatch]:
     """Each of a bounded size."""
     is_small = table.get_total_buffer_size() <= _CHUNK_BYTES  # That is quicker to find than `nbytes`, and never less.
     fit = len(table) if is_small else _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
-    yield from table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
+    return table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
 
 
 def _union(events: pa.Table, labels: pa.Table, spec: DataSpec) -> pa.Table:
