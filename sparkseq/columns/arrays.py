@@ -14,6 +14,8 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Arrow = TypeVar("Arrow", pa.Array, pa.RecordBatch, pa.Table)
 
+_AS_IN_NUMPY = (pa.float64(), pa.int64(), pa.float32())
+
 
 class BadValue(Exception):
     """A value that cannot be used, by its position in the array at hand. A caller names its row."""
@@ -83,10 +85,19 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
     return array.to_numpy(zero_copy_only=False)
 
 
+def to_floats(numbers: pa.Array) -> Floats:
+    """With NaN for a null."""
+    if numbers.type in _AS_IN_NUMPY:
+        return to_numpy(numbers).astype(np.float64, copy=False)
+    return to_numpy(numbers.cast(pa.float64(), safe=False))
+
+
 def missing(array: pa.Array) -> Flags:
     """True at nulls and at NaNs, which is how pandas writes a null."""
     if array.null_count == len(array):
         return np.ones(len(array), bool)
+    if pa.types.is_float64(array.type):
+        return np.isnan(to_numpy(array))
     if not (array.null_count or pa.types.is_floating(array.type) or pa.types.is_dictionary(array.type)):
         return np.zeros(len(array), bool)
     return to_numpy(pc.is_null(array, nan_is_null=True))

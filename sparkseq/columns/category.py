@@ -64,4 +64,4 @@ def as_text(values: pa.Array) -> pa.Array:
             "Treat the column as a number, or cast it to a string.",
         )
         values = pa.array(np.where(absent, 0, floats).astype(np.int64), mask=absent)
-    return arrays.composed(values.cast(pa.large_string()))
+    return arrays.composed(arrays.as_type(values, pa.large_string()))

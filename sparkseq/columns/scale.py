@@ -167,7 +167,7 @@ def _dense(values: pa.Array, shape: Shape) -> NDArray[np.float64]:
         expected = f"{shape[0]} numbers" if shape else "one number"
         arrays.refuse(present, lambda i: f"a value is not the {expected} of the training data", same_shape)
     if not shape:
-        numbers = arrays.to_numpy(values.cast(pa.float64(), safe=False))
+        numbers = arrays.to_floats(values)
         arrays.refuse(
             np.abs(numbers) > 1e100,
             lambda i: f"a value is {'infinite' if np.isinf(numbers[i]) else 'too large'} ({numbers[i]})",

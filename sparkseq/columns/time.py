@@ -52,8 +52,8 @@ class Time(Column):
         return self.comparable(cells)
 
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
-        seconds = arrays.to_numpy(self.comparable(values).cast(pa.float64(), safe=False)) / 1e6
-        gaps = np.diff(seconds, prepend=np.nan)
+        seconds = arrays.to_floats(self.comparable(values)) / 1e6
+        gaps = seconds - np.concatenate([[np.nan], seconds[:-1]])
         gaps[arrays.starts_of(lengths)[lengths > 0]] = np.nan
         phases = 2 * np.pi * (seconds[:, None] % CYCLES) / CYCLES
         features = np.column_stack([np.sign(gaps) * np.log1p(np.abs(gaps)), np.sin(phases), np.cos(phases)])
@@ -85,7 +85,8 @@ def microseconds(values: pa.Array) -> pa.Array:
     """Dates, timestamps or ISO 8601 strings, as int64 microseconds since 1970."""
     if arrays.is_text(values.type):
         values = _parse(pc.utf8_trim_whitespace(values))
-    return values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).view(pa.int64())
+    dtype = pa.timestamp("us", getattr(values.type, "tz", None))
+    return (values if values.type == dtype else values.cast(dtype, safe=False)).view(pa.int64())
 
 
 def _parse(text: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ from sparkseq.columns.column import Codec
 from sparkseq.dataset import documents
 from sparkseq.dataset.documents import Baseline, TargetLengths
 from sparkseq.dataset.history.encoding import SummarisedHistories, summary_inputs
-from sparkseq.dataset.history.histories import Histories
+from sparkseq.dataset.history.histories import read_histories
 from sparkseq.dataset.history.layout import HistoryLayout
 from sparkseq.dataset.series.encoding import Channels, channels_of
 from sparkseq.dataset.series.layout import SeriesLayout
@@ -68,9 +68,11 @@ class Preprocessor:
             series=series,
         )
 
-    def summarise(self, examples: Examples, past: Histories | None = None) -> SummarisedHistories | None:
-        """`past` has what came before each run of the examples' events."""
-        return SummarisedHistories.of(examples, self.history, self.codecs, past) if self.history else None
+    def summarise(self, examples: Examples) -> SummarisedHistories | None:
+        if not (self.history and examples.prefixes):
+            return None
+        histories = read_histories(examples.prefixes, self.history, self.codecs)
+        return SummarisedHistories.of(examples, self.history, histories)
 
     @property
     def has_members(self) -> bool:

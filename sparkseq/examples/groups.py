@@ -65,7 +65,8 @@ class Groups:
         """For each group, how many of its events come strictly before the cut."""
         if isinstance(cutoff, TimeCutoff):
             place, times = self._beside(cutoff.instant, cutoff.key)
-            return self._before(np.arange(len(self.sizes)), np.repeat(place, len(self.sizes)), times)
+            passed = np.concatenate([[0], (~(times >= place)).cumsum()])
+            return passed[self.firsts + self.lengths] - passed[self.firsts]
         if isinstance(cutoff, ColumnCutoff):
             taken = np.append(np.flatnonzero(cutoff.takes(self.rows)), len(self.rows))
             return np.minimum(taken[np.searchsorted(taken, self.firsts)] - self.firsts, self.lengths)

@@ -93,7 +93,7 @@ class Instants:
         if arrays.is_text(column.type):
             column = pc.replace_substring_regex(column, ISO_MONTH, r"\1-01")
         numbers, text = sort_keys(column)
-        values = arrays.to_numpy(numbers.cast(pa.float64(), safe=False))
+        values = arrays.to_floats(numbers)
         if not arrays.is_text(column.type):
             kind = "times" if arrays.is_time(column.type) else "numbers" if arrays.is_numeric(column.type) else None
             return cls(values, kind)  # type: ignore[arg-type]

@@ -95,7 +95,7 @@ class Prefixes:
 
     def count(self, flags: Flags) -> Ints:
         """For each sequence, how many of its events have the flag."""
-        before = np.append(0, np.cumsum(flags))
+        before = np.concatenate([[0], flags.cumsum()])
         return before[self.begins + self.ends] - before[self.begins]
 
     @property
@@ -117,4 +117,4 @@ class Prefixes:
         """A `time` input at each event, in microseconds."""
         column, values = self.groups.rows.spec.inputs[name], arrays.take(self.groups.values(name), self.rows)
         with self.groups.rows.row_context(name, self.rows):
-            return arrays.to_numpy(column.comparable(values).cast(pa.float64(), safe=False))
+            return arrays.to_floats(column.comparable(values))

@@ -24,12 +24,13 @@ from sparkseq.inference import items, saving
 from sparkseq.inference.extras import attributor_for
 from sparkseq.inference.forecast_tables import forecast_table
 from sparkseq.inference.frames import pandas_columns, taken_columns
+from sparkseq.inference.history_records import HistoryRecords
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.recurrent_states import Records, RecurrentStates
 from sparkseq.inference.request import Request, moment
 from sparkseq.inference.scorer import Scorer, States, empty_history_warnings
 from sparkseq.inference.series_scorer import scorer_for
-from sparkseq.inference.state_table import STATE, digest_of
+from sparkseq.inference.state_table import STATE
 from sparkseq.model import store
 from sparkseq.model.gpu_faults import gpu_fault
 from sparkseq.model.network import Network
@@ -131,7 +132,7 @@ class Model:
         table, rows = _read(scorer, frame, labels, with_targets=False)
         saved = None if state is None else tables.to_arrow(state, [STATE], "state")
         if preprocessor.history:
-            states: States = HistoryStates(preprocessor, self._digest, table, rows, saved)
+            states: States = HistoryStates(self._history_records, table, rows, saved)
         else:
             states = RecurrentStates(self._records, table, saved)
         predictions = _answered(scorer, frame if labels is None else labels, table, rows, states)
@@ -179,8 +180,8 @@ class Model:
         return Records(self._network)
 
     @cached_property
-    def _digest(self) -> bytes:
-        return digest_of(self._network)
+    def _history_records(self) -> HistoryRecords:
+        return HistoryRecords(self._network)
 
     def _for_next(self, request: Request, allowed: Any, steps: int | None, queries: bool) -> Request:
         if allowed is None and steps is None and not queries:

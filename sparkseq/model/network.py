@@ -255,9 +255,9 @@ class Network(nn.Module):
     ) -> tuple[list[pa.RecordBatch], StreamState]:
         """Each task's predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
         predictions: list[list[pa.RecordBatch]] = [[] for _ in self.tasks]
-        with gpu_arithmetic(self.device):
+        with gpu_arithmetic(device := self.device):
             for part in batch.windows(self._window(batch, window) if len(batch) == 1 else None):
-                part = part.to(self.device)
+                part = part.to(device)
                 encoded, past = self._read_on(part, past)
                 is_last = part.start + part.total_length == batch.total_length
                 for index, task in enumerate(self.tasks):

@@ -16,7 +16,7 @@ from sparkseq.columns.column import Codec
 from sparkseq.columns.time import Time
 from sparkseq.columns.vocabulary import MISSING, Vocabulary
 from sparkseq.dataset.history import totals
-from sparkseq.dataset.history.histories import Histories, read_histories
+from sparkseq.dataset.history.histories import Histories
 from sparkseq.dataset.history.layout import HistoryLayout
 from sparkseq.dataset.history.summaries import Summaries, Summariser
 from sparkseq.examples.examples import Examples
@@ -41,11 +41,8 @@ class SummarisedHistories:
     summaries: list[Summaries]
 
     @classmethod
-    def of(
-        cls, examples: Examples, layout: HistoryLayout, codecs: Mapping[str, Codec], past: Histories | None = None
-    ) -> Self:
+    def of(cls, examples: Examples, layout: HistoryLayout, histories: Histories) -> Self:
         assert examples.prefixes
-        histories = read_histories(examples.prefixes, layout, codecs, past)
         _, as_of = examples.prefixes.times(layout.kind)
         nows = histories.last_times if as_of is None else as_of
         dates = {name: _dates(examples, name) for name in _label_times(examples.spec)}
