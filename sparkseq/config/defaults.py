@@ -18,6 +18,9 @@ from sparkseq.nn.cells.names import CELLS
 
 _STEPS_PER_EPOCH = 400
 _STEPS_PER_RUN = 2_500
+_MOST_SHARING = 4
+"""Label rows that share a sequence are alike, so a step needs more such sequences. It then teaches more, and a run
+needs fewer steps. Both go by the label rows of a sequence, up to this many."""
 _CPU_BATCH, _LARGEST_BATCH = 8_192, 65_536
 _GPU_UNITS = 1 << 26
 """Tokens times units in a step. The backward pass needs about ten numbers of each, so this is under 3 GB."""
@@ -53,9 +56,10 @@ def resolve(config: Config, manifest: Manifest, preprocessor: Preprocessor, *, o
     if bidirectional is None and not model.encoder:
         bidirectional = task.looks_ahead(preprocessor.spec.events) and not train.truncate
     most = _gpu_batch(model, bool(bidirectional), preprocessor) if on_gpus else _CPU_BATCH
-    batch_tokens = train.batch_tokens or _batch_tokens(split.tokens, mean_length, most)
+    sharing = min(split.sequences / split.rows, _MOST_SHARING)
+    batch_tokens = train.batch_tokens or _batch_tokens(split.tokens, sharing * mean_length, most)
     epochs = train.epochs or _epochs(
-        Plan(split, batch_tokens, train.seed, train.truncate, train.batch_sequences).updates
+        sharing * Plan(split, batch_tokens, train.seed, train.truncate, train.batch_sequences).updates
     )
     # A tree of layers may have initial weights of its author's choosing, and `next` lives on the latest tokens.
     span = 1 if model.encoder or task.causal else min(max(round(mean_length - decoded), 1), _LONGEST_MEMORY)
@@ -102,5 +106,5 @@ def _batch_tokens(tokens: int, mean_length: float, most: int) -> int:
     return int(2 ** round(math.log2(min(wanted, _LARGEST_BATCH))))
 
 
-def _epochs(steps_per_epoch: int) -> int:
+def _epochs(steps_per_epoch: float) -> int:
     return min(max(round(_STEPS_PER_RUN / steps_per_epoch), 2), 100)

@@ -139,7 +139,8 @@ class TrainConfig(Settings):
     epochs: PositiveInt | None = None
     """Passes over the training data. Default: enough for about 2,500 steps, from 2 to 100. With `data.summaries`, for
     about 500 steps, from 4 to 15. A [catalogue](recommending.md#the-defaults-for-a-catalogue) and a
-    [decoder](tasks.md#sequence-to-sequence) have defaults of their own, for this key and others."""
+    [decoder](tasks.md#sequence-to-sequence) have defaults of their own, for this key and others. So do
+    [label rows that share a pass](data.md#one-pass-for-a-keys-labels)."""
     batch_tokens: PositiveInt | None = None
     """The global batch size in tokens, padding included. A longer sequence is a batch by itself. Default: about a
     400th of the training tokens, up to 8,192 on CPUs, and 65,536 on GPUs."""

@@ -22,6 +22,9 @@ from sparkseq.dataset.series.windows import Windows
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
 
+_LONG = 100
+"""From this many tokens, a row is quicker to slice than to take."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -199,8 +202,15 @@ def by_length(
     while len(order):
         longest = int(descending[0])
         like = np.count_nonzero(descending[: max(1, batch_tokens // (longest + decoded))] * 2 >= longest)
-        yield order[:like], Batch.of(arrays.take(encoded, order[:like]), preprocessor, longest)
+        yield order[:like], Batch.of(_rows(encoded, order[:like], longest), preprocessor, longest)
         order, descending = order[like:], descending[like:]
+
+
+def _rows(encoded: pa.RecordBatch, rows: arrays.Ints, longest: int) -> pa.RecordBatch:
+    """Arrow takes a list's values one by one, and joins slices whole."""
+    if longest < _LONG or len(rows) == 1:
+        return arrays.take(encoded, rows)
+    return pa.concat_batches([encoded.slice(row, 1) for row in rows.tolist()])
 
 
 def _with_ends(following: Padded, codec: Codec, ended: pa.Array) -> Padded:

@@ -16,6 +16,8 @@ from sparkseq.examples.rows import IS_LABEL, KEY_PREFIX, LABEL_PREFIX, ROW_NUMBE
 from sparkseq.examples.spec import DataSpec
 
 _CHUNK_ROWS = 10_000
+_LABELLED_CHUNK_ROWS = 50_000
+"""With a label table, the examples are cut into chunks again by their own size. More keys make fuller batches."""
 _CHUNK_BYTES = 64 << 20
 
 
@@ -53,7 +55,7 @@ def numbered(table: pa.Table) -> pa.Table:
 
 
 def stream(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> list[pa.RecordBatch]:
-    return batches(grouped(table, labels, spec))
+    return batches(grouped(table, labels, spec), None if labels is None else _LABELLED_CHUNK_ROWS)
 
 
 def grouped(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> pa.Table:
@@ -65,11 +67,11 @@ def grouped(table: pa.Table, labels: pa.Table | None, spec: DataSpec) -> pa.Tabl
     return table
 
 
-def batches(table: pa.Table) -> list[pa.RecordBatch]:
+def batches(table: pa.Table, most_rows: int | None = None) -> list[pa.RecordBatch]:
     """Each of a bounded size."""
     is_small = table.get_total_buffer_size() <= _CHUNK_BYTES  # That is quicker to find than `nbytes`, and never less.
     fit = len(table) if is_small else _CHUNK_BYTES * len(table) // max(table.nbytes, 1)
-    return table.to_batches(max_chunksize=min(max(fit, 1), _CHUNK_ROWS))
+    return table.to_batches(max_chunksize=min(max(fit, 1), most_rows or _CHUNK_ROWS))
 
 
 def _union(events: pa.Table, labels: pa.Table, spec: DataSpec) -> pa.Table:

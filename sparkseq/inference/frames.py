@@ -23,10 +23,10 @@ def pandas_columns(table: pa.Table, integer_object_nulls: bool = False) -> dict[
 
 
 def taken_columns(frame: pd.DataFrame, rows: Ints, places: list[int]) -> dict[Hashable, Any]:
-    """Those of `frame.iloc[rows, places]`, likewise. Their names must differ."""
+    """Those of `frame.iloc[rows, places]`, likewise. No other column may have one of their names."""
     columns = {}
     for place in places:
-        series = frame.iloc[:, place]
+        series = frame[frame.columns[place]]
         values = series.array.take(rows)
         # The constructor would look for times among objects.
         columns[series.name] = pd.Series(values, dtype=object) if series.dtype == object else values

@@ -17,8 +17,10 @@ from sparkseq.dataset.manifest import Manifest
 from sparkseq.dataset.plan import Plan
 from sparkseq.dataset.sample import sample_rows
 from sparkseq.examples import label_rows
+from sparkseq.job.state import JobState
 from sparkseq.model.network import Network
 from sparkseq.report.page import write_report
+from sparkseq.run.life_cycle import Flags
 from sparkseq.run.run_folder import RunFolder
 from tests import histories, support
 
@@ -236,3 +238,26 @@ def test_a_run_whose_data_is_lost_prepares_it_as_it_was_and_resumes_exactly(toge
     assert support.fit(events, tmp_path, **sections).metrics["training"]["restarts"] == 1
     assert Manifest.load(RunFolder(tmp_path).data).splits["train"].is_shared == (together is None)
     assert_close(support.weights_of(tmp_path), before, atol=0, rtol=0)
+
+
+def test_a_default_batch_holds_more_sequences_where_they_are_shared_and_a_run_has_fewer_steps(tmp_path):
+    events, labels = tables(150)
+    found = []
+    for together in (True, False):
+        defaults = {"train": {"epochs": None, "batch_tokens": None}, "data": {"labels_together": together}}
+        run, manifest, _ = prepared(tmp_path / str(together), events, labels, **defaults)
+        train, split = run.config().train, manifest.splits["train"]
+        found.append(
+            (train.batch_tokens / split.mean_length(None), train.epochs * Plan(split, train.batch_tokens, 0).steps)
+        )
+    assert 11 < found[0][0] < 23
+    assert [steps for _, steps in found] == pytest.approx([625, 2_500], rel=0.1)
+
+
+def test_data_that_was_prepared_label_by_label_is_trained_on_as_it_is(tmp_path):
+    events, labels = tables(4)
+    run, manifest, _ = prepared(tmp_path, events, labels, data={"labels_together": False})
+    (tmp_path / "config.yaml").unlink()
+    job = support.config(output=tmp_path, **sections_of("/labels.parquet"))
+    assert job.origin() != manifest.origin
+    assert JobState.read(run, job, Flags(trust_prepared=True)).origin == manifest.origin

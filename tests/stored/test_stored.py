@@ -18,7 +18,7 @@ from sparkseq.run.run_folder import RunFolder
 from sparkseq.storage import Folder
 from tests import support
 
-V1, V2, V3, V4, V5 = (Path(__file__).parent / f"v{version}" for version in range(1, 6))
+V1, V2, V3, V4, V5, V6 = (Path(__file__).parent / f"v{version}" for version in range(1, 7))
 RUNS = {"v1": V1, "v1 with all that is optional": V1 / "checksummed", "v2": V2}
 """The second has checksums, counts of lengths and sparse updates. The third has a list of tasks."""
 every_run = pytest.mark.parametrize("stored", RUNS.values(), ids=RUNS)
@@ -114,3 +114,14 @@ def test_a_stored_model_with_an_end_and_pretrained_text_continues_carries_its_st
     run = interrupted(V5, tmp_path, last_epoch=2)
     assert support.train_here(run)["training"]["restarts"] == 1
     support.assert_same_weights(tmp_path / "run", V5 / "run", tolerance=1e-3)
+
+
+def test_a_stored_run_whose_label_rows_share_sequences_predicts_and_resumes(tmp_path):
+    events, labels = (pq.read_table(V6 / f"{name}.parquet") for name in ("input", "labels"))
+    predicted = load(V6 / "run").predict(events, labels=labels)
+    support.assert_close(predicted.to_pylist(), pq.read_table(V6 / "predictions.parquet").to_pylist())
+
+    run = interrupted(V6, tmp_path, last_epoch=2)
+    assert support.decided(run, run.config()) == Resume(run.config())
+    assert support.train_here(run)["training"]["restarts"] == 1
+    support.assert_same_weights(tmp_path / "run", V6 / "run", tolerance=1e-3)
