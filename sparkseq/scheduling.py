@@ -19,6 +19,11 @@ def polite_threads() -> Iterator[None]:
         yield
 
 
+def has_spare_core(threads: int) -> bool:
+    """Whether this process may use more cores than it has computing threads."""
+    return sys.platform != "linux" or len(os.sched_getaffinity(0)) > threads
+
+
 def keep_to_own_cores(local_rank: int, processes: int, threads: int) -> None:
     """Where a host's processes need all of its cores between them, each stays on its own, and so in its caches."""
     if sys.platform != "linux":

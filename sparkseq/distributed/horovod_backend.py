@@ -12,8 +12,12 @@ from torch import Tensor
 from sparkseq.distributed.collective import Collective
 from sparkseq.distributed.rank_info import RankInfo
 from sparkseq.errors import SparkseqError
+from sparkseq.scheduling import has_spare_core
 
 _POLL_SECONDS = 0.0001
+_SHORT_CYCLE_MILLISECONDS = "0.1"
+"""Horovod's thread looks for sums once a cycle, which is 1 ms by default. On a core that it shares with training, it
+seldom runs until training waits for it. On a spare one, so short a cycle would keep that core and the network busy."""
 
 # Without its compiled extension, `horovod.torch` imports and is merely empty.
 if not hasattr(hvd, "init") or not hvd.gloo_built():
@@ -48,6 +52,8 @@ class Horovod(Collective):
             "ENABLE_ASYNC_COMPLETION": int(device.type == "cuda"),
         }
         os.environ.update({f"HOROVOD_{key}": str(value) for key, value in settings.items()})
+        if device.type == "cpu" and not has_spare_core(rank_info.threads):
+            os.environ.setdefault("HOROVOD_CYCLE_TIME", _SHORT_CYCLE_MILLISECONDS)
         hvd.init()
         # A rank that misses its settings would train alone, and say nothing.
         if (hvd.rank(), hvd.size()) != (rank_info.rank, rank_info.size):

@@ -33,6 +33,8 @@ def key_of(config: ModelConfig) -> str:
 def make_encoder(config: ModelConfig, tasks: TaskList, truncate: int | None = None) -> Layer:
     """With its input size still unset, so that it can be checked before any data is read."""
     encoder = _described(config)
+    if not config.encoder:
+        _stop_timing(encoder)
     normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
     if (task := tasks.causal) and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
@@ -56,7 +58,16 @@ def make_decoder(config: ModelConfig, signs: int) -> RNNDecoder:
     nn.init.normal_(embedding.weight, std=0.1)
     dropped = nn.Sequential(embedding, nn.Dropout(config.dropout))
     with _config_context("model"):
-        return RNNDecoder(config.cell, input_size=embedding.embedding_dim, embedding=dropped, **_options(config))
+        decoder = RNNDecoder(config.cell, input_size=embedding.embedding_dim, embedding=dropped, **_options(config))
+    _stop_timing(decoder)
+    return decoder
+
+
+def _stop_timing(layer: Layer) -> None:
+    """A run times its own phases, and reads no layer's `times`."""
+    for part in layer.modules():
+        if isinstance(part, Recurrent):
+            part._totals.is_wanted = False
 
 
 def grid_dims(encoder: Layer) -> int:

@@ -43,6 +43,8 @@ from sparkseq.tasks.task_list import TaskList
 
 
 class Network(nn.Module):
+    _on_device: Tensor
+
     def __init__(
         self, preprocessor: Preprocessor, config: ModelConfig, tasks: TaskList, is_stored: bool = False
     ) -> None:
@@ -52,6 +54,7 @@ class Network(nn.Module):
         self.config = config
         self.tasks = tasks
         self._is_stored = is_stored
+        self.register_buffer("_on_device", torch.empty(0), persistent=False)
         codecs = preprocessor.codecs
         self._categories = [name for name in preprocessor.spec.inputs if isinstance(codecs[name], Vocabulary)]
         self.inputs = self._make_inputs()
@@ -133,7 +136,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._on_device.device
 
     @cached_property
     def is_streamable(self) -> bool:
@@ -198,6 +201,11 @@ class Network(nn.Module):
                 loss if scale == 1 else scale * loss for loss, scale in zip(losses, self._loss_scales, strict=True)
             )
             yield reduce(torch.add, scaled), part
+
+    @property
+    def may_have_penalty(self) -> bool:
+        """A layer of the user's may have one that the config does not show."""
+        return bool(self.config.penalties or self.config.encoder or self.members)
 
     def penalty(self) -> Tensor:
         decoders = [

@@ -89,12 +89,16 @@ class Inputs(nn.ModuleList):
             return looked_up
         channels = []
         for name in self._in_tokens:
-            vectors = self._vectors(batch, name, typical).expand(-1, batch.total_length, -1)
-            shaped = vectors.unflatten(2, (self._channels_of(name), *self._grid_of(name)))
-            channels.append(shaped.expand(-1, -1, -1, *self._grid))
+            vectors = self._vectors(batch, name, typical)
+            if name not in batch.aligned:
+                vectors = vectors.expand(-1, batch.total_length, -1)
+            if self._grid:
+                shaped = vectors.unflatten(2, (self._channels_of(name), *self._grid_of(name)))
+                vectors = shaped.expand(-1, -1, -1, *self._grid)
+            channels.append(vectors)
         if batch.timing is not None:
             channels.append(torch.zeros_like(batch.timing) if typical else _timing(batch.timing))
-        return Padded(torch.cat(channels, dim=2) if channels[1:] else channels[0], batch.lengths)
+        return Padded._unchecked(torch.cat(channels, dim=2) if channels[1:] else channels[0], batch.lengths)
 
     def _looked_up(self, batch: Batch) -> Padded | None:
         """A tree of the user's own layers gets a plain batch, and is free to change it in place."""

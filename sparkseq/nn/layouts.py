@@ -64,13 +64,18 @@ class Padded:
         """A batch in any layout, padded anew: to its longest sequence, unless `total_length` is given."""
         return Ragged.of(x).to_padded(total_length, padding_value)
 
+    @staticmethod
+    def _unchecked(values: Tensor, lengths: Tensor) -> "Padded":
+        """For lengths that are known to fit, outside any trace. Checking them costs as much as a small layer."""
+        batch = object.__new__(Padded)
+        vars(batch).update(values=values, lengths=lengths)
+        return batch
+
     def _with(self, values: Tensor) -> "Padded":
-        """Other values at the same positions. The lengths have been checked, which costs as much as a small layer."""
+        """Other values at the same positions."""
         if is_transformed() or values.shape[:2] != self.values.shape[:2]:
             return Padded(values, self.lengths)
-        batch = object.__new__(Padded)
-        vars(batch).update(values=values, lengths=self.lengths)
-        return batch
+        return Padded._unchecked(values, self.lengths)
 
     @property
     def total_length(self) -> int:

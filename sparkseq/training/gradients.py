@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from sparkseq.distributed.collective import Collective
 from sparkseq.nn.layers.embedding import EmbeddingTable
-from sparkseq.nn.transfer import send
 from sparkseq.training.sparse_gradients import RowGradient, SparseGradients
 
 _ALIGNMENT = 1 << 14
@@ -48,7 +47,7 @@ class Gradients:
         dense_parameters = [parameter for parameter in self.parameters if parameter not in sparse_parameters]
         sizes = [parameter.numel() for parameter in dense_parameters]
         self._dense_size = sum(sizes)
-        self._dense_part = self._buffer[: self._dense_size]
+        self._dense_part, self._after_dense = self._buffer[: self._dense_size], self._buffer[self._dense_size :]
         self.dense: dict[Tensor, Tensor] = {}
         """Each dense parameter's gradient."""
         for parameter, gradient in zip(dense_parameters, self._dense_part.split(sizes), strict=True):
@@ -59,15 +58,16 @@ class Gradients:
 
     def begin_sum(self, loss: Tensor, sequences: int, tokens: int) -> GradientSum:
         """After the backward pass, begin to sum the gradients and these figures across the ranks."""
-        rows = self.sparse.pack(self._buffer[self._dense_size :])
+        rows = self.sparse.pack(self._after_dense)
         sparse_size = sum(gradient.values.numel() for gradient in rows)
         padding_start = self._dense_size + sparse_size
         totals_start = padding_start + -sparse_size % _ALIGNMENT
-        self._buffer[padding_start:totals_start].zero_()
+        if rows:
+            self._buffer[padding_start:totals_start].zero_()
 
-        counts = send(torch.tensor([sequences, tokens], dtype=loss.dtype), loss.device)
         totals = self._buffer[totals_start : totals_start + _TOTALS]
-        totals.copy_(torch.cat([loss.detach()[None], counts]))
+        for total, own in zip(totals.unbind(), (loss.detach(), sequences, tokens), strict=True):
+            total.fill_(own)
 
         wait = self._collective.begin_sum(self._buffer[: totals_start + _TOTALS])
         return GradientSum(wait, self._buffer[:totals_start], rows, totals)
@@ -77,8 +77,10 @@ def clip_(gradient: Tensor, max_norm: float | None, max_value: float | None) -> 
     """Clip in place, by norm and then by value. Returns the norm from before."""
     norm = torch.linalg.vector_norm(gradient)
     # Only a CPU may skip the multiplication: to compare a GPU's norm, the host would have to wait for it.
-    if max_norm and not (norm.is_cpu and norm <= max_norm):
+    if max_norm and not norm.is_cpu:
         gradient.mul_((max_norm / norm).clamp(max=1))
+    elif max_norm and norm.item() > max_norm:
+        gradient.mul_(max_norm / norm)
     if max_value:
         gradient.clamp_(-max_value, max_value)
     return norm
