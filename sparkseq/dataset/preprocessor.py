@@ -14,7 +14,7 @@ from sparkseq.columns.column import Codec
 from sparkseq.dataset import documents
 from sparkseq.dataset.documents import Baseline, TargetLengths
 from sparkseq.dataset.history.encoding import SummarisedHistories, summary_inputs
-from sparkseq.dataset.history.histories import Histories
+from sparkseq.dataset.history.histories import read_histories
 from sparkseq.dataset.history.layout import HistoryLayout
 from sparkseq.dataset.series.encoding import Channels, channels_of
 from sparkseq.dataset.series.layout import SeriesLayout
@@ -26,6 +26,8 @@ from sparkseq.formats import Format
 from sparkseq.storage import Folder
 
 FILE = "encoding.json"
+CUTS = "cuts"
+"""The column that a shard gains where label rows share sequences: the length of each."""
 
 Inherit = Callable[[dict[str, Codec]], dict[str, Codec]]
 """May replace the codecs that were learned from the data with another model's."""
@@ -66,9 +68,11 @@ class Preprocessor:
             series=series,
         )
 
-    def summarise(self, examples: Examples, past: Histories | None = None) -> SummarisedHistories | None:
-        """`past` has what came before each run of the examples' events."""
-        return SummarisedHistories.of(examples, self.history, self.codecs, past) if self.history else None
+    def summarise(self, examples: Examples) -> SummarisedHistories | None:
+        if not (self.history and examples.prefixes):
+            return None
+        histories = read_histories(examples.prefixes, self.history, self.codecs)
+        return SummarisedHistories.of(examples, self.history, histories)
 
     @property
     def has_members(self) -> bool:
@@ -88,7 +92,7 @@ class Preprocessor:
         """A row for each sequence: its `length`, then a list for each field, named `c0`, `c1` and so on.
 
         Last come a history's timing and summaries or, where a key's events are split, the `context`; and whether
-        each has `ended`, if a target has a label for that.
+        each has `ended`, if a target has a label for that. Or, where label rows share sequences, their `CUTS`.
         """
         summarised = summarised or self.summarise(examples)
         tokens = summarised.inputs(self.codecs) if summarised else {}
@@ -99,9 +103,11 @@ class Preprocessor:
             encoded |= summarised.columns()
         elif examples.contexts is not None:
             encoded["context"] = pa.array(examples.contexts, pa.int64())
+        elif examples.sharers:
+            encoded[CUTS] = arrays.nest(pa.array(examples.sharers.lengths, pa.int64()), examples.sharers.counts)
         if self.spec.has_end:
             encoded["ended"] = pa.array(examples.reach_the_end, pa.bool_())
-        return pa.record_batch(encoded)
+        return pa.RecordBatch.from_arrays(list(encoded.values()), list(encoded))
 
     def encode_field(self, examples: Examples, name: str) -> pa.Array:
         return examples.read(name, partial(_encode, self.codecs[name]))

@@ -1,6 +1,6 @@
 """Whole groups from a stream of event rows, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,16 @@ def whole_groups(batches: Iterable[pa.RecordBatch], spec: DataSpec, cutoffs: Seq
     """Cut a stream in which each key's rows are adjacent into chunks of whole groups."""
 
     def ordered(tables: list[pa.Table]) -> Groups:
-        return held_out_last(in_order(Rows(pa.concat_tables(tables), spec)), cutoffs)
+        return held_out_last(in_order(Rows(pa.concat_tables(tables).combine_chunks(), spec)), cutoffs)
 
     held: list[pa.Table] = []  # The last group's rows so far.
     fewest_to_shed = 2 * (spec.max_length or 0) + 1_000 if spec.shortens else spec.length_limit
     held_rows, most_held = 0, fewest_to_shed
-    for table in map(pa.table, filter(len, batches)):
+    is_only_batch = isinstance(batches, Sized) and len(batches) == 1
+    for table in (pa.Table.from_batches([batch]) for batch in batches if len(batch)):
+        if is_only_batch and len(table) <= most_held:
+            held.append(table)
+            break
         before = [held[-1][-1:]] if held else []
         starts = np.flatnonzero(starts_group(Rows(pa.concat_tables([*before, table]), spec))[len(before) :])
         if len(starts) and (held or starts[-1]):

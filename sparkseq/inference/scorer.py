@@ -1,8 +1,10 @@
 """Predictions and metrics for a stream of rows: the same code in a Spark task and without Spark."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,7 @@ from sparkseq.examples.examples import Examples
 from sparkseq.examples.reading import read_examples
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import matching
+from sparkseq.examples.splits import AsOf
 from sparkseq.inference.extras import Extras
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.items import Allowed
@@ -56,6 +59,12 @@ def batch_tokens_for(network: Network) -> int:
     return max(min(tokens, outputs // network.floats_per_token), 1)
 
 
+def _can_share(network: Network, request: Request) -> bool:
+    """Whether one pass over a key's events can answer all its label rows. Reasons take a pass for each."""
+    is_plain = request.label_table and not (request.explain or request.evidence)
+    return is_plain and network.tasks.read_only_the_pooled and network.is_streamable
+
+
 class Scorer:
     def __init__(self, network: Network, request: Request) -> None:
         self.network = network
@@ -70,15 +79,26 @@ class Scorer:
             raise InputError("labels: a label table goes with event rows, and one prediction for each sequence.")
         if request.as_of and not self.by_group:
             raise InputError("as_of: it goes with event rows, and one prediction for each sequence.")
-        self._cutoffs = []
+        self._cutoffs = self._cut_at(request.as_of)
         if request.as_of:
-            self._cutoffs = [replace(request.as_of, is_seen=bool(self.spec.as_of))]
             self.spec = replace(self.spec, as_of=None)
         self.preprocessor = network.preprocessor.with_spec(self.spec)
+        self._sharing = replace(self.spec, reads_prefixes=_can_share(network, request))
         self._batch_tokens = batch_tokens_for(network)
         self._nothing, _ = network.predict(Batch.empty(self.preprocessor, 1), request.per)
         self._extras = Extras(network, request)
         self._allowed = Allowed.of(network, request.allowed)
+        self._latest: dict[str, Any] = {}
+        """What was found for the last table, since a service gives one like it with every call."""
+
+    def at(self, as_of: AsOf) -> Self:
+        """One that was made for a moment, for another."""
+        scorer = copy.copy(self)
+        scorer.request, scorer._cutoffs = replace(self.request, as_of=as_of), self._cut_at(as_of)
+        return scorer
+
+    def _cut_at(self, as_of: AsOf | None) -> list[AsOf]:
+        return [replace(as_of, is_seen=bool(self.network.preprocessor.spec.as_of))] if as_of else []
 
     @property
     def by_group(self) -> bool:
@@ -95,6 +115,12 @@ class Scorer:
         return [*self._allowed.warnings, *self._extras.warnings]
 
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
+        numbers = [cutoff for cutoff in self._cutoffs if cutoff.instant.kind != "times"]  # Only those can be refused.
+        if self._latest.get("checked") != (asked := (main, labels, with_targets, numbers)):
+            self._check(main, labels, with_targets)
+            self._latest["checked"] = asked
+
+    def _check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
         dated_by = self.network.preprocessor.spec.as_of
         if labels and self.request.as_of and dated_by and matching(dated_by, labels.fields.names):
             raise InputError(
@@ -128,6 +154,13 @@ class Scorer:
 
     def _chosen(self, columns: Sequence[str]) -> dict[int, pa.Field]:
         """By their positions among all that the model offers. An optional column gives way to any of its name."""
+        known, chosen = self._latest.get("chosen", (None, {}))
+        if known != list(columns):
+            chosen = self._choose(columns)
+            self._latest["chosen"] = list(columns), chosen
+        return chosen
+
+    def _choose(self, columns: Sequence[str]) -> dict[int, pa.Field]:
         offered = list(self._offered())
         required = [field.name for field, is_optional in offered if not is_optional]
         self.check_free(required, columns)
@@ -173,7 +206,7 @@ class Scorer:
         `tally` counts the histories by whether they have an event.
         """
         chosen = self._chosen(columns)
-        for examples in read_examples(batches, self.spec, False, self._cutoffs):
+        for examples in read_examples(batches, self._sharing, False, self._cutoffs):
             rows = (examples.subjects if self.by_group else examples.rows).table
             if self.by_group and isinstance(examples, EventRows):
                 if examples.groups.surplus:
@@ -196,7 +229,7 @@ class Scorer:
     def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
         without_events = 0
-        for examples in read_examples(batches, self.spec, with_targets=True):
+        for examples in read_examples(batches, self._sharing, with_targets=True):
             for reason, rows in examples.skipped.items():
                 skipped[list(SKIP_REASONS).index(reason)] += rows.sum()
             without_events += int((examples.lengths == 0).sum())
@@ -222,9 +255,9 @@ class Scorer:
 
     def _sequences_at_rows(self, examples: Examples, columns: list[pa.Array]) -> list[pa.Array]:
         """An example that was split answers with its last piece. Where each event is a row, all of a key's have it."""
-        is_last = np.diff(examples.owners, append=-1) != 0
-        piece = np.full(len(examples), -1)
-        piece[examples.owners[is_last]] = np.flatnonzero(is_last)
+        owners = examples.sharers.examples if examples.sharers else examples.owners
+        piece, lasts = np.full(len(examples), -1), arrays.lasts_of(owners)
+        piece[owners[lasts]] = lasts
         if self.spec.events and not self.by_group:
             piece = np.repeat(piece, examples.sizes)
         return [arrays.pick(column, piece) for column in columns]
@@ -249,12 +282,13 @@ class Scorer:
             summarised = self.preprocessor.summarise(examples)
             encoded = self.preprocessor.encode(examples, summarised)
 
-        batches = [self._nothing]
-        extras = [[pa.nulls(0, field.type) for field in self._extras.fields()]]
-        order = [np.empty(0, np.int64)]
+        if not len(encoded):
+            return self._nothing, [pa.nulls(0, field.type) for field in self._extras.fields()]
+        batches, extras, order = [], [], []
         for among in filter(len, (np.flatnonzero(~has_past), np.flatnonzero(has_past))):
-            for rows, batch in by_length(encoded.take(among), self.preprocessor, self._batch_tokens):
-                chosen, batch = among[rows], replace(batch, allowed=self._allowed.by_target)
+            for rows, batch in by_length(arrays.take(encoded, among), self.preprocessor, self._batch_tokens):
+                chosen = among[rows]
+                batch.allowed.update(self._allowed.by_target)
                 past = recurrent.recall(chosen) if recurrent and has_past[chosen[0]] else None
                 predictions, past = self.network.predict(batch, self.request.per, self._batch_tokens, past)
                 batches.append(predictions)
@@ -265,10 +299,14 @@ class Scorer:
 
         computed = np.concatenate(order)
         sequences = np.argsort(computed)
-        by_task = []
-        for per, parts in zip(self._pers, zip(*batches, strict=True), strict=True):
-            rows = sequences
-            if per == "token":
-                rows = arrays.spans(arrays.starts_of(examples.lengths[computed])[sequences], examples.lengths)
-            by_task.append(pa.concat_batches(list(parts)).take(rows))
-        return by_task, [pa.concat_arrays(list(parts)).take(sequences) for parts in zip(*extras, strict=True)]
+
+        def in_order(counts: arrays.Ints) -> arrays.Ints:
+            """Of answers, of which each sequence has this many."""
+            return arrays.spans(arrays.starts_of(counts[computed])[sequences], counts)
+
+        wholes = in_order(examples.sharers.counts) if examples.sharers else sequences
+        by_task = [
+            arrays.take(pa.concat_batches(list(parts)), in_order(examples.lengths) if per == "token" else wholes)
+            for per, parts in zip(self._pers, zip(*batches, strict=True), strict=True)
+        ]
+        return by_task, [arrays.take(pa.concat_arrays(list(parts)), wholes) for parts in zip(*extras, strict=True)]

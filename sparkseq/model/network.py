@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sparkseq.columns.column import Per
 from sparkseq.columns.vocabulary import MISSING, UNSEEN, Vocabulary
 from sparkseq.config.schema import ModelConfig
-from sparkseq.dataset.bags import ids_of
+from sparkseq.dataset.bags import Bags, ids_of
 from sparkseq.dataset.batch import Batch
 from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.dataset.preprocessor import Preprocessor
@@ -30,6 +30,7 @@ from sparkseq.model.encoders import (
 )
 from sparkseq.model.inputs import Embedded, is_on
 from sparkseq.model.members import Members
+from sparkseq.model.prefix_pooling import pooled_at
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.model.tokens import Inputs
 from sparkseq.nn import AttentionPooling, Layer, Padded, detach_state, share_batch_statistics
@@ -169,7 +170,12 @@ class Network(nn.Module):
         tokens = self.inputs.tokens(batch)
         if self.members and self.training:  # Exact amounts and gaps would let the encoder recognise a key.
             tokens = Padded(self.members.dropout(tokens.values), tokens.lengths)
-        return self.encode(tokens, self.described(batch), state, mixed)
+        encoded = self.encode(tokens, self.described(batch), state, mixed)
+        if not batch.cuts:
+            return encoded
+        return replace(
+            encoded, known_pooled=pooled_at(batch.cuts, encoded.outputs, self.attention or self.config.pooling)
+        )
 
     def described(self, batch: Batch, typical: bool = False) -> list[Tensor]:
         """What the members read beside the encoder's output: the ranked features, and the embedded categories."""
@@ -190,7 +196,10 @@ class Network(nn.Module):
             outputs = Padded(outputs.values.flatten(3).mean(dim=3), outputs.lengths)
         pooling = by_attention(self.attention) if self.attention else POOLINGS[self.config.pooling]
         encoded = EncoderOutput(outputs, state, pooling, self.encoder.looks_ahead)
-        return replace(encoded, members=self.members(*described, encoded.pooled())) if self.members else encoded
+        if not self.members:
+            return encoded
+        pooled = encoded.pooled()
+        return replace(encoded, members=self.members(*described, pooled), known_pooled=pooled)
 
     def losses(self, batch: Batch, window: int | None = None, mixed: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         """Each window, with the sum over its targets. The weights may be updated between one and the next."""
@@ -219,7 +228,7 @@ class Network(nn.Module):
 
     def _window(self, batch: Batch, window: int | None) -> int | None:
         """For reading without learning: `window` if the batch needs it, and it changes no result."""
-        return window if window and window < batch.total_length and self.is_streamable else None
+        return window if window and window < batch.total_length and not batch.cuts and self.is_streamable else None
 
     def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[EncoderOutput, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
@@ -238,7 +247,8 @@ class Network(nn.Module):
 
     def _read_on(self, batch: Batch, past: StreamState | None) -> tuple[EncoderOutput, StreamState]:
         carried = dict(zip((task.target for task in self.tasks), past.heads, strict=True)) if past else {}
-        encoded = replace(self(batch, past and past.state), past=past, carried=carried)
+        encoded = self(batch, past and past.state)
+        encoded = replace(encoded, past=past, carried=carried) if past else encoded
         return encoded, encoded.as_stream_state(tuple(self._carried(batch, carried).values()))
 
     @torch.no_grad()
@@ -253,9 +263,9 @@ class Network(nn.Module):
     ) -> tuple[list[pa.RecordBatch], StreamState]:
         """Each task's predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
         predictions: list[list[pa.RecordBatch]] = [[] for _ in self.tasks]
-        with gpu_arithmetic(self.device):
+        with gpu_arithmetic(device := self.device):
             for part in batch.windows(self._window(batch, window) if len(batch) == 1 else None):
-                part = part.to(self.device)
+                part = part.to(device)
                 encoded, past = self._read_on(part, past)
                 is_last = part.start + part.total_length == batch.total_length
                 for index, task in enumerate(self.tasks):
@@ -263,14 +273,14 @@ class Network(nn.Module):
                         own = self.heads[task.name].predict(encoded, part, task.per_when_asked(per))
                         predictions[index].append(own)
         assert past
-        return list(map(pa.concat_batches, predictions)), past
+        return [pa.concat_batches(own) if own[1:] else own[0] for own in predictions], past
 
     @torch.no_grad()
     def metric_sums(self, batch: Batch | None = None, window: int | None = None) -> MetricSums:
         """What a batch adds to the metrics. With no batch, zeros."""
         batch = Batch.empty(self.preprocessor, 1) if batch is None else batch
         window = self._window(batch, window) if self.tasks.learns_per_token else None
-        sums = {"sequences": torch.tensor(len(batch))}
+        sums = {"sequences": torch.tensor(batch.sequences)}
         with gpu_arithmetic(self.device):
             # A batch in windows is too long to hold all its outputs, so it is read again for each head.
             whole = None if window else list(self._read(batch, None))
@@ -278,8 +288,8 @@ class Network(nn.Module):
                 own = self.heads[task.name].window_sums(whole or self._read(batch, window))
                 sums |= {f"{task.section}/{name}": value for name, value in own.items()}
         for name in self._categories:
-            ids = self._ids_of(batch, name)
-            sums[f"unseen/{name}"] = torch.stack([(ids == UNSEEN).sum(), (ids > MISSING).sum()])
+            ids, readers = self._ids_of(batch, name), _readers(batch, name)
+            sums[f"unseen/{name}"] = torch.stack([(own * readers).sum() for own in (ids == UNSEEN, ids > MISSING)])
         return sums
 
     def _ids_of(self, batch: Batch, name: str) -> Tensor:
@@ -295,6 +305,15 @@ class Network(nn.Module):
         metrics = self.tasks.joined_metrics(by_task)
         metrics.setdefault("sequences", int(sums["sequences"]))  # A forecast counts only the windows that it can score.
         return metrics | unseen
+
+
+def _readers(batch: Batch, name: str) -> Tensor | int:
+    """For each id of a column, how many label rows have it."""
+    if not batch.cuts:
+        return 1
+    column = batch.columns[name]
+    readers = torch.from_numpy(batch.cuts.readers(batch.total_length)[:, : column.total_length])
+    return readers.flatten().repeat_interleave(column.values.flatten()) if isinstance(column, Bags) else readers
 
 
 def _mean(losses: list[Tensor]) -> Tensor:
