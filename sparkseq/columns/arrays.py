@@ -111,6 +111,14 @@ def lengths_of(lists: pa.Array) -> Ints:
     return to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
 
 
+def flat(lists: pa.Array) -> pa.Array:
+    """`lists.flatten()`, which goes the long way even where it has nothing to leave out."""
+    if isinstance(lists, pa.LargeListArray) and len(lists) and not lists.null_count:
+        offsets = to_numpy(lists.offsets)
+        return lists.values.slice(offsets[0], offsets[-1] - offsets[0])
+    return lists.flatten()
+
+
 def starts_of(lengths: Ints) -> Ints:
     return lengths.cumsum() - lengths
 
@@ -141,7 +149,7 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
 def nest(values: pa.Array, lengths: Ints, null: Flags | None = None) -> pa.Array:
     """Consecutive runs of `values` as lists."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
-    bounds[1:] = np.cumsum(lengths)
+    bounds[1:] = np.asarray(lengths).cumsum()
     offsets = pa.Array.from_buffers(pa.int64(), len(bounds), [None, pa.py_buffer(bounds)])
     return pa.LargeListArray.from_arrays(offsets, values, mask=None if null is None else pa.array(null))
 
@@ -179,7 +187,7 @@ def pick(values: pa.Array, positions: Ints) -> pa.Array:
 def within(lists: pa.Array, convert: Callable[[pa.Array], Any]) -> Any:
     """Apply `convert` to all the lists' elements at once. A bad element is blamed on its list."""
     try:
-        return convert(lists.flatten())
+        return convert(flat(lists))
     except BadValue as bad:
         bad.position = int(owners_of(lengths_of(lists))[bad.position])
         raise

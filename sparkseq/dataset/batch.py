@@ -86,7 +86,7 @@ class Batch:
             if field.axis == "own":
                 size = max(target_length, counts.max(initial=1))
                 target_tokens = int(counts.sum())
-            columns[field.name] = _column(lists.flatten(), codec, counts, size)
+            columns[field.name] = _column(arrays.flat(lists), codec, counts, size)
         context = _tensor(stored["context"]) if "context" in stored else torch.zeros_like(lengths)
         following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
         for name in filter(lambda name: spec.targets[name].end, following):
@@ -95,8 +95,8 @@ class Batch:
         batch = partial(cls, columns, aligned, lengths, total_length, context, following, target_tokens, cuts=cuts)
         if not preprocessor.history:
             return batch()
-        timing = arrays.to_numpy(stored[TIMING].flatten()).reshape(-1, len(TIMING_FEATURES))
-        summaries = arrays.to_numpy(stored[SUMMARIES].flatten()).reshape(-1, len(preprocessor.summaries))
+        timing = arrays.to_numpy(arrays.flat(stored[TIMING])).reshape(-1, len(TIMING_FEATURES))
+        summaries = arrays.to_numpy(arrays.flat(stored[SUMMARIES])).reshape(-1, len(preprocessor.summaries))
         return batch(
             timing=_padded(timing, lengths.numpy(), total_length), summaries=torch.from_numpy(summaries.copy())
         )
@@ -231,12 +231,12 @@ def _column(values: pa.Array, codec: Codec, lengths: arrays.Ints, axis: int) -> 
         return _pad(arrays.to_numpy(values).reshape(-1, codec.width), lengths, axis)
     if not arrays.is_list(values.type):
         return _pad(arrays.to_numpy(values), lengths, axis, PADDING)
-    sizes, ids = arrays.lengths_of(values), _tensor(values.flatten())
+    sizes, ids = arrays.lengths_of(values), _tensor(arrays.flat(values))
     return Bags.holding(ids, _pad(sizes, lengths, axis), int(sizes.max(initial=1)))
 
 
 def _pad(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Padded:
-    return Padded(_padded(values, lengths, axis, padding), torch.from_numpy(lengths.copy()))
+    return Padded._unchecked(_padded(values, lengths, axis, padding), torch.from_numpy(lengths.copy()))
 
 
 def _padded(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Tensor:

@@ -172,7 +172,7 @@ def in_order(rows: Rows) -> Groups:
     tied = ~_differs([arrays.take(column, order) for column in columns], len(rows)) & ~unplaced[order]
     if tied.any():
         among = np.flatnonzero(tied | np.append(tied[1:], False))
-        order[among] = _break_ties(rows.take(order[among]), order[among], np.cumsum(~tied)[among], places)
+        order[among] = _break_ties(rows.take(order[among]), order[among], (~tied).cumsum(dtype=np.int64)[among], places)
     sizes = np.bincount(group)
     lengths = np.bincount(group[~unplaced], minlength=len(sizes))
     groups = Groups(rows.take(order), sizes, lengths, null_key[starts], tied)

@@ -36,7 +36,7 @@ def taken_columns(frame: pd.DataFrame, rows: Ints, places: list[int]) -> dict[Ha
 def _is_as_in_numpy(values: pa.Array) -> bool:
     dtype = values.type
     if arrays.is_list(dtype):
-        return _is_as_in_numpy(values.flatten())
+        return _is_as_in_numpy(arrays.flat(values))
     if pa.types.is_struct(dtype):
         return all(map(_is_as_in_numpy, values.flatten()))
     if pa.types.is_timestamp(dtype):

@@ -78,6 +78,6 @@ class HistoryRecords:
 def _record(own_totals: totals.Totals, moments: Moments, shared: list[Any] | None) -> Record:
     record = dict(zip(_OF_MOMENTS, moments.numbers, strict=True))
     for index, bags in enumerate(moments.bags):
-        record |= {f"sizes{index}": arrays.lengths_of(bags), f"ids{index}": arrays.to_numpy(bags.flatten())}
+        record |= {f"sizes{index}": arrays.lengths_of(bags), f"ids{index}": arrays.to_numpy(arrays.flat(bags))}
     texts = {"totals": own_totals.tobytes(), "constants": json.dumps(shared).encode()}
     return record | {name: np.frombuffer(content, np.uint8) for name, content in texts.items()}

@@ -70,6 +70,7 @@ def test_the_short_cuts_on_arrays_give_what_arrow_does(values, positions, start)
     assert arrays.missing(part).tolist() == pc.is_null(part, nan_is_null=True).to_pylist()
     if arrays.is_list(part.type):
         assert arrays.lengths_of(part).tolist() == [len(own or []) for own in part.to_pylist()]
+        assert arrays.flat(part).equals(part.flatten())
     if arrays.is_numeric(part.type):
         np.testing.assert_array_equal(arrays.to_floats(part), arrays.to_numpy(part.cast(pa.float64(), safe=False)))
 

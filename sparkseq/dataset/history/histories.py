@@ -134,7 +134,7 @@ class _Reader:
     def _read_category(self, name: str, vocabulary: Vocabulary) -> pa.Array:
         """Returns the bags of the events that are shown."""
         bags = self._prefixes.read(name, partial(_as_bags, vocabulary))
-        events, ids = arrays.owners_of(arrays.lengths_of(bags)), arrays.to_numpy(bags.flatten()).astype(np.int64)
+        events, ids = arrays.owners_of(arrays.lengths_of(bags)), arrays.to_numpy(arrays.flat(bags)).astype(np.int64)
         self._ids[name] = Observed(events[ids != MISSING], ids[ids != MISSING])
 
         slots = np.full(FIRST_ID + len(vocabulary.values), -1)

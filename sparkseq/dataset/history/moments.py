@@ -56,7 +56,7 @@ class Moments:
         for own in self.bags:
             sizes = summed(arrays.lengths_of(own))
             kept = np.minimum(sizes, _LARGEST_BAG)
-            bags.append(arrays.nest(arrays.take(own.flatten(), arrays.spans(sizes.cumsum() - kept, kept)), kept))
+            bags.append(arrays.nest(arrays.take(arrays.flat(own), arrays.spans(sizes.cumsum() - kept, kept)), kept))
         return Moments(
             self.times[firsts], self.gaps[firsts], summed(self.events), summed(self.sums), summed(self.counts), bags
         )
