@@ -85,7 +85,7 @@ class Batch:
                 target_tokens = int(counts.sum())
             columns[field.name] = _column(lists.flatten(), codec, counts, size)
         context = _tensor(stored["context"]) if "context" in stored else torch.zeros_like(lengths)
-        following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
+        following = {name: Padded._unchecked(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
         for name in filter(lambda name: spec.targets[name].end, following):
             following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
         aligned = frozenset(filter(spec.is_aligned, columns))
@@ -226,7 +226,7 @@ def _column(values: pa.Array, codec: Codec, lengths: arrays.Ints, axis: int) -> 
 
 
 def _pad(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Padded:
-    return Padded(_padded(values, lengths, axis, padding), torch.from_numpy(lengths.copy()))
+    return Padded._unchecked(_padded(values, lengths, axis, padding), torch.from_numpy(lengths.copy()))
 
 
 def _padded(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 0) -> Tensor:

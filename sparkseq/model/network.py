@@ -211,12 +211,9 @@ class Network(nn.Module):
             )
             yield reduce(torch.add, scaled), part
 
-    @property
-    def may_have_penalty(self) -> bool:
-        """A layer of the user's may have one that the config does not show."""
-        return bool(self.config.penalties or self.config.encoder or self.members)
-
     def penalty(self) -> Tensor:
+        if not (self.config.penalties or self.config.encoder):  # Asking every layer would slow a small step.
+            return self.members.penalty() if self.members else torch.zeros(())
         decoders = [
             part.penalty() for head in self.heads.values() for part in head.children() if isinstance(part, Layer)
         ]
@@ -237,10 +234,9 @@ class Network(nn.Module):
             views = next(iter(self.heads.values())).views(part)
             on_device = part.to(self.device)
             encoded = self(on_device if views is part else views.to(self.device), state, mixed)
-            state = detach_state(encoded.state)
             yield replace(encoded, carried=carried) if carried else encoded, on_device
             if window:
-                carried = self._carried(on_device, carried)
+                state, carried = detach_state(encoded.state), self._carried(on_device, carried)
 
     def _carried(self, batch: Batch, before: Mapping[str, State]) -> dict[str, State]:
         return {task.target: self.heads[task.name].carried(batch, before.get(task.target)) for task in self.tasks}

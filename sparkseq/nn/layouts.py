@@ -98,11 +98,18 @@ class Padded:
 
     def reversed(self) -> "Padded":
         """Each sequence reversed within its own length."""
+        return self._rearranged(self._reversal())
+
+    def _reversal(self) -> Tensor:
+        """Where each position's value is in the reversed batch, and so also the other way round."""
         time = _cpu_arange(self.total_length)
         lengths = self.lengths[:, None]
         source = torch.where(time < lengths, lengths - 1 - time, time)
         source = source + _cpu_arange(lengths.shape[0])[:, None] * self.total_length
-        return self._with(self._take(source.flatten()).view(self.values.shape))
+        return send(source.flatten(), self.values.device)
+
+    def _rearranged(self, positions: Tensor) -> "Padded":
+        return self._with(self._take(positions).view(self.values.shape))
 
     def map_tokens(self, function: Callable[[Tensor], Tensor]) -> "Padded":
         """Apply `function` to all the real tokens at once. It never sees the padding, which becomes zero."""

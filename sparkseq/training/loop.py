@@ -111,7 +111,7 @@ class Trainer:
 
     def _step(self, loss: Tensor, window: Batch) -> None:
         """From this rank's loss to an update that is the same on all ranks."""
-        if self.collective.rank == 0 and self.network.may_have_penalty:  # It counts once in the ranks' sum.
+        if self.collective.rank == 0:  # The ranks' losses are summed, and a penalty counts once.
             loss = loss + self.network.penalty()
         self.stopwatch.lap("forward")
 

@@ -106,8 +106,11 @@ class Cell(Sized):
         """Whether `_run_fused` computes what this cell does."""
         return False
 
-    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
-        """The outputs and final states of a batch padded with zeros, by one call of torch's fused kernel."""
+    def _run_fused(self, x: Padded, is_token: Tensor, state: State) -> tuple[Tensor, State]:
+        """The outputs and final states of a batch padded with zeros, by one call of torch's fused kernel.
+
+        `is_token` is the batch's mask, as (batch, total_length, 1).
+        """
         raise NotImplementedError
 
     @property

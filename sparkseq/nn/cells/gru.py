@@ -50,7 +50,7 @@ class GRUCell(GatedCell):
     def _is_fused(self) -> bool:
         return self._has_equations_of(GRUCell) and self.reset_after
 
-    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, is_token: Tensor, state: State) -> tuple[Tensor, State]:
         """torch's fused kernel runs on through the padding, so the final state is read from the outputs."""
         start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.gru(x.values, start, *self._fused_arguments(x.values, self.weight_ih))

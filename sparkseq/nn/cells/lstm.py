@@ -61,14 +61,14 @@ class LSTMCell(GatedCell):
     def _is_fused(self) -> bool:
         return self._has_equations_of(LSTMCell) and is_function(self.gate_activation, "sigmoid")
 
-    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, is_token: Tensor, state: State) -> tuple[Tensor, State]:
         """Exact results from torch's fused kernel, the only one that reaches oneDNN.
 
         That kernel runs on through the padding. Each row's `h` can be read from the outputs, but `c` is
         returned only at the end. So one more input feature marks the padding, with fixed weights that close
         the input gate and open the forget gate: `c` then crosses the padding unchanged.
         """
-        marked = torch.cat([x.values, (~x.mask).unsqueeze(-1).to(x.values.dtype)], dim=-1)
+        marked = torch.cat([x.values, (~is_token).to(x.values.dtype)], dim=-1)
         by_gate = [self.weight_ih.new_full((self.hidden_size, 1), own) for own in (-_SATURATE, _SATURATE, 0, 0)]
         weight_ih = torch.cat([self.weight_ih, torch.cat(by_gate)], dim=1)
         start = [part.unsqueeze(0).contiguous() for part in state]

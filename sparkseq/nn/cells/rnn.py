@@ -32,7 +32,7 @@ class RNNCell(GatedCell):
         """torch's fused kernel runs on through the padding, where an unbounded activation could overflow."""
         return self._has_equations_of(RNNCell) and is_function(self.activation, "tanh")
 
-    def _run_fused(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, is_token: Tensor, state: State) -> tuple[Tensor, State]:
         start = state.unsqueeze(0).contiguous()
         outputs, _ = torch.rnn_tanh(x.values, start, *self._fused_arguments(x.values, self.weight_ih))
         return outputs, x._with(outputs).last()

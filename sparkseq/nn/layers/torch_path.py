@@ -68,9 +68,12 @@ class TorchPath:
     def _run_kept_tokens(self, batch: Padded, start: State, kept: Tensor | None) -> tuple[Padded, State]:
         """Tokens that are not `kept` are taken out first, so the fused kernels and batch_norm need not know."""
         x = batch if kept is None else Ragged(batch.values[kept], kept.sum(dim=1)).to_padded()
-        outputs, final = self._run(x.reversed() if self.reverse else x, start)
         if self.reverse:
-            outputs = outputs.reversed()
+            reversal = x._reversal()
+            outputs, final = self._run(x._rearranged(reversal), start)
+            outputs = outputs._rearranged(reversal)
+        else:
+            outputs, final = self._run(x, start)
         if kept is None:
             return outputs, final
         scattered = outputs.values.new_zeros(*kept.shape, *outputs.values.shape[2:])
@@ -83,30 +86,29 @@ class TorchPath:
             return tokens.to_padded(batch.total_length), final
         # Zeroed first: a NaN in the padding would otherwise reach the weights' gradients.
         is_token = batch.mask.unsqueeze(2)
-        outputs, final = self._run_fused(batch._with(batch.values.where(is_token, 0)), start)
+        outputs, final = self._run_fused(batch._with(batch.values.where(is_token, 0)), is_token, start)
         if known is None or not all(known):
             final = where_rows(send(batch.lengths > 0, batch.values.device), final, start)
         return batch._with(outputs.where(is_token, 0)), final
 
-    def _run_fused(self, x: Padded, start: State) -> tuple[Tensor, State]:
+    def _run_fused(self, x: Padded, is_token: Tensor, start: State) -> tuple[Tensor, State]:
         """The fused kernels keep the state in their input's dtype, so they run with autocast off."""
         if not is_autocast(x.values):
-            return self._run_in_chunks(x, start)
+            return self._run_in_chunks(x, is_token, start)
         x = x._with(upcast(x.values))
         start = map_state(upcast, start)
         with torch.autocast(x.values.device.type, enabled=False):
-            return self._run_in_chunks(x, start)
+            return self._run_in_chunks(x, is_token, start)
 
-    def _run_in_chunks(self, x: Padded, state: State) -> tuple[Tensor, State]:
+    def _run_in_chunks(self, x: Padded, is_token: Tensor, state: State) -> tuple[Tensor, State]:
         """The state and its gradient pass from each chunk to the next. A recorded graph has one chunk."""
         if not is_readable(x.lengths) or x.total_length <= MAX_TIME_STEPS:
-            return self.cell._run_fused(x, state)
+            return self.cell._run_fused(x, is_token, state)
         outputs = []
         remaining = x.lengths
-        for values in x.values.split(MAX_TIME_STEPS, dim=1):
-            output, advanced = self.cell._run_fused(
-                Padded(values.contiguous(), remaining.clamp(0, MAX_TIME_STEPS)), state
-            )
+        for values, mask in zip(*(own.split(MAX_TIME_STEPS, dim=1) for own in (x.values, is_token)), strict=True):
+            chunk = Padded(values.contiguous(), remaining.clamp(0, MAX_TIME_STEPS))
+            output, advanced = self.cell._run_fused(chunk, mask, state)
             state = where_rows(send(remaining > 0, values.device), advanced, state)
             remaining = remaining - MAX_TIME_STEPS
             outputs.append(output)
