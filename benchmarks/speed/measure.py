@@ -1,6 +1,8 @@
 """Ratios from rivals that run in turn."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -62,6 +64,11 @@ def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def python(*arguments: str) -> None:
+    """Run a new process to its end."""
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
 
 
 def race(ours: Callable[[], object], rival: Callable[[], object], rounds: int) -> tuple[list[float], str]:

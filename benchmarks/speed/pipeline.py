@@ -1,8 +1,6 @@
 """What surrounds training: prepare, predict, and a whole small run. Each is timed to the end, on all the cores."""
 
 import json
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,8 +12,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.speed import jobs, tables
-from benchmarks.speed.measure import Options, Row, race
+from benchmarks.speed import jobs, tables, text_files
+from benchmarks.speed.measure import Options, Row, python, race
 from sparkseq.columns import arrays
 from sparkseq.inference.request import Request
 from sparkseq.model.store import load_network, model_folder
@@ -35,7 +33,9 @@ get_session().sparkContext.parallelize([0], 1).barrier().mapPartitions(import_to
 
 
 def measure(options: Options) -> Iterator[Row]:
-    yield from (part(options) for part in (whole_run, predict, prepare))
+    yield whole_run(options)
+    yield from text_files.measure(options)
+    yield from (part(options) for part in (predict, prepare))
 
 
 def whole_run(options: Options) -> Row:
@@ -49,14 +49,11 @@ def whole_run(options: Options) -> Row:
     (config := options.scratch / "vowels.yaml").write_text(json.dumps(settings))
     outputs = (f"output={options.scratch}/vowels-{number}" for number in range(options.rounds))
 
-    def python(*arguments: str) -> None:
-        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
-
     def ours() -> None:
         python("-m", "sparkseq", "run", str(config), next(outputs))
 
     ratios, note = race(ours, partial(python, "-c", _EMPTY_SESSION), options.rounds)
-    return Row("time of `run` on vowels", "a session and a barrier task that imports torch", ratios, 2, True, note)
+    return Row("time of `run` on vowels", "a session and a barrier task that imports torch", ratios, 1.7, True, note)
 
 
 def prepare(options: Options) -> Row:
@@ -70,7 +67,7 @@ def prepare(options: Options) -> Row:
 
     ratios, note = race(lambda: jobs.job(jobs.clicks(table, next(outputs))).prepare(), in_spark_alone, options.rounds)
     what = f"time of prepare, {EVENT_ROWS * options.scale / 1e6:g} million events"
-    return Row(what, "Spark's group, sort, collect and write", ratios, 2, True, note)
+    return Row(what, "Spark's group, sort, collect and write", ratios, 1.5, True, note)
 
 
 def predict(options: Options) -> Row:
