@@ -15,6 +15,8 @@ from sparkseq.storage import Folder
 
 Table = TypeVar("Table")
 """An engine's own kind of table."""
+Snapshot = TypeVar("Snapshot")
+"""And its own kind of fixed copy of one."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class OpenTable(Generic[Table]):
     warnings: list[str] = field(default_factory=list)
 
 
-class Engine(Protocol[Table]):
+class Engine(Protocol[Table, Snapshot]):
     """It is made for one config, and knows that config's tables by their keys in `data`."""
 
     def check_sources(self) -> None:
@@ -45,13 +47,13 @@ class Engine(Protocol[Table]):
     def stack(self, opened: Mapping[str, OpenTable[Table]], spec: DataSpec, names: list[str]) -> Table:
         """These columns of them all in one table, with each row's key in `opened` as the column `SOURCE`."""
 
-    def snapshot(self, table: Table, labels: Table | None, spec: DataSpec) -> AbstractContextManager[Table]:
+    def snapshot(self, table: Table, labels: Table | None, spec: DataSpec) -> AbstractContextManager[Snapshot]:
         """Rows that are the same in every pass. Each key's rows are adjacent, and its label rows come first."""
 
-    def count(self, passes: Sequence[tuple[Table, Count]], most_keys: Mapping[str, int]) -> pa.Table:
+    def count(self, passes: Sequence[tuple[Snapshot, Count]], most_keys: Mapping[str, int]) -> pa.Table:
         """The passes' counts, summed by topic and key. A topic in `most_keys` keeps that many of its commonest."""
 
-    def write(self, table: Table, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
+    def write(self, snapshot: Snapshot, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
         """Sort what `assign` gives by `shards.SORT_KEY`, and write it. Returns each shard with its split."""
 
 

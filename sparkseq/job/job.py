@@ -29,7 +29,7 @@ class Job:
     def __init__(
         self,
         config: Config,
-        engine: Engine[Any],
+        engine: Engine[Any, Any],
         launcher: Launcher,
         observer: Observer,
         flags: Flags,

@@ -74,8 +74,8 @@ class MemoryEngine:
                 totals = pa.concat_tables([totals.filter(pc.invert(is_own)), commonest[: most_keys[topic]]])
         return totals
 
-    def write(self, table: pa.Table, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
-        assigned = list(assign(tables.batches(table)))
+    def write(self, snapshot: pa.Table, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
+        assigned = list(assign(tables.batches(snapshot)))
         if not assigned:
             return []
         in_order = pa.Table.from_batches(assigned).sort_by([(name, "ascending") for name in shards.SORT_KEY])

@@ -27,7 +27,7 @@ from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.series import calendar
 from sparkseq.examples.spec import DataSpec
 from sparkseq.examples.splits import by_column
-from sparkseq.job.engine import Engine, Table
+from sparkseq.job.engine import Engine, Snapshot, Table
 from sparkseq.job.observer import Observer
 from sparkseq.job.passes import AssignSeries, AssignShards, CountGaps, GatherStatistics
 from sparkseq.job.retry import retrying
@@ -45,8 +45,8 @@ _SAMPLE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class Preparation(Generic[Table]):
-    engine: Engine[Table]
+class Preparation(Generic[Table, Snapshot]):
+    engine: Engine[Table, Snapshot]
     run: RunFolder
     state: JobState
     lease: Lease
@@ -121,11 +121,11 @@ class Preparation(Generic[Table]):
         manifest.save(self.run.data, preprocessor, stored_vectors(pretrained))
         return manifest
 
-    def _with_frequency(self, snapshot: Table, spec: DataSpec) -> DataSpec:
+    def _with_frequency(self, snapshot: Snapshot, spec: DataSpec) -> DataSpec:
         counts = self.engine.count([(snapshot, CountGaps(spec))], calendar.MOST_KEYS)
         return spec.with_series(frequency=calendar.choose_frequency(statistics_rows.from_rows(counts), spec))
 
-    def _gather_statistics(self, snapshots: dict[str, Table], spec: DataSpec) -> DatasetStatistics:
+    def _gather_statistics(self, snapshots: dict[str, Snapshot], spec: DataSpec) -> DatasetStatistics:
         pairs = self.state.config.task.paired_inputs(spec)
         passes = [
             (snapshot, GatherStatistics(for_split(spec, split), pairs, self.state.config.assigner(split)))

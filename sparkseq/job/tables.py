@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic
+from typing import Any, Generic
 
 import pyarrow as pa
 
@@ -31,7 +31,7 @@ class Tables(Generic[Table]):
     warnings: list[str]
 
 
-def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
+def open_tables(engine: Engine[Table, Any], config: Config) -> Tables[Table]:
     spec, data = placed_spec(engine, config), config.data
     opened: dict[str, OpenTable[Table]] = {}
     labels, label_schema = None, None
@@ -55,7 +55,7 @@ def open_tables(engine: Engine[Table], config: Config) -> Tables[Table]:
     return Tables(spec, splits, labels, warnings)
 
 
-def _stacked(engine: Engine[Table], opened: dict[str, OpenTable[Table]], spec: DataSpec) -> Table:
+def _stacked(engine: Engine[Table, Any], opened: dict[str, OpenTable[Table]], spec: DataSpec) -> Table:
     names = spec.names(with_targets=True)
     types = {split: Schema(own.schema, split).types(spec, names) for split, own in opened.items()}
     for split, name in itertools.product(types, names):
@@ -77,7 +77,7 @@ def _undated_warnings(label_columns: list[str], spec: DataSpec) -> list[str]:
     ]
 
 
-def placed_spec(engine: Engine[Table], config: Config) -> DataSpec:
+def placed_spec(engine: Engine[Table, Any], config: Config) -> DataSpec:
     """The config's, with each input in the table that has it."""
     spec = config.spec()
     if not spec.label_table:

@@ -20,13 +20,14 @@ from sparkseq.job.observer import Observer
 from sparkseq.job.passes import AssignShards, Count
 from sparkseq.spark import executor, versions
 from sparkseq.spark.failures import translated
-from sparkseq.spark.frames import arrow_schema, column, held, map_batches, numbered_columns, spark_schema, with_fields
+from sparkseq.spark.frames import arrow_schema, column, map_batches, numbered_columns, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped
 from sparkseq.spark.io import sources
 from sparkseq.spark.io.listing import check_exists
 from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.launch.launcher import check_slots
 from sparkseq.spark.probe import Probe
+from sparkseq.spark.snapshot import Snapshot, taken
 from sparkseq.storage import Folder
 
 _WRITTEN = pa.schema([("split", pa.string()), ("shard", pa.string())])
@@ -86,13 +87,13 @@ class SparkEngine:
         return reduce(DataFrame.union, parts)
 
     @translated("data")
-    def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> AbstractContextManager[DataFrame]:
+    def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> AbstractContextManager[Snapshot]:
         """A source may be live or random."""
-        return held(grouped(table, labels, spec), "data")
+        return taken(grouped(table, labels, spec), spec)
 
     @translated("data")
-    def count(self, passes: Sequence[tuple[DataFrame, Count]], most_keys: Mapping[str, int]) -> pa.Table:
-        parts = [map_batches(frame, gather, spark_schema(ROWS)) for frame, gather in passes]
+    def count(self, passes: Sequence[tuple[Snapshot, Count]], most_keys: Mapping[str, int]) -> pa.Table:
+        parts = [snapshot.map(gather, ROWS) for snapshot, gather in passes]
         totals = reduce(DataFrame.union, parts).groupBy("topic", "key").agg(F.sum("count").alias("count"))
         most = F.create_map(*(F.lit(part) for pair in most_keys.items() for part in pair))
         commonest = F.row_number().over(Window.partitionBy("topic").orderBy(F.desc("count"), "key"))
@@ -100,8 +101,8 @@ class SparkEngine:
         return versions.to_arrow(kept.where("kept").drop("kept"))
 
     @translated("data")
-    def write(self, table: DataFrame, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
-        assigned = map_batches(table, assign, spark_schema(assign.schema(arrow_schema(table))))
+    def write(self, snapshot: Snapshot, assign: AssignShards, folder: Folder) -> list[tuple[str, Shard]]:
+        assigned = snapshot.map(assign, assign.schema(snapshot.schema))
         writers = max(layout.shards for layout in assign.layouts.values())
         in_order = assigned.repartition(writers, "shard").sortWithinPartitions(*shards.SORT_KEY)
         done = map_batches(in_order, partial(executor.write, folder, assign.layouts), spark_schema(_WRITTEN))
