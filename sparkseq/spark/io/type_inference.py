@@ -2,7 +2,7 @@
 
 Spark's own inference reads the id `007` as 7, and gives up on a column of numbers with an `NA` in it. So the file
 is read as text, and a column gets a type only if every one of its values has it. One pass settles the plain
-columns, and a second any that are spelled another way.
+columns, and a second any that are spelled another way. The first looks at each distinct cell of a column once.
 """
 
 import json
@@ -102,16 +102,17 @@ class _TextColumn:
 
     @property
     def value(self) -> Column:
-        text = column(self.name)
+        return self.value_of(column(self.name))
+
+    def value_of(self, text: Column) -> Column:
         if self.rules.missing == "any":
             return F.when(~is_any_of(F.trim(text), _MISSING), F.trim(text))
         # Taken as a key, R's `NA` would make one false sequence of unrelated rows. Rows skipped for it are reported.
         has_nulls = self.rules.missing == "keys" and "nullValue" not in self.source.options
         return F.when(~text.isin(_MISSING_KEYS), text) if has_nulls else text
 
-    def first_checks(self) -> Column:
-        """Of a table that has `value` under the column's name, so that it is worked out once for them all."""
-        value = column(self.name)
+    def first_checks(self, value: Column, cells: Column) -> Column:
+        """Of a table with a row for each `value`, which this many `cells` have."""
         patterns = dict(_PLAIN)
         if self.rules.must_be:
             patterns["double"] = _ANY_NUMBER
@@ -121,7 +122,7 @@ class _TextColumn:
             misfits.append(F.min(F.when(~value.rlike(_WHOLE), value)).alias("whole"))
             misfits.append(F.bool_or(value.rlike(key_spellings.PATTERNS["fraction"])).alias("has_fractions"))
             misfits.append(F.bool_or(value.rlike(_PLAIN["long"])).alias("has_integers"))
-        return F.struct(F.count(value).alias("values"), garbled, *misfits)
+        return F.struct(F.sum(F.when(value.isNull(), 0).otherwise(cells)).alias("values"), garbled, *misfits)
 
     def plain(self, found: Row) -> Column | None:
         if found["garbled"] and "encoding" not in self.source.options:
@@ -182,13 +183,32 @@ def with_types(
     ]
     if not texts:
         return frame
-    values = frame.select(*(text.value.alias(text.name) for text in texts))
-    firsts = dict(zip(texts, values.agg(*(text.first_checks() for text in texts)).collect()[0], strict=True))
+    firsts = _first_pass(frame, texts)
     typed = {text.name: text.plain(found) for text, found in firsts.items()}
     typed |= _respelled(frame, {text: found for text, found in firsts.items() if typed[text.name] is None})
     stray = [text.name for text, found in firsts.items() if not found["values"] and NAMELESS.fullmatch(text.name)]
     kept = {name: typed.get(name) for name in frame.columns if name not in stray}
     return frame.select(*((column(name) if own is None else own).alias(name) for name, own in kept.items()))
+
+
+def _first_pass(frame: DataFrame, texts: list[_TextColumn]) -> dict[_TextColumn, Row]:
+    """Counting a cell costs far less than matching it with the patterns. Columns with like rules share their checks."""
+    kinds: dict[TypeRules, list[int]] = {}
+    for position, text in enumerate(texts):
+        kinds.setdefault(replace(text.rules, key=""), []).append(position)
+    values, checks = [], []
+    for kind, positions in enumerate(kinds.values()):
+        text = texts[positions[0]]
+        values.append(F.when(F.col("position").isin(positions), text.value_of(F.col("cell"))).alias(f"value{kind}"))
+        checks.append(text.first_checks(F.col(f"value{kind}"), F.col("count")))
+
+    cells = frame.select(F.posexplode(F.array(*(column(text.name) for text in texts))).alias("position", "cell"))
+    distinct = cells.groupBy("position", "cell").count().select("position", "count", *values)
+    found = dict.fromkeys(texts, Row(values=0, garbled=None))  # For a table with no rows.
+    for position, *by_kind in distinct.groupBy("position").agg(*checks).collect():
+        text = texts[position]
+        found[text] = by_kind[list(kinds).index(replace(text.rules, key=""))]
+    return found
 
 
 def _respelled(frame: DataFrame, firsts: dict[_TextColumn, Row]) -> dict[str, Column]:
