@@ -78,6 +78,7 @@ def init(
     verbose: Verbose = False,
 ) -> None:
     """Look at a table, and write a first config for it."""
+    _start_jvm(verbose)
     from sparkseq.autoconfig.guess import Hints
     from sparkseq.cli.first_config import write_config
 
@@ -128,6 +129,7 @@ def evaluate(
     verbose: Verbose = False,
 ) -> None:
     """Score a model on a table that has the target."""
+    _start_jvm(verbose)
     from sparkseq.spark import scoring
     from sparkseq.spark.session import get_session
 
@@ -172,6 +174,7 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Write a table with a model's predictions added."""
+    _start_jvm(verbose)
     from sparkseq.inference.request import Request, moment
     from sparkseq.spark import scoring
     from sparkseq.spark.io import paths
@@ -238,6 +241,13 @@ def install_horovod() -> None:
     install(lambda message: print(message, flush=True))
 
 
+def _start_jvm(verbose: bool) -> None:
+    """Before a command's own imports, so that the two overlap."""
+    from sparkseq.spark.session import start_jvm_early
+
+    start_jvm_early(verbose)
+
+
 def _inputs(
     model: str, modules: list[str] | None, table: str, labels: str | None, device: str, allowed: str | None = None
 ) -> "Inputs":
@@ -252,6 +262,7 @@ def _inputs(
 def _job(
     path: str, overrides: list[str] | None, overwrite: bool, verbose: bool, terminal: Terminal, trains: bool = True
 ) -> "Job":
+    _start_jvm(verbose)
     from sparkseq.config.files import read_config
     from sparkseq.spark.job import spark_job
     from sparkseq.spark.session import get_session

@@ -7,15 +7,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
 import pyspark
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from sparkseq.errors import SparkseqError
@@ -40,6 +42,7 @@ _CONFIGURING = (
     "SPARK_REMOTE",
     "YARN_CONF_DIR",
 )
+_early_starts: list[threading.Thread] = []
 
 
 def java_version() -> int | None:
@@ -73,6 +76,8 @@ def get_session(workers: int = 1, verbose: bool = False, barriers: bool = False,
     With `barriers`, a submitted application that has not started yet is set up for a barrier stage. With
     `quiet`, it logs only warnings.
     """
+    for thread in _early_starts:
+        thread.join()
     if active := SparkSession.getActiveSession():
         return active
     if "SPARK_REMOTE" in os.environ:
@@ -80,6 +85,26 @@ def get_session(workers: int = 1, verbose: bool = False, barriers: bool = False,
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         return _submitted(barriers, quiet)
     return _embedded(workers, verbose)
+
+
+def start_jvm_early(verbose: bool = False) -> None:
+    """Start an embedded session's JVM in the background, as while torch is imported. It ends with this process.
+
+    It runs nothing until `get_session` is called, which also reports anything that keeps it from starting.
+    """
+
+    def launch() -> None:
+        with suppress(Exception):
+            if not (installation.problem() or java_problem()):
+                gateway = launch_gateway(settings, {} if verbose else {"stderr": subprocess.DEVNULL})
+                pyspark.SparkContext._ensure_initialized(gateway=gateway)
+
+    if _early_starts or is_configured() or pyspark.SparkContext._gateway:
+        return
+    _set_environment()
+    settings = pyspark.SparkConf().setAll(list(_embedded_settings(1, verbose).items()))
+    _early_starts.append(threading.Thread(target=launch, name="sparkseq-jvm"))
+    _early_starts[0].start()
 
 
 def _connected() -> SparkSession:
@@ -118,8 +143,18 @@ def _submitted(barriers: bool, quiet: bool) -> SparkSession:
 def _embedded(workers: int, verbose: bool) -> SparkSession:
     if problem := installation.problem() or java_problem():
         raise SparkseqError(problem)
+    _set_environment()
+    with nullcontext() if verbose else _children_silenced():
+        builder = SparkSession.builder.appName("sparkseq")
+        return builder.config(map=dict(_embedded_settings(workers, verbose))).getOrCreate()
+
+
+def _set_environment() -> None:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+
+
+def _embedded_settings(workers: int, verbose: bool) -> dict[str, str]:
     slots = max(cores(), workers)
     settings = {
         EMBEDDED: "true",
@@ -129,13 +164,14 @@ def _embedded(workers: int, verbose: bool) -> SparkSession:
         "spark.driver.memory": f"{max(psutil.virtual_memory().total >> 32, 1)}g",  # A quarter.
         "spark.barrier.sync.timeout": _BARRIER_TIMEOUT,
         "spark.ui.enabled": "false",
+        # Or each operation on a column asks Python for its stack, and tells it to the JVM.
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": str(4 * slots),
     }
     if not verbose:
         settings |= {"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"}
-    with nullcontext() if verbose else _children_silenced():
-        return SparkSession.builder.appName("sparkseq").config(map=dict(settings)).getOrCreate()
+    return settings
 
 
 @contextmanager
