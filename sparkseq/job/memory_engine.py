@@ -38,15 +38,16 @@ class MemoryEngine:
     def check_output(self) -> None:
         pass
 
-    def source_files(self) -> None:
+    def source_files(self) -> str | None:
         """So a new run always prepares anew, which costs little here."""
+        return None
 
     def columns(self, key: str, spec: DataSpec, names: list[str]) -> list[str]:
-        frame = self._frames[key]
+        frame = self._frame(key)
         return list(map(str, frame.columns)) if isinstance(frame, pd.DataFrame) else frame.schema.names
 
     def read(self, key: str, spec: DataSpec, names: list[str]) -> OpenTable[pa.Table]:
-        table = tables.to_arrow(self._frames[key], names, f"data.{key}")
+        table = tables.to_arrow(self._frame(key), names, f"data.{key}")
         needed = spec.locate(names, table.column_names, str(self._sources[key])).values()
         is_plain = [dtype in (pa.int32(), pa.int64()) or arrays.is_text(dtype) for dtype in table.schema.types]
         table = table.select(kept_columns(table.column_names, is_plain, needed, spec))
@@ -92,6 +93,9 @@ class MemoryEngine:
             digest.update(f"{key} {len(table)}".encode())
             digest.update(np.sort(np.concatenate([np.empty(0, np.uint64), *hashes])).tobytes())
         return digest.hexdigest()
+
+    def _frame(self, key: str) -> Any:
+        return self._frames[key]
 
 
 def _signed(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,11 +9,13 @@ from sparkseq.config.schema import Config
 from sparkseq.job.job import Job
 from sparkseq.job.observer import Observer
 from sparkseq.job.reporter import Reporter
+from sparkseq.job.small_file_engine import SmallFileEngine
 from sparkseq.run.life_cycle import Flags
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.spark.engine import SparkEngine
 from sparkseq.spark.io import paths
 from sparkseq.spark.launch.launcher import SparkLauncher
+from sparkseq.spark.session import is_configured
 
 
 def spark_job(
@@ -25,11 +27,13 @@ def spark_job(
 ) -> Job:
     """`spark` is called only when it is needed, so an embedded session starts after the checks that need none.
 
-    `dataframes` has the tables that the caller holds as DataFrames, by their key in `data`.
+    `dataframes` has the tables that the caller holds as DataFrames, by their key in `data`. Where the session would
+    be an embedded one, the driver prepares small files itself.
     """
     spark = cache(spark)
     config = paths.located(spark, config)
-    engine = SparkEngine(spark, config, dataframes or {}, observer)
+    on_driver = None if dataframes or is_configured() else SmallFileEngine.of(config)
+    engine = on_driver or SparkEngine(spark, config, dataframes or {}, observer)
     launcher = SparkLauncher(spark, config, observer)
     reporter = Reporter(RunFolder(config.output), observer.warn)
     return Job(config, engine, launcher, observer, Flags(overwrite=overwrite), reporter)

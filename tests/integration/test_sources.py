@@ -309,3 +309,16 @@ def test_predicting_warns_of_misspelt_text_keys(spark):
     said = " ".join(data_warnings(frame, preprocessor))
     assert "is empty text in 2 row(s)" in said
     assert "in 1 row(s), like 7.0" in said
+
+
+def test_one_cell_among_many_repeats_decides_a_columns_type(spark, tmp_path):
+    rows = ["whole,fraction,code,flag,nothing", *["1,2,3,true,NA"] * 5_000, "NA,2.5,007,FALSE,"]
+    (tmp_path / "rows.csv").write_text("\n".join(rows))
+    (tmp_path / "header.csv").write_text(rows[0])
+    full, empty = (
+        sources.read_unknown(spark, make_source(str(tmp_path / name), "DATA"), {}, "DATA").frame
+        for name in ("rows.csv", "header.csv")
+    )
+    assert [dtype for _, dtype in full.dtypes] == ["bigint", "double", "string", "boolean", "string"]
+    assert full.tail(1) == [(None, 2.5, "007", False, None)]
+    assert (empty.columns, empty.count()) == (full.columns, 0)

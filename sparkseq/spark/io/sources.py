@@ -1,6 +1,5 @@
 """A source in a config, as a DataFrame."""
 
-import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from sparkseq.config.data import Source
 from sparkseq.errors import InputError
 from sparkseq.examples.names import Names
 from sparkseq.examples.spec import DataSpec
+from sparkseq.files.digest import digest_of
 from sparkseq.files.parts import sort_into_parts
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column
@@ -28,8 +28,6 @@ from sparkseq.storage import Folder
 _UNTYPED = ("csv", "tsv", "excel")
 _REQUESTS = 32
 """How many files are asked about at once. A store takes tens of milliseconds for each."""
-_READING = 2
-"""Raise it when the same files would give other prepared data, so that a new run does not reuse the old."""
 
 
 @dataclass(frozen=True)
@@ -189,7 +187,7 @@ def _lacking_in_json(reads: list[PartFrame], request: ReadRequest) -> list[str]:
 
 def digest(spark: SparkSession, sources: Iterable[Source], output: Folder | None = None) -> str | None:
     """Changes when any of the sources' files does. None if that cannot be known."""
-    facts = []
+    files = []
     for source in sources:
         if source.path is None:
             return None
@@ -203,5 +201,5 @@ def digest(spark: SparkSession, sources: Iterable[Source], output: Folder | None
             return None
         if listing.table_format or not all(info.is_file for info in found.values()):
             return None
-        facts.append([(path, info.size, info.mtime_ns) for path, info in found.items()])
-    return hashlib.sha256(repr((_READING, facts)).encode()).hexdigest()
+        files.append(found)
+    return digest_of(files)
