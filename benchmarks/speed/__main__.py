@@ -20,7 +20,8 @@ from benchmarks.speed.released import build_kernel
 from sparkseq.nn.kernel.library import library
 from sparkseq.worker.process import ALLOCATOR
 
-PARTS = ("layers", "training", "pipeline", "fit", "scale", "series", "stores", "labels", "serving")
+_TRAINING = ("defaults", "training", "threads", "operations", "exchange", "labels", "layers")
+PARTS = (*_TRAINING, "serving", "pipeline", "fit", "scale", "series", "stores")
 
 
 def main() -> None:

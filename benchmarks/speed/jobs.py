@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pyspark.sql import SparkSession
 
 from sparkseq.config.files import make_config
@@ -41,6 +42,21 @@ def sentiment(table: Path, output: Path, cell: str = "lstm", **train: Any) -> di
         "train": {"epochs": 1, "batch_tokens": BATCH_TOKENS, "backend": "horovod"} | train,
         "output": str(output),
     }
+
+
+def default_classifier(table: Path, inputs: dict[str, str], target: str, batch_tokens: int) -> dict[str, Any]:
+    return {
+        "data": {"train": str(table), "validation": 0},
+        "inputs": inputs,
+        "task": {"type": "classify", "target": target},
+        "train": {"epochs": 1, "batch_tokens": batch_tokens},
+    }
+
+
+def demo(table: Path) -> dict[str, Any]:
+    """conf/flights.yaml, with no validation."""
+    settings = yaml.safe_load((Path(__file__).parents[2] / "conf" / "flights.yaml").read_text())
+    return settings | {"data": settings["data"] | {"train": str(table), "validation": 0}}
 
 
 def clicks(table: Path, output: Path, **train: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.speed.measure import Options, Row, in_turn, over, seconds
+from benchmarks.speed.peak import fastest_product
 from sparkseq import nn
 
 SHAPES = ((128, 12, 128), (64, 64, 128), (32, 256, 128), (16, 1024, 128), (64, 64, 512))
@@ -113,19 +114,9 @@ def _threads(case: Case, threads: int) -> Row:
 
 
 def _share_of_peak(case: Case) -> Row:
-    """The layer counts only its six products on real tokens. The rival is the best of torch's two libraries."""
+    """The layer counts only its six products on real tokens."""
     width = case.values.shape[2]
     work, layer = 48 * width**2 * int(case.lengths.sum()), case.ours(nn.Recurrent(nn.LSTMCell(width, width)))
-    products = []
-    for size in (512, 1024):
-        square = torch.randn(size, size)
-        blocked = torch.ops.mkldnn._reorder_linear_weight(square, size)
-        by_onednn = partial(torch.ops.mkldnn._linear_pointwise, square, blocked, None, "none", [], "")
-        products += [(2 * size**3, product) for product in (partial(torch.mm, square, square), by_onednn)]
-
-    def fastest_product() -> float:
-        return max(flops / seconds(product) for flops, product in products for _ in range(3))
-
     rates = in_turn({"layer": lambda: work / layer(), "product": fastest_product}, case.rounds)
     note = " against ".join(f"{statistics.median(each) / 1e9:.0f}" for each in rates.values()) + " GFLOP/s"
     return Row(f"LSTM's arithmetic, width {width}", "the fastest matrix product", over(*rates.values()), note=note)

@@ -28,13 +28,13 @@ class Race:
     def __init__(self, options: Options, name: str, settings: dict[str, Any]) -> None:
         self._options, self._name, self._settings = options, name, settings
         self.workers = min(torch.cuda.device_count(), 2) if options.device == "cuda" else 2
-        self.phases: list[dict[str, float]] = []
+        self._phases: list[dict[str, float]] = []
         """Each phase's share of the time, in each call of `ours` with no changes."""
 
     def ours(self, model: dict[str, Any] | None = None, **train: Any) -> float:
         training = self._train("together", model, workers=self.workers, **train)
         if not (model or train):
-            self.phases.append({name: spent / training["seconds"] for name, spent in training["phases"].items()})
+            self._phases.append({name: spent / training["seconds"] for name, spent in training["phases"].items()})
         return training["tokens_per_second"]
 
     def apart(self) -> float:
@@ -54,8 +54,11 @@ class Race:
             distributor.run(peers.__file__, spec, cell, self._options.device, str(data), str(result))
         return json.loads(result.read_text())
 
-    def phase_shares(self) -> dict[str, list[float]]:
-        return {name: [phases[name] for phases in self.phases] for name in self.phases[0]}
+    def shares_of(self, phase: str) -> list[float]:
+        return [phases[phase] for phases in self._phases]
+
+    def phases_in_words(self) -> str:
+        return ", ".join(f"{phase} {statistics.median(self.shares_of(phase)):.0%}" for phase in self._phases[0])
 
     def _train(self, run: str, model: dict[str, Any] | None = None, **train: Any) -> dict[str, Any]:
         changed = {

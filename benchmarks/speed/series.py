@@ -27,7 +27,7 @@ def measure(options: Options) -> Iterator[Row]:
 
 
 def _run_and_predict(options: Options, count: int) -> dict[str, float]:
-    table, output = _sales(options, count), options.scratch / f"forecast-{count}"
+    table, output = sales(options, count), options.scratch / f"forecast-{count}"
     settings = {
         "data": {"train": str(table), "group_by": ["shop"], "order_by": ["day"]},
         "task": {"type": "forecast", "target": "sold", "horizon": HORIZON},
@@ -40,7 +40,7 @@ def _run_and_predict(options: Options, count: int) -> dict[str, float]:
     return {"seconds": run["seconds"] + predict["seconds"], "driver": max(run["driver"], predict["driver"])}
 
 
-def _sales(options: Options, count: int) -> Path:
+def sales(options: Options, count: int) -> Path:
     """Counts of all sizes, each with a weekly pattern of its own and a drifting level."""
     random, path = np.random.default_rng(0), options.scratch / f"sales-{count}.parquet"
     weekly = random.uniform(0.6, 1.4, (count, 7))[:, np.arange(DAYS) % 7]

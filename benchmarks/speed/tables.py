@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from benchmarks.speed.measure import Options
 from sparkseq.columns import arrays
 
-_FLIGHTS = 336_776
+_FLIGHTS, _COMMANDS = 336_776, 13_084
 
 
 def reviews(options: Options, count: int, split: str = "train") -> Path:
@@ -31,6 +31,21 @@ def reviews(options: Options, count: int, split: str = "train") -> Path:
         texts = pc.binary_join(arrays.nest(words, lengths), " ")
         table = pa.table({"review": texts, "sentiment": random.integers(2, size=count)})
     pq.write_table(table, path, row_group_size=1_000)
+    return path
+
+
+def commands(options: Options) -> Path:
+    """The training split of snips, or words by Zipf's law in sentences of its lengths."""
+    path, random = options.scratch / "commands.parquet", np.random.default_rng(0)
+    count = max(round(_COMMANDS * options.scale), 200)
+    if options.data:
+        table = pq.read_table(options.data / "snips" / "train.parquet", columns=["words", "intent"])
+        table = table.take(random.permutation(len(table))[:count])
+    else:
+        lengths, weights = random.poisson(7, count) + 2, np.arange(3, 30_000) ** -1.2
+        words = pa.array(random.choice(len(weights), lengths.sum(), p=weights / weights.sum())).cast(pa.string())
+        table = pa.table({"words": arrays.nest(words, lengths), "intent": random.integers(7, size=count)})
+    pq.write_table(table, path)
     return path
 
 

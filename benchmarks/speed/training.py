@@ -1,6 +1,5 @@
 """Training on IMDB in one direction and with no dropout, against the stock recipe and the expert's loop."""
 
-import statistics
 from collections.abc import Iterator
 from functools import partial
 
@@ -31,6 +30,4 @@ def measure(options: Options) -> Iterator[Row]:
     yield speed_row(f"training an LSTM in bfloat16, {workers}", "our float32", speeds["bfloat16"], ours)
     if "apart" in speeds:
         yield speed_row(workers, "2 independent runs at once", ours, speeds["apart"], 0.85)
-    shares = race.phase_shares()
-    note = ", ".join(f"{name} {statistics.median(each):.0%}" for name, each in shares.items() if name != "data")
-    yield Row("waiting for data", "the step", shares["data"], 0.02, at_most=True, note=note)
+    yield Row("waiting for data", "the step", race.shares_of("data"), 0.02, at_most=True, note=race.phases_in_words())
