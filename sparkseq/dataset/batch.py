@@ -88,7 +88,7 @@ class Batch:
                 target_tokens = int(counts.sum())
             columns[field.name] = _column(arrays.flat(lists), codec, counts, size)
         context = _tensor(stored["context"]) if "context" in stored else torch.zeros_like(lengths)
-        following = {name: Padded(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
+        following = {name: Padded._unchecked(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
         for name in filter(lambda name: spec.targets[name].end, following):
             following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
         aligned = frozenset(filter(spec.is_aligned, columns))
