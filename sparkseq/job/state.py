@@ -86,10 +86,15 @@ def _as_it_began(given: Config, decision: Decision, earlier: Run, flags: Flags) 
         config = given.with_keys("data", summaries=bool(own.data.summaries))
         config = config.with_keys("data", labels_together=bool(own.data.labels_together))
         return config.with_keys("train", grow_vocabularies=bool(own.train.grow_vocabularies))
-    if flags.trust_prepared and earlier.data and not earlier.data.origin.get("labels_together"):
-        given = given.with_defaults("data", labels_together=False)
-    if flags.trust_prepared and earlier.data and given.data.summaries is None:
-        plain = given.with_keys("data", summaries=False)
+    if not (flags.trust_prepared and earlier.data):
+        return given
+    if given.data.summaries is None:
+        plain = _with_labels_as_in(earlier.data.origin, given.with_keys("data", summaries=False))
         if all(earlier.data.origin.get(key) == value for key, value in plain.origin().items()):
             return plain
-    return given
+    return _with_labels_as_in(earlier.data.origin, given)
+
+
+def _with_labels_as_in(origin: dict[str, Any], config: Config) -> Config:
+    is_newer = config.has_labels_together and not origin.get("labels_together")
+    return config.with_defaults("data", labels_together=False) if is_newer else config

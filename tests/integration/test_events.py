@@ -129,3 +129,22 @@ def test_init_with_a_label_table_writes_a_config_that_prepares(cli, tmp_path):
     assert "label rows." in written.splitlines()[0]
     cli("prepare", file, f"output={tmp_path / 'run'}")
     assert Manifest.load(Folder.at(tmp_path / "run") / "data").splits["validation"].row_counts.read == 20
+
+
+def test_label_rows_share_a_pass_alike_with_spark_and_without(cli, job, tmp_path):
+    events = support.clicks()
+    labels = pa.concat_tables([support.cutoffs(seed=seed) for seed in range(3)])
+    labels = labels.append_column("worth", pa.array(range(1, len(labels) + 1)))
+    source = support.parquet(labels, tmp_path / "labels.parquet")
+    data = support.PLAIN_EVENTS | {"labels": {"source": source, "as_of": "cutoff"}, "validation": 0.3}
+    sections = {"inputs": INPUTS, "task": CHURN, "model": {"bidirectional": False}}
+
+    cli("run", job(events, data, **sections))
+    _, manifest, _ = support.prepare(events, support.config(output=tmp_path / "here", data=data, **sections), labels)
+    assert manifest.splits["train"].rows < manifest.splits["train"].sequences
+    assert support.prepared_files(tmp_path / "here") == support.prepared_files(tmp_path / "run")
+
+    cli("predict", tmp_path / "run", tmp_path / "train.parquet", tmp_path / "out", "--labels", source)
+    predicted = pq.read_table(tmp_path / "out").sort_by("worth")
+    expected = load(tmp_path / "run").predict(events, labels=labels)
+    support.assert_close(predicted["probabilities"].to_pylist(), expected["probabilities"].to_pylist())
