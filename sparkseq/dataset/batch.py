@@ -17,7 +17,7 @@ from sparkseq.columns.vocabulary import FIRST_ID, PADDING, Vocabulary
 from sparkseq.dataset.bags import Bags
 from sparkseq.dataset.cuts import Cuts
 from sparkseq.dataset.history.encoding import SUMMARIES, TIMING, TIMING_FEATURES
-from sparkseq.dataset.preprocessor import Preprocessor
+from sparkseq.dataset.preprocessor import CUTS, Preprocessor
 from sparkseq.dataset.series.windows import Windows
 from sparkseq.nn import Padded
 from sparkseq.nn.transfer import send
@@ -73,7 +73,7 @@ class Batch:
         spec = preprocessor.spec
         stored = dict(zip(encoded.schema.names, encoded.columns, strict=True))
         lengths = _tensor(stored["length"])
-        columns, cuts = {}, Cuts.of(encoded)
+        columns, cuts = {}, Cuts.of(stored.get(CUTS))
         target_tokens = 0
         for index, field in enumerate(spec.stored.values()):
             if f"c{index}" not in stored:  # Rows to predict have no targets, and rows to score no weights.

@@ -20,11 +20,11 @@ class Cuts:
     """For each cut, the tokens before it. Within a sequence they ascend."""
 
     @classmethod
-    def of(cls, encoded: pa.RecordBatch) -> Self | None:
+    def of(cls, column: pa.Array | None) -> Self | None:
         """None where no sequence has several."""
-        if CUTS not in encoded.schema.names:
+        if column is None:
             return None
-        cuts = cls(arrays.lengths_of(encoded[CUTS]), arrays.to_numpy(encoded[CUTS].flatten()))
+        cuts = cls(arrays.lengths_of(column), arrays.to_numpy(arrays.flat(column)))
         return cuts if len(cuts.ends) > len(cuts.counts) else None
 
     @cached_property
@@ -46,7 +46,7 @@ class Cuts:
 
 def one_by_one(encoded: pa.RecordBatch, preprocessor: Preprocessor) -> pa.RecordBatch:
     """A row for each cut, as if the label rows had shared nothing."""
-    cuts = Cuts.of(encoded)
+    cuts = Cuts.of(encoded[CUTS])
     if cuts is None:
         return encoded.drop_columns(CUTS)
     columns = {"length": pa.array(cuts.ends)}
