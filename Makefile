@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -qq
 
-.PHONY: demo test test-urgent test-ranks test-early test-rest older-sparks cluster gpu lint horovod setup test-setup python java
+.PHONY: demo test test-urgent test-ranks test-early test-rest older-sparks sanitize cluster gpu lint horovod setup test-setup python java
 
 demo: java setup data/flights.csv
 	@$(BIN)/sparkseq install-horovod || echo "Going on without Horovod: the demo trains with torch.distributed."
@@ -47,6 +47,14 @@ older-sparks: under-spark-3.5 under-spark-4.0
 
 under-spark-%: java horovod .venv/tools .venv/spark-%
 	PYTHONPATH=$(abspath .venv/spark-$*) $(BIN)/pytest -q tests/integration
+
+# The kernel's tests under AddressSanitizer and UBSan. The usual build is put back afterwards.
+BUILD_KERNEL := $(BIN)/python -c 'from sparkseq.nn.kernel.build import build; build()'
+sanitize: setup
+	CXX='g++ -fsanitize=address,undefined -fno-sanitize-recover=all' $(BUILD_KERNEL)
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+	  $(BIN)/pytest -q --capture=sys tests/nn/test_kernel.py tests/nn/test_non_finite.py; \
+	  status=$$?; $(BUILD_KERNEL); exit $$status
 
 cluster: java horovod
 	$(BIN)/pytest tests/cluster

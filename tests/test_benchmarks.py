@@ -8,6 +8,7 @@ import torch
 from benchmarks import scores
 from benchmarks.speed import peers
 from benchmarks.speed.measure import Row, in_turn
+from tests import support
 
 
 def test_a_row_says_when_its_median_misses_the_target():
@@ -25,6 +26,22 @@ def test_the_two_peers_compute_the_same_model():
     expert.load_state_dict(stock.state_dict())
     ids, lengths = torch.randint(9, (6, 3)), torch.tensor([2, 6, 1])
     torch.testing.assert_close(stock(ids, lengths), expert(ids, lengths))
+
+
+def test_the_experts_default_model_is_ours_on_a_batch_with_no_padding():
+    table = support.sentences()
+    network = support.untrained(table, support.config(model={"hidden": 8, "embedding": 8, "dropout": 0.3}))
+    embedded, (layer,) = network.inputs[0], network.encoder.layers
+    expert = peers.DefaultModel(embedded.unseen_rate, 8, network.head.outputs, network.config.dropout).eval()
+    expert.embedding.load_state_dict(embedded.state_dict())
+    expert.output.load_state_dict(network.head.output.state_dict())
+    directions = {"_l0": layer.forward_layer.cell, "_l0_reverse": layer.backward_layer.cell}
+    expert.recurrent.load_state_dict(
+        {n + end: w for end, own in directions.items() for n, w in own.state_dict().items()}
+    )
+    batch = support.batch_of(table[:1], network.preprocessor)
+    ids = next(iter(batch.columns.values())).values[:, : batch.lengths[0]]
+    torch.testing.assert_close(expert(ids.T, batch.lengths), network.head.output(network(batch).pooled()))
 
 
 def test_the_experts_batches_hold_every_row_once_within_the_budget():

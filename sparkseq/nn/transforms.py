@@ -58,7 +58,7 @@ def has_hooks(module: nn.Module) -> bool:
     """Whether calling the module does more than its class's `forward` does."""
     hooks = (module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks)
     is_wrapped = "forward" in vars(module) or module._compiled_call_impl is not None
-    return any(hooks) or is_wrapped or bool(nn.modules.module._has_any_global_hook())  # type: ignore[no-untyped-call]
+    return any(hooks) or is_wrapped or bool(nn.modules.module._has_any_global_hook())
 
 
 def recomputation_context(inputs: Iterable[Tensor]) -> AbstractContextManager[object]:

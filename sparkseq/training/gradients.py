@@ -66,8 +66,10 @@ class Gradients:
             self._buffer[padding_start:totals_start].zero_()
 
         totals = self._buffer[totals_start : totals_start + _TOTALS]
-        for total, own in zip(totals.unbind(), (loss.detach(), sequences, tokens), strict=True):
-            total.fill_(own)
+        total_loss, total_sequences, total_tokens = totals.unbind()
+        total_loss.copy_(loss.detach())
+        total_sequences.fill_(sequences)
+        total_tokens.fill_(tokens)
 
         wait = self._collective.begin_sum(self._buffer[: totals_start + _TOTALS])
         return GradientSum(wait, self._buffer[:totals_start], rows, totals)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from sparkseq import nn
-from sparkseq.nn.kernel import build, library, scan
+from sparkseq.nn.kernel import build, library, maxima, scan
 from sparkseq.nn.layers.embedding import EmbeddedBatch
 from sparkseq.nn.state import leaves, map_state
 from tests.nn.reference import every_cell
@@ -109,6 +109,85 @@ def test_a_table_gives_what_its_rows_would(cell, count, width, distinct, threads
     assert outputs[0].equal(outputs[1])
     assert torch.autograd.grad(outputs[0].sum(), looked_up.values, retain_graph=True, allow_unused=True) == (None,)
     assert_near(*(torch.autograd.grad(output.square().sum(), [table, *layer.parameters()]) for output in outputs))
+
+
+@every_cell
+@pytest.mark.parametrize(("count", "rows"), [(1, 4), (2, 1), (2, 9), (3, 9), (3, 2), (5, 3), (8, 300)])
+@pytest.mark.parametrize("hidden", [5, 16])
+def test_both_directions_in_one_call_give_what_each_does_alone(cell, count, rows, hidden, threads, monkeypatch):
+    monkeypatch.setattr(scan, "_WORK_PER_THREAD", 1)
+    threads(count)
+    layer, x, lengths = (
+        nn.Bidirectional(nn.Recurrent(cell(4, hidden))),
+        torch.randn(rows, 6, 4),
+        torch.randint(1, 7, [rows]),
+    )
+    assert uses_kernel(layer, nn.Padded(x, lengths))
+    together = results(layer, x, lengths)
+    assert_close(together, results(layer, x, lengths), rtol=0, atol=0)
+    assert_near(together, results(layer, x, lengths, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("hook", ["forward_pre_hook", "forward_hook"])
+def test_a_hook_on_one_direction_is_still_called(hook):
+    layer, calls = nn.Bidirectional(nn.Recurrent(nn.GRUCell(3, 16))), []
+    getattr(layer.backward_layer, f"register_{hook}")(lambda *_: calls.append(hook))
+    layer(torch.randn(2, 5, 3))
+    assert calls == [hook]
+
+
+def test_directions_that_differ_or_have_their_own_initial_state_get_what_torch_gives():
+    class StartsAtOne(nn.LSTMCell):
+        def initial_state(self, x):
+            return map_state(torch.ones_like, super().initial_state(x))
+
+    x, lengths = torch.randn(3, 5, 4), [5, 0, 2]
+    for other in (nn.GRUCell(4, 16), nn.LSTMCell(4, 32), nn.PeepholeLSTMCell(4, 16), StartsAtOne(4, 16)):
+        layer = nn.Bidirectional(nn.Recurrent(nn.LSTMCell(4, 16)), nn.Recurrent(other))
+        assert_near(results(layer, x, lengths), results(layer, x, lengths, dtype=torch.float64))
+    assert layer(nn.Padded(x, lengths))[1][1][0][1].equal(torch.ones(16))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("result", range(5))
+def test_a_loss_may_use_any_one_result(result, create_graph):
+    def gradients(layer, x):
+        outputs, final = layer(nn.Padded(x.requires_grad_(), [5, 2]))
+        loss = [outputs.values, *leaves(final)][result].square().sum()
+        found = torch.autograd.grad(loss, [x, *layer.parameters()], create_graph=create_graph, materialize_grads=True)
+        return [part.detach().double() for part in found]
+
+    layer, x = nn.Bidirectional(nn.Recurrent(nn.LSTMCell(3, 16))), torch.randn(2, 5, 3)
+    assert_near(gradients(layer, x.clone()), gradients(layer.double(), x.double()))
+
+
+def test_both_directions_share_the_time_of_their_call():
+    layer = nn.Bidirectional(nn.Recurrent(nn.LSTMCell(3, 16)))
+    layer(torch.randn(2, 5, 3))[0].sum().backward()
+    assert layer.forward_layer.times() == layer.backward_layer.times()
+    assert min(layer.times()) > 0
+
+
+@pytest.mark.parametrize("variant", library.runnable())
+@pytest.mark.parametrize("create_graph", [False, True])
+@settings(max_examples=15)
+@given(lengths=st.lists(st.integers(1, 20), min_size=1, max_size=9), width=st.sampled_from([16, 48]))
+def test_max_pooling_equals_torchs_with_ties_and_whatever_the_padding_holds(variant, create_graph, lengths, width):
+    few_values = torch.randint(-2, 3, (len(lengths), max(lengths) + 1, width)).float()
+    x, weights = nn.Padded(few_values, lengths).filled(torch.nan).requires_grad_(), torch.randn(len(lengths), width)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "library", lambda: library.Library(variant))
+        patch.setattr(maxima, "_VALUES_PER_THREAD", 1)
+        actual = maxima.maxima_in_kernel(nn.Padded(x, lengths))
+    expected = torch.stack([row[:length].amax(dim=0) for row, length in zip(x, lengths, strict=True)])
+    assert actual.equal(expected)
+    assert_close(*(torch.autograd.grad(own, x, weights, create_graph=create_graph) for own in (actual, expected)))
+
+
+def test_max_pooling_keeps_a_nan_and_an_infinity():
+    x = torch.randn(1, 4, 16)
+    x[0, 1, 0], x[0, 2, 1], x[0, :, 2] = torch.nan, torch.inf, -torch.inf
+    assert_close(maxima.maxima_in_kernel(nn.Padded(x, [4])), x.amax(dim=1), rtol=0, atol=0, equal_nan=True)
 
 
 @every_cell

@@ -27,7 +27,7 @@ def path_of(variant: str) -> Path:
 
 
 def build() -> list[Path]:
-    """The builds that succeeded, which is none where there is no compiler."""
+    """The builds that succeeded, which is none where there is no compiler. `CXX` may hold flags too."""
     for old in FOLDER.glob("*.so"):
         old.unlink()
     with ThreadPoolExecutor() as pool:

@@ -79,7 +79,7 @@ class Bidirectional(Layer):
         layers = [own for own in (self.forward_layer, self.backward_layer) if type(own) is Recurrent]
         if torch.compiler.is_compiling() or self.merge != "concat" or len(layers) < 2:
             return None
-        if not (batch.values.is_cpu and all(layer._is_bare for layer in layers)):
+        if not all(layer._is_bare for layer in layers):
             return None
         with recomputation_context(chain([batch.values, batch.lengths], self.parameters(), leaves(starts))):
             runs = [layers[0]._bare_run(batch, starts[0], False), layers[1]._bare_run(batch, starts[1], True)]

@@ -14,6 +14,7 @@ from sparkseq.nn.layers.recompute import recompute
 from sparkseq.nn.layers.timing import TimeTotals
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.state import State, leaves
+from sparkseq.nn.transforms import is_transformed
 
 
 class CellRun(NamedTuple):
@@ -31,6 +32,8 @@ def run_in_kernel(
 
     `kept` marks the tokens to read, if that is not all of them. The runs share the time evenly.
     """
+    if is_transformed() or not batch.values.is_cpu:
+        return None
     specs = [spec for run in runs if (spec := run.cell._kernel_spec)]
     if len(specs) < len(runs):
         return None
