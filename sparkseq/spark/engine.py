@@ -89,7 +89,7 @@ class SparkEngine:
     @translated("data")
     def snapshot(self, table: DataFrame, labels: DataFrame | None, spec: DataSpec) -> AbstractContextManager[Snapshot]:
         """A source may be live or random."""
-        return taken(grouped(table, labels, spec), spec)
+        return taken(grouped(table, labels, spec), spec, owns_session=not self.dataframes)
 
     @translated("data")
     def count(self, passes: Sequence[tuple[Snapshot, Count]], most_keys: Mapping[str, int]) -> pa.Table:

@@ -13,6 +13,7 @@ from sparkseq.columns.vocabulary import UNSEEN
 from sparkseq.config.files import read_config
 from sparkseq.dataset.manifest import Manifest, load_preprocessor, remove_prepared
 from sparkseq.run.run_folder import RunFolder
+from sparkseq.spark.snapshot import BATCH_BYTES, taken
 from sparkseq.spark.versions import from_arrow
 from sparkseq.storage import Folder
 from tests import support
@@ -83,6 +84,27 @@ def test_a_table_that_changes_as_it_is_read_gives_one_snapshot(cli, job, tmp_pat
         assert (len(stored), sum(stored["length"].to_pylist())) == (split.row_counts.used, split.tokens)
         unseen = {token == UNSEEN for row in stored["c0"].to_pylist() for token in row}
         assert unseen == {name == "validation"}
+
+
+@pytest.mark.usefixtures("nothing_left_held")
+def test_the_limit_on_a_batchs_bytes_is_lifted_only_for_narrow_rows_and_put_back(spark):
+    rows = from_arrow(spark, support.clicks())
+
+    def limit_while_held(inputs, frame=rows, owns_session=True):
+        spec = support.config(inputs, EVENT_JOB["task"], data=support.EVENTS).spec()
+        with taken(frame, spec, owns_session):
+            return spark.conf.get(BATCH_BYTES, None)
+
+    narrow = {"page": "category"}
+    assert limit_while_held(narrow) == str(2**31 - 1)
+    assert limit_while_held(narrow, owns_session=False) is None
+    assert limit_while_held(narrow, rows.selectExpr("*", "array(spend) spends")) is None
+    assert limit_while_held({"note": "text"}) is None
+    spark.conf.set(BATCH_BYTES, "1m")
+    try:
+        assert (limit_while_held(narrow), spark.conf.get(BATCH_BYTES)) == ("1m", "1m")
+    finally:
+        spark.conf.unset(BATCH_BYTES)
 
 
 def test_null_keys_are_counted_and_a_key_with_too_many_events_is_refused_or_bounded(cli, job, tmp_path):
