@@ -242,10 +242,11 @@ def install_horovod() -> None:
 
 
 def _start_jvm(verbose: bool) -> None:
-    """Before a command's own imports, so that the two overlap."""
+    """And meanwhile import torch, with the config's schema."""
     from sparkseq.spark.session import start_jvm_early
 
     start_jvm_early(verbose)
+    sparkseq._imported("sparkseq.config.schema")
 
 
 def _inputs(

@@ -53,9 +53,9 @@ def of_numbers(value: Column, cell: str, options: Options, zero_padded: bool) ->
 
 def of_times(value: Column, cell: str, options: Options, spark: SparkSession) -> list[Spelling]:
     """Spark is asked which patterns read the one cell, since trying a wrong one on a whole column is slow."""
-    if not re.search(r"\d", cell):
-        return []
     own = [f"{options[name]}[X]" for name in ("timestampFormat", "dateFormat") if name in options]
+    if not re.search(r"\d" if own else r"\d{4}", cell):  # Each of `_DATES` has a year of four digits.
+        return []
     families = [(own, None)] + [
         ([date + _CLOCK for date in dates], None if day_first is None else f"dayFirst: {str(day_first).lower()}")
         for day_first, dates in _DATES.items()

@@ -106,7 +106,8 @@ class _TextColumn:
 
     def value_of(self, text: Column) -> Column:
         if self.rules.missing == "any":
-            return F.when(~is_any_of(F.trim(text), _MISSING), F.trim(text))
+            starts_with_digit = text.between("0", ":")  # Most cells do, and the pattern is slow.
+            return F.when(starts_with_digit | ~is_any_of(F.trim(text), _MISSING), F.trim(text))
         # Taken as a key, R's `NA` would make one false sequence of unrelated rows. Rows skipped for it are reported.
         has_nulls = self.rules.missing == "keys" and "nullValue" not in self.source.options
         return F.when(~text.isin(_MISSING_KEYS), text) if has_nulls else text
