@@ -96,7 +96,8 @@ def start_jvm_early(verbose: bool = False) -> None:
     def launch() -> None:
         with suppress(Exception):
             if not (installation.problem() or java_problem()):
-                gateway = launch_gateway(settings, {} if verbose else {"stderr": subprocess.DEVNULL})
+                streams = {} if verbose else {"stderr": subprocess.DEVNULL}
+                gateway = launch_gateway(settings, streams)  # type: ignore[no-untyped-call]
                 pyspark.SparkContext._ensure_initialized(gateway=gateway)
 
     if _early_starts or is_configured() or pyspark.SparkContext._gateway:
