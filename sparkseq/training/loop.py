@@ -17,6 +17,7 @@ from sparkseq.model.network import Network
 from sparkseq.model.tf32 import gpu_arithmetic
 from sparkseq.nn.store import snapshot
 from sparkseq.tasks.metrics import sums
+from sparkseq.training import threads
 from sparkseq.training.checkpoints import Checkpoints
 from sparkseq.training.gradients import Gradients, clip_
 from sparkseq.training.logger import TrainingLogger
@@ -48,6 +49,8 @@ class Trainer:
     logger: TrainingLogger
     latest: Loader | None = None
     """Of a forecast that is refitted: the training windows, drawn from the validation split's periods too."""
+    useful_threads: int | None = None
+    """For the steps. Evaluating takes all that the rank has."""
     state: TrainingState = field(default_factory=TrainingState)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     results: StepResults = field(default_factory=StepResults)
@@ -91,12 +94,13 @@ class Trainer:
         self.network.train()
         first_batch = self.state.batches - self.state.epochs * self.training.plan.steps
         self.stopwatch.start()
-        for batch in self.training.epoch(self.state.epochs, first_batch):
-            self.stopwatch.lap("data")
-            self.train_batch(batch)
-            if self.checkpoints.is_due(self.state):
-                self._save_checkpoint()
-                self.stopwatch.start()
+        with threads.at_most(self.useful_threads):
+            for batch in self.training.epoch(self.state.epochs, first_batch):
+                self.stopwatch.lap("data")
+                self.train_batch(batch)
+                if self.checkpoints.is_due(self.state):
+                    self._save_checkpoint()
+                    self.stopwatch.start()
 
     def train_batch(self, batch: Batch) -> None:
         """One step, or with `truncate` one for each window of the batch."""

@@ -18,6 +18,8 @@ class Loaders:
     splits: dict[str, Loader]
     targets: int
     """Of an epoch of training. For a forecast, the missing ones count too."""
+    tokens_per_step: float
+    """The mean, over all the ranks."""
     latest: Loader | None = None
     """For a forecast's refit."""
 
@@ -30,7 +32,7 @@ class Loaders:
             for name, split in splits.items():
                 plan = Plan(split, settings.batch_tokens, settings.seed, settings.truncate, settings.batch_sequences)
                 loaders[name] = Loader(folder, preprocessor, plan, rank, ranks)
-            return cls(loaders, manifest.targets)
+            return cls(loaders, manifest.targets, splits["train"].tokens / loaders["train"].plan.updates)
 
         assert settings.windows
         assert settings.batch_sequences
@@ -41,4 +43,6 @@ class Loaders:
         latest = None
         if settings.refit_epochs and "validation" in splits:
             latest = WindowLoader(folder, preprocessor, loaders["train"].plan, "validation", rank, ranks)
-        return cls(loaders, splits["train"].sequences * settings.windows * preprocessor.series.horizon, latest)
+        series = preprocessor.series
+        targets = splits["train"].sequences * settings.windows * series.horizon
+        return cls(loaders, targets, settings.batch_sequences * (series.context // series.patch), latest)

@@ -22,6 +22,7 @@ from sparkseq.training.optimizer import Optimizer
 from sparkseq.training.progress import Note
 from sparkseq.training.schedule import Schedule
 from sparkseq.training.stopwatch import Phase
+from sparkseq.training.threads import useful_threads
 from sparkseq.worker.launch_spec import LaunchSpec
 from sparkseq.worker.loaders import Loaders
 from sparkseq.worker.set_up import set_up
@@ -68,6 +69,7 @@ def train(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones |
         checkpoints=Checkpoints(run.checkpoints, settings, writes=is_leader),
         logger=TrainingLogger(run.root if is_leader else None, epochs, plan.updates, notes),
         latest=loaders.latest,
+        useful_threads=useful_threads(network, gradients, loaders.tokens_per_step / rank_info.size),
     )
     if not trainer.restore():
         take_vectors(network, run.data)
