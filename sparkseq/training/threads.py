@@ -1,4 +1,4 @@
-"""How many of a rank's threads its steps use. On small steps, they lose more in waiting for each other than they save."""
+"""How many of a rank's threads its steps use. On small steps, threads wait for each other more than they help."""
 
 import math
 from collections.abc import Iterator

@@ -191,11 +191,12 @@ def test_max_pooling_keeps_a_nan_and_an_infinity():
 
 
 @every_cell
-def test_a_row_gets_the_same_bits_alone_in_a_batch_and_without_a_tape(cell):
+@pytest.mark.parametrize("rows", [slice(4, 5), slice(4, 6)])
+def test_a_row_gets_the_same_bits_alone_in_a_batch_and_without_a_tape(cell, rows):
     layer, x = nn.Recurrent(cell(150, 144)), torch.randn(9, 30, 150)
     with torch.inference_mode():
-        alone = layer(x[4:5])[0]
-    assert alone.equal(layer(x)[0][4:5])
+        alone = layer(x[rows])[0]
+    assert alone.equal(layer(x)[0][rows])
 
 
 @every_cell

@@ -154,6 +154,28 @@ void multiply_block(const Block& block, long rows, long width) {
   else if constexpr (kVectors > 1) multiply_block<kVectors - 1>(block, rows, width);
 }
 
+// A tile of one or two rows has too few sums to keep the processor busy, since each waits for its last term. So this
+// takes several panels side by side, for as long as there are enough. Returns the first column that it has left.
+template <long kRows>
+long multiply_few_rows(Matrix a, const Packed& b, Matrix start, Matrix c) {
+  constexpr long kVectors = 8 / kRows;
+  long column = 0;
+  for (; column + kVectors * kLanes <= b.columns; column += kVectors * kLanes) {
+    Vec sums[kRows][kVectors];
+    UNROLLED for (long i = 0; i < kRows; i++)
+      UNROLLED for (long j = 0; j < kVectors; j++) sums[i][j] = start.data ? at(start[i] + column + j * kLanes) : Vec{};
+    for (long k = 0; k < b.depth; k++)
+      UNROLLED for (long j = 0; j < kVectors; j++) {
+        Vec right = at(b.panel(column + j / kTileVectors * kPanel) + k * kPanel + j % kTileVectors * kLanes);
+        UNROLLED for (long i = 0; i < kRows; i++)
+          sums[i][j] = multiply_add(all(a[i][k * a.column_stride]), right, sums[i][j]);
+      }
+    UNROLLED for (long i = 0; i < kRows; i++)
+      UNROLLED for (long j = 0; j < kVectors; j++) at(c[i] + column + j * kLanes) = sums[i][j];
+  }
+  return column;
+}
+
 // c = start + a b. `start` may be empty, or `c` itself, or one row with a stride of 0.
 inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix c) {
 #if defined(__AVX512BF16__)  // `a` is rounded here. It is a matrix as stored, or the transpose of one.
@@ -170,7 +192,10 @@ inline void multiply(Matrix a, long rows, const Packed& b, Matrix start, Matrix 
   a = by_rows ? Matrix(words) : words.transposed();
 #endif
   constexpr long kDepth = 256;  // This much of a panel stays in cache while the rows pass by.
-  for (long column = 0; column < b.columns; column += kPanel)
+  long column = 0;
+  if (rows == 1) column = multiply_few_rows<1>(a, b, start, c);
+  if (rows == 2) column = multiply_few_rows<2>(a, b, start, c);
+  for (; column < b.columns; column += kPanel)
     for (long k = 0, width = b.width(column); k < b.depth; k += kDepth) {
       const Matrix sum = c.from(0, column);
       const Matrix before = k ? sum : start.from(0, column);
