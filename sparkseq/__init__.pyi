@@ -1,5 +1,3 @@
-from types import ModuleType
-
 from sparkseq.errors import InputError as InputError
 from sparkseq.errors import SparkseqError as SparkseqError
 from sparkseq.inference.model import Model as Model
@@ -9,5 +7,3 @@ from sparkseq.spark.ml.estimator import SequenceEstimator as SequenceEstimator
 from sparkseq.spark.ml.model import SequenceModel as SequenceModel
 
 __version__: str
-
-def _imported(module: str) -> ModuleType: ...

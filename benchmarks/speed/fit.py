@@ -1,12 +1,10 @@
 """`sparkseq.fit` on a small table, where nearly all of the time is start-up."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.speed import tables
-from benchmarks.speed.measure import Options, Row, race
+from benchmarks.speed.measure import Options, Row, python, race
 
 _FIT = """
 import sys
@@ -20,10 +18,6 @@ sparkseq.fit(pd.read_parquet(table), inputs={"frames": "number"}, task=task, tra
 
 
 def measure(options: Options) -> Iterator[Row]:
-    ours = partial(_python, _FIT, str(tables.vowels(options)), options.device)
-    ratios, note = race(ours, partial(_python, "import torch"), options.rounds)
+    ours = partial(python, "-c", _FIT, str(tables.vowels(options)), options.device)
+    ratios, note = race(ours, partial(python, "-c", "import torch"), options.rounds)
     yield Row("time of a process that runs `fit` on vowels", "a process that imports torch", ratios, 2, True, note)
-
-
-def _python(code: str, *arguments: str) -> None:
-    subprocess.run([sys.executable, "-c", code, *arguments], check=True)

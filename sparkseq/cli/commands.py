@@ -243,10 +243,11 @@ def install_horovod() -> None:
 
 def _start_jvm(verbose: bool) -> None:
     """And meanwhile import torch, with the config's schema."""
+    from sparkseq.importing import import_quickly
     from sparkseq.spark.session import start_jvm_early
 
     start_jvm_early(verbose)
-    sparkseq._imported("sparkseq.config.schema")
+    import_quickly("sparkseq.config.schema")
 
 
 def _inputs(
