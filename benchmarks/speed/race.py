@@ -48,6 +48,7 @@ class Race:
         result, data = self._options.scratch / "peer.json", self._for_peers
         result.unlink(missing_ok=True)
         environment = {name: value for name, value in os.environ.items() if spec == "expert" or name not in ALLOCATOR}
+        jobs.session()  # The distributor takes the active one.
         distributor = TorchDistributor(self.workers, local_mode=True, use_gpu=False)  # A peer picks its own GPU.
         distributor.logger.setLevel(logging.WARNING)
         with mock.patch.dict(os.environ, environment, clear=True), redirect_stdout(mock.Mock()):

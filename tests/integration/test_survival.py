@@ -14,8 +14,11 @@ from tests import processes, support
 
 
 @pytest.fixture
-def config(job):
-    return job(support.sentences(), **support.LONG_JOB)
+def config(job, tmp_path):
+    """Its table is a folder, so Spark prepares it. The driver would prepare a small file too quickly to be killed."""
+    (table := tmp_path / "table").mkdir()
+    support.parquet(support.sentences(), table / "part.parquet")
+    return job(str(table), **support.LONG_JOB)
 
 
 @pytest.fixture
