@@ -21,7 +21,7 @@ _MODELS = {"plain": "one direction, no summaries", "default": "the default model
 def measure(options: Options) -> Iterator[Row]:
     if not options.released:
         return
-    folder = clicks(options, max(round(KEYS * options.scale), 40))
+    folder = clicks(options, KEYS)
     for kind, model in _MODELS.items():
         runs = in_both(options, "fit", folder, kind, EPOCHS)
         scores = " against ".join(f"{own[0]['auc']:.3f}" for own in reversed(runs))
@@ -53,6 +53,7 @@ def clicks(options: Options, keys: int) -> Path:
 
     A user's mood drifts. It tilts the pages and the amounts, and the label is a noisy reading of it.
     """
+    keys = max(round(keys * options.scale), 40)
     folder, random = options.scratch / f"clicks-{keys}", np.random.default_rng(0)
     if folder.exists():
         return folder

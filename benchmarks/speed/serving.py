@@ -13,7 +13,7 @@ _MODELS = {"default": "the default model for a label table", "next": "a `next` m
 def measure(options: Options) -> Iterator[Row]:
     if not options.released:
         return
-    folder = clicks(options, max(round(_KEYS * options.scale), 40))
+    folder = clicks(options, _KEYS)
     for kind, model in _MODELS.items():
         run_in(options, "released", SCRIPT, "released", options.device, "fit", folder, kind, 1)
         runs = in_both(options, "serve", folder, kind)

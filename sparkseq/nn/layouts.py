@@ -93,8 +93,8 @@ class Padded:
 
     def last(self) -> Tensor:
         """Each sequence's last token. An empty sequence gives its first padded position."""
-        rows = _cpu_arange(self.lengths.shape[0])
-        return self._take((self.lengths - 1).clamp(min=0) + rows * self.total_length)
+        rows = _cpu_arange(self.lengths.shape[0]) * self.total_length
+        return self._take(rows + (self.lengths - 1).clamp(min=0))
 
     def reversed(self) -> "Padded":
         """Each sequence reversed within its own length."""

@@ -79,10 +79,8 @@ def clip_(gradient: Tensor, max_norm: float | None, max_value: float | None) -> 
     """Clip in place, by norm and then by value. Returns the norm from before."""
     norm = torch.linalg.vector_norm(gradient)
     # Only a CPU may skip the multiplication: to compare a GPU's norm, the host would have to wait for it.
-    if max_norm and not norm.is_cpu:
+    if max_norm and not (norm.is_cpu and norm <= max_norm):
         gradient.mul_((max_norm / norm).clamp(max=1))
-    elif max_norm and norm.item() > max_norm:
-        gradient.mul_(max_norm / norm)
     if max_value:
         gradient.clamp_(-max_value, max_value)
     return norm
