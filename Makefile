@@ -91,7 +91,7 @@ $(BIN)/pip: | python
 .venv/installed: pyproject.toml $(wildcard sparkseq/nn/kernel/*.h sparkseq/nn/kernel/*.cpp) | $(BIN)/pip
 	@echo "Installing sparkseq and its dependencies into .venv. This takes a few minutes, once."
 	@$(PIP) '$(TORCH)'
-	@$(PIP) --editable '.[connect,demo,dev,excel,lightgbm,pretrained]'
+	@$(PIP) --editable '.[connect,demo,dev,excel,lightgbm,mlflow,onnx,pretrained,tune]'
 	@touch $@
 
 # Servers for S3 and Azure, and checkers for docker/. Without micromamba, their tests use those on the PATH, or are skipped.

@@ -3,6 +3,7 @@
 import difflib
 import traceback
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 from sparkseq.credentials import scrubbed
 
@@ -39,6 +40,12 @@ def to_report(error: Exception) -> dict[str, str]:
 
 def from_report(report: dict[str, str]) -> SparkseqError:
     return next(kind for kind in _KINDS if kind.__name__ == report["kind"])(report["message"])
+
+
+def check_extra(extra: str, purpose: str, **packages: str) -> None:
+    """`packages` has the name that pip knows each module by."""
+    if missing := [package for module, package in packages.items() if find_spec(module) is None]:
+        raise InputError(f"{purpose} needs the extra `{extra}`.\nRun `pip install {' '.join(missing)}`.")
 
 
 def quoted(value: str) -> str:

@@ -207,11 +207,15 @@ def vectors(
 
 
 @app.command()
-def inspect(path: Annotated[str, typer.Argument(help="A prepared data set, a model or a run.")]) -> None:
-    """Describe a prepared data set, a model or a run."""
+def inspect(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="A prepared data set, a model or a run; or several runs.")
+    ],
+) -> None:
+    """Describe a prepared data set, a model or a run. Or compare runs: their scores, and the keys that differ."""
     from sparkseq.cli.inspection import describe
 
-    describe(path)
+    describe(paths[0])
 
 
 @app.command()

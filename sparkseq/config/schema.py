@@ -19,6 +19,7 @@ from pydantic import (
 from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.config.forecasts import check_forecast, check_no_forecast, completed
+from sparkseq.config.tracking import MlflowConfig
 from sparkseq.credentials import public
 from sparkseq.dataset.documents import describe_spec
 from sparkseq.examples import fields
@@ -205,6 +206,8 @@ class Config(Settings):
     train: TrainConfig = TrainConfig()
     output: Location
     """The run's folder."""
+    mlflow: MlflowConfig | None = added_key(None)
+    """Log the run to MLflow, as in `{experiment: churn}`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -3,12 +3,11 @@
 import csv
 import io
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 import pandas as pd
 import pyarrow as pa
 
-from sparkseq.errors import InputError, suggest
+from sparkseq.errors import InputError, check_extra, suggest
 from sparkseq.files.file import File
 from sparkseq.files.headers import HEAD_LINES, Header, count_matches, find_header
 
@@ -39,8 +38,7 @@ def read_sheet(file: File, sheet: str | None, names: Sequence[str], key: str) ->
 
 def _sheets(file: File, key: str) -> dict[str, Rows]:
     """Without the empty rows, and the empty sheets."""
-    if find_spec("python_calamine") is None:
-        raise InputError(f"{key}: reading Excel needs the extra `excel`.\nRun `pip install python-calamine`.")
+    check_extra("excel", f"{key}: reading Excel", python_calamine="python-calamine")
     content = io.BytesIO(file.location.read(""))
     try:
         frames = pd.read_excel(content, None, header=None, dtype=object, na_filter=False, engine="calamine")

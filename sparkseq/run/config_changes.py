@@ -7,6 +7,8 @@ from sparkseq.config.schema import Config
 
 _PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
 """The keys of `train` that say where and how safely it runs, and not what it learns."""
+_BESIDE_A_RUN = ("output", "mlflow", "tune")
+"""The sections that do not change what it learns either."""
 
 
 def config_changes(config: Config, given_then: dict[str, Any], resolved: Config) -> list[str]:
@@ -18,11 +20,12 @@ def config_changes(config: Config, given_then: dict[str, Any], resolved: Config)
     asked_before = dict(leaves(given_then))
     now = dict(leaves(config.stored()))
     asked_now = dict(leaves(config.stored(exclude_unset=True)))
-    free = {"output"} | {f"train.{key}" for key in _PLACEMENT}
+    free = {f"train.{key}" for key in _PLACEMENT}
+    compared = [key for key in asked_before | asked_now if key not in free and key.split(".")[0] not in _BESIDE_A_RUN]
     return [
         f"{key} was {before.get(key)}, and is now {now.get(key)}"
-        for key in asked_before | asked_now
-        if key not in free and now.get(key) not in (before.get(key), asked_before.get(key, before.get(key)))
+        for key in compared
+        if now.get(key) not in (before.get(key), asked_before.get(key, before.get(key)))
     ]
 
 

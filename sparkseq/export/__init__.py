@@ -1,0 +1,1 @@
+"""A model as one ONNX file, which runs without torch or sparkseq."""
