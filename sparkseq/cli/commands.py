@@ -119,6 +119,24 @@ def train(
 
 
 @app.command()
+def tune(
+    config: ConfigPath,
+    overrides: Overrides = None,
+    trials: Annotated[int, typer.Option(min=1, metavar="N", help="How many in all, with any that have run.")] = 20,
+    parallel: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many at once. By default, as many as fit.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the search that is there.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Search for better settings, and write OUTPUT/best.yaml. Run it again and it resumes."""
+    _start_jvm(verbose)
+    from sparkseq.cli.tuning import search
+
+    search(config, overrides or [], trials, parallel, overwrite, verbose)
+
+
+@app.command()
 def evaluate(
     model: ModelPath,
     table: Input,
@@ -213,9 +231,13 @@ def inspect(
     ],
 ) -> None:
     """Describe a prepared data set, a model or a run. Or compare runs: their scores, and the keys that differ."""
+    from sparkseq.cli.comparison import compare
     from sparkseq.cli.inspection import describe
 
-    describe(paths[0])
+    if len(paths) > 1:
+        compare(paths)
+    else:
+        describe(paths[0])
 
 
 @app.command()

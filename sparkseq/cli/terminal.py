@@ -144,7 +144,11 @@ def show_results(metrics: dict[str, Any], first: str | None = None) -> None:
 
 def show_scores(scores: dict[str, dict[str, Any]], first: str | None = None) -> None:
     """A table with a column for each set of metrics, and beside it the trivial baseline's."""
-    rows = score_table(scores, first)
+    show_table(score_table(scores, first))
+
+
+def show_table(rows: list[list[str]]) -> None:
+    """Names on the left, and figures to their right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         figures = (cell.rjust(width + 3) for cell, width in zip(cells, widths[1:], strict=True))

@@ -12,12 +12,11 @@ from pydantic_core import ErrorDetails
 
 from sparkseq import limits
 from sparkseq.config.data import Source
+from sparkseq.config.overrides import set_key
 from sparkseq.config.schema import Config
 from sparkseq.credentials import public
 from sparkseq.errors import InputError, suggest
 from sparkseq.storage import Folder
-
-_SHORT_FORMS = {"data.labels": "source", "task.target": "column"}
 
 
 def read_config(path: str, overrides: Iterable[str] = ()) -> Config:
@@ -60,8 +59,8 @@ def make_source(given: Any, key: str) -> Source:
         raise InputError(f"{key}: {_explain(error.errors()[0])}") from None
 
 
-def to_yaml(config: Config) -> bytes:
-    return yaml.safe_dump(config.stored(), sort_keys=False, allow_unicode=True).encode()
+def to_yaml(config: Config, exclude_unset: bool = False) -> bytes:
+    return yaml.safe_dump(config.stored(exclude_unset), sort_keys=False, allow_unicode=True).encode()
 
 
 class _Loader(yaml.SafeLoader):
@@ -123,23 +122,7 @@ def _apply(override: str, given: dict[str, Any]) -> None:
     path, equals, value = override.partition("=")
     if not (path and equals):
         raise InputError(f'"{override}" is not an override.\nWrite key=value, as in train.workers=2.')
-    *parents, key = path.split(".")
-    section = given
-    for depth, parent in enumerate(parents):
-        inner = section.get(parent)
-        if isinstance(inner, str):  # The short form of a source or of a column.
-            usual = "path" if parents[0] == "data" else "type"
-            inner = {_SHORT_FORMS.get(".".join(parents[: depth + 1]), usual): inner}
-        elif isinstance(inner, list) and parents[: depth + 1] == ["task"]:
-            section = {str(task.get("name")): task for task in inner if isinstance(task, dict)}
-            if len(parents) == 1 or parents[1] not in section:
-                raise InputError(f"{path}: task is a list, so write task.NAME.{key}. Its names: {', '.join(section)}")
-            continue
-        elif isinstance(inner, list):
-            raise InputError(f"{path}: {'.'.join(parents[: depth + 1])} is a list, so set it whole.")
-        section[parent] = inner if isinstance(inner, dict) else {}
-        section = section[parent]
-    section[key] = _parse(value, path)
+    set_key(given, path, _parse(value, path))
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -20,6 +20,7 @@ from sparkseq.columns import AnyColumn
 from sparkseq.config.data import DataConfig, Location, listed
 from sparkseq.config.forecasts import check_forecast, check_no_forecast, completed
 from sparkseq.config.tracking import MlflowConfig
+from sparkseq.config.tuning import TuneConfig
 from sparkseq.credentials import public
 from sparkseq.dataset.documents import describe_spec
 from sparkseq.examples import fields
@@ -208,6 +209,8 @@ class Config(Settings):
     """The run's folder."""
     mlflow: MlflowConfig | None = added_key(None)
     """Log the run to MLflow, as in `{experiment: churn}`."""
+    tune: TuneConfig | None = added_key(None)
+    """What [`sparkseq tune`](tuning.md) searches, in place of the task's own space. Other commands ignore it."""
 
     @model_validator(mode="before")
     @classmethod

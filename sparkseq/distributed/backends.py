@@ -49,6 +49,12 @@ def join(
     return collective, reason
 
 
+def stand_alone(rank_info: RankInfo, device: torch.device, milestones: Milestones) -> Collective:
+    """In place of joining. The monitor then watches only that the rank is alive."""
+    with milestones.setting_up(Milestone("train alone", WHAT_TO_TRY)):
+        return LocalCollective(RankInfo.in_process(rank_info.threads), device)
+
+
 def transport(device: torch.device) -> str:
     return "NCCL" if device.type == "cuda" else "Gloo"
 

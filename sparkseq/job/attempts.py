@@ -40,6 +40,10 @@ class Launcher(Protocol):
         """The future is done when all ranks are, or when one fails. Leaving early ends them."""
 
 
+def uses_gpus(launcher: Launcher, settings: TrainConfig) -> bool:
+    return launcher.has_gpus() if settings.device == "auto" else settings.device == "cuda"
+
+
 @dataclass(frozen=True)
 class Attempts:
     launcher: Launcher

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sparkseq.config.defaults import resolve
 from sparkseq.config.schema import Config
 from sparkseq.dataset.manifest import Manifest, load_preprocessor
-from sparkseq.job.attempts import Attempts, Launcher
+from sparkseq.job.attempts import Attempts, Launcher, uses_gpus
 from sparkseq.job.engine import Engine
 from sparkseq.job.observer import Observer
 from sparkseq.job.prepare import Preparation
@@ -91,7 +91,8 @@ class Job:
         if isinstance(state.decision, Resume):
             resolved = state.decision.config
         else:
-            resolved = resolve(state.config, manifest, preprocessor, on_gpus=self._has_gpus())
+            on_gpus = uses_gpus(self._launcher, self._given.train)
+            resolved = resolve(state.config, manifest, preprocessor, on_gpus=on_gpus)
         launch_spec = LaunchSpec(
             output=self.run.root.uri,
             warm_start=state.config.train.warm_start,
@@ -102,10 +103,6 @@ class Job:
         self.run.save_config(resolved)
         digest = manifest.digest(preprocessor)
         Attempts(self._launcher, launch_spec, resolved.train, digest, lease, self._observer.warn, self._watch).finish()
-
-    def _has_gpus(self) -> bool:
-        device = self._given.train.device
-        return self._launcher.has_gpus() if device == "auto" else device == "cuda"
 
     def _watch(self, progress: Progress) -> None:
         self._observer.progress(progress)

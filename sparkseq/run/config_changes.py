@@ -5,7 +5,7 @@ from typing import Any
 
 from sparkseq.config.schema import Config
 
-_PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
+PLACEMENT = {"workers", "backend", "device", "retries", "timeout_seconds", "checkpoint_steps", "checkpoint_seconds"}
 """The keys of `train` that say where and how safely it runs, and not what it learns."""
 _BESIDE_A_RUN = ("output", "mlflow", "tune")
 """The sections that do not change what it learns either."""
@@ -20,7 +20,7 @@ def config_changes(config: Config, given_then: dict[str, Any], resolved: Config)
     asked_before = dict(leaves(given_then))
     now = dict(leaves(config.stored()))
     asked_now = dict(leaves(config.stored(exclude_unset=True)))
-    free = {f"train.{key}" for key in _PLACEMENT}
+    free = {f"train.{key}" for key in PLACEMENT}
     compared = [key for key in asked_before | asked_now if key not in free and key.split(".")[0] not in _BESIDE_A_RUN]
     return [
         f"{key} was {before.get(key)}, and is now {now.get(key)}"
@@ -31,7 +31,7 @@ def config_changes(config: Config, given_then: dict[str, Any], resolved: Config)
 
 def with_placement(resolved: Config, config: Config) -> Config:
     """A run's own config, to be run where and how `config` says."""
-    train = resolved.train.model_copy(update=config.train.model_dump(include=_PLACEMENT))
+    train = resolved.train.model_copy(update=config.train.model_dump(include=PLACEMENT))
     return resolved.model_copy(update={"train": train, "output": config.output})
 
 

@@ -140,15 +140,18 @@ class RunFolder:
 
     def begin(self, config: Config, tables_digest: str | None = None) -> None:
         """Clear away an earlier run's training. Its prepared data stays, since it may be of use."""
+        self.clear_training()
+        begun = {"given": config.stored(exclude_unset=True), "robust_fit": True}
+        if tables_digest:
+            begun["tables"] = tables_digest
+        FORMAT.write(self.root, begun)
+
+    def clear_training(self) -> None:
         self.root.remove(METRICS)
         for name, files in _FOLDERS.items():
             ownership.sweep(self.root / name, files)
         for name in _FILES:
             self.root.remove(name)
-        begun = {"given": config.stored(exclude_unset=True), "robust_fit": True}
-        if tables_digest:
-            begun["tables"] = tables_digest
-        FORMAT.write(self.root, begun)
 
 
 def is_run(folder: Folder) -> bool:

@@ -44,7 +44,7 @@ def check_settings(spark: SparkSession, workers: int, key: str = "train.workers"
             f"{WORKER_CORES}: Spark {spark.version} on this cluster cannot give one stage's tasks more cores.\n"
             f"Set spark.task.cpus={worker_cores(spark)} in its place."
         )
-    if (slots := _most_slots(spark)) is not None and slots < workers:
+    if (slots := most_slots(spark)) is not None and slots < workers:
         raise too_few_slots(spark, workers, slots, key)
 
 
@@ -118,7 +118,7 @@ _HIDE_THE_CORES = (
 )
 
 
-def _most_slots(spark: SparkSession) -> int | None:
+def most_slots(spark: SparkSession) -> int | None:
     if threads := local_threads(spark):
         return threads // _task_cpus(spark)
     master, cpus = _setting(spark, "spark.master"), worker_cores(spark)

@@ -1,6 +1,7 @@
 """The training loop. Every rank runs it in step with the others, on its own slice of each batch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -51,6 +52,8 @@ class Trainer:
     """Of a forecast that is refitted: the training windows, drawn from the validation split's periods too."""
     useful_threads: int | None = None
     """For the steps. Evaluating takes all that the rank has."""
+    after_batch: Callable[[], None] = lambda: None
+    """It may raise, to give up the run."""
     state: TrainingState = field(default_factory=TrainingState)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     results: StepResults = field(default_factory=StepResults)
@@ -98,6 +101,7 @@ class Trainer:
             for batch in self.training.epoch(self.state.epochs, first_batch):
                 self.stopwatch.lap("data")
                 self.train_batch(batch)
+                self.after_batch()
                 if self.checkpoints.is_due(self.state):
                     self._save_checkpoint()
                     self.stopwatch.start()

@@ -40,12 +40,12 @@ class TrainingState:
             self.seconds += seconds
 
     def is_beaten_by(self, metrics: Metrics, metric: str) -> bool:
-        """Equal scores, which are common on a small validation split, go to the lower loss."""
-
-        def merit(scores: Metrics) -> list[float]:
-            signed = [(scores[name], -1 if lower_is_better(name) else 1) for name in (metric, "loss")]
-            return [float("-inf") if score is None else score * sign for score, sign in signed]
-
         # With nothing to go by, the later weights win.
         unscored = metrics[metric] is None and metrics["loss"] is None
-        return self.best is None or unscored or merit(metrics) > merit(self.best)
+        return self.best is None or unscored or merit(metrics, metric) > merit(self.best, metric)
+
+
+def merit(scores: Metrics, metric: str) -> list[float]:
+    """Higher is better. Equal scores, which are common on a small validation split, go to the lower loss."""
+    signed = [(scores.get(name), -1 if lower_is_better(name) else 1) for name in (metric, "loss")]
+    return [float("-inf") if score is None else score * sign for score, sign in signed]

@@ -17,5 +17,7 @@ class LaunchSpec(Settings):
     """The token under which the driver holds `output`."""
     restarts: int = 0
     """The attempts at this run before this one."""
+    is_search: bool = False
+    """Whether `output` is a search's folder, whose trials the ranks train."""
     checkup: str | None = None
     """A backend to try, in place of training. Nothing is then read from `output`, or written to it."""

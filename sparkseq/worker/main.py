@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TextIO
@@ -52,6 +53,14 @@ def _stay_in_touch(rank_info: RankInfo, milestones: Milestones, answer: TextIO) 
         )
 
 
+def _work_for(launch_spec: LaunchSpec) -> Callable[[LaunchSpec, RankInfo, Milestones], Any]:
+    from sparkseq.worker import checkup, rank, trials  # Only now: torch takes seconds to import.
+
+    if launch_spec.checkup:
+        return checkup.examine
+    return trials.train if launch_spec.is_search else rank.train
+
+
 def main() -> None:
     if sys.platform == "linux":  # It ends even a process that is stopped, or stuck with the interpreter's lock.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -64,14 +73,9 @@ def main() -> None:
         threading.Thread(target=target, daemon=True).start()
     try:
         gc.disable()  # The collector would go through torch's objects again and again, and free none of them.
-        from sparkseq.worker import (
-            checkup,  # Only now: torch takes seconds to import.
-            rank,
-        )
-
+        work = _work_for(launch_spec)
         gc.freeze()
         gc.enable()
-        work = checkup.examine if launch_spec.checkup else rank.train
         _end(answer, result=work(launch_spec, rank_info, milestones))
     except SetUpFault as fault:
         _end(answer, fault=str(fault))

@@ -86,10 +86,19 @@ class RankLog:
         return text
 
 
+def named_rank(error: SparkseqError) -> int | None:
+    """The one that the error is about."""
+    named = re.match(r"rank (\d+), on ", str(error))
+    return int(named[1]) if named else None
+
+
 def with_stored_ending(error: SparkseqError, folder: Folder, attempt: int, workers: int) -> SparkseqError:
     """Of the rank that the error names or, where Spark lost a task, of the first that has a log."""
-    named = re.match(r"rank (\d+), on ", str(error))
-    ranks = [int(named[1])] if named else [] if _HEADING in str(error) else range(workers)
+    ranks: Iterable[int] = range(workers)
+    if (named := named_rank(error)) is not None:
+        ranks = [named]
+    elif _HEADING in str(error):
+        return error
     with suppress(OSError, SparkseqError):
         stored = folder.names()
         for rank in ranks:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sparkseq.config.schema import TrainConfig
-from sparkseq.distributed.backends import join, start_device
+from sparkseq.distributed.backends import join, stand_alone, start_device
 from sparkseq.distributed.collective import Collective
 from sparkseq.distributed.milestones import Milestones
 from sparkseq.distributed.rank_info import RankInfo
@@ -25,7 +25,8 @@ class Setup:
     notes: list[Note]
 
 
-def set_up(settings: TrainConfig, rank_info: RankInfo, milestones: Milestones) -> Setup:
+def set_up(settings: TrainConfig, rank_info: RankInfo, milestones: Milestones, alone: bool = False) -> Setup:
+    """Ranks that train `alone` share out the cores and the GPUs, and nothing else."""
     # Adam's averages for rare tokens decay into denormal numbers, on which Intel processors crawl.
     torch.set_flush_denormal(True)
     torch.set_num_threads(rank_info.threads)
@@ -41,9 +42,12 @@ def set_up(settings: TrainConfig, rank_info: RankInfo, milestones: Milestones) -
         "kernel": kernel.variant if kernel else None,
     }
     ranks = list(map(json.loads, rank_info.gather("place", json.dumps(own))))
-    collective, why_not_horovod = join(settings.backend, rank_info, device, milestones)
+    if alone:
+        collective, why_not_horovod = stand_alone(rank_info, device, milestones), None
+    else:
+        collective, why_not_horovod = join(settings.backend, rank_info, device, milestones)
 
-    notes = [Note(f"Training on {rank_info.size} {device.type} worker(s), with the {collective.name} backend.")]
+    notes = [Note(f"Training on {collective.size} {device.type} worker(s), with the {collective.name} backend.")]
     if why_not_horovod:
         notes.append(Note(f"backend: auto took torch, because {why_not_horovod}."))
     if device.type == "cpu" and (slow := [rank["host"] for rank in ranks if not rank["kernel"]]):

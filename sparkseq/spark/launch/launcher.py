@@ -41,6 +41,13 @@ class SparkLauncher:
         check_slots(self._probe(), settings.workers, settings, self.observer)
 
     @translated("the run")
+    def room(self, wanted: int) -> int:
+        """For how many workers, from one up to `wanted`."""
+        cluster.check_settings(self.spark(), 1)
+        wanted = min(wanted, cluster.most_slots(self.spark()) or wanted)
+        return max(self._probe().slots(wanted, _WAIT_TIMEOUTS * self.config.train.timeout_seconds), 1)
+
+    @translated("the run")
     def has_gpus(self) -> bool:
         if cluster.is_this_machine(self.spark()):
             return torch.cuda.is_available() and torch.cuda.device_count() >= self.config.train.workers
