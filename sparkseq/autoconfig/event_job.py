@@ -62,10 +62,11 @@ def for_events(
         set_task(draft, others, target, task, why, per="token")
 
     per_token = task == "next" or not (is_constant or task == "seq2seq")
+    order = events.order_by[0]
     if not events.keys:
         draft.set("data.validation", 0.2, "the last fifth of the series")
-    elif events.count < FEW_SEQUENCES and per_token and is_whole and events.order_by[0].distinct >= 10:
-        _hold_out_the_end(draft, events.order_by[0])
+    elif events.count < FEW_SEQUENCES and per_token and is_whole and order.distinct >= 10 and order.numbers is not None:
+        _hold_out_the_end(draft, order)
     else:
         hold_out_a_share(draft, events.count)
     if per_token and len(target.values) / events.count > _LONG_SEQUENCE:
@@ -73,7 +74,7 @@ def for_events(
 
 
 def _is_a_series(events: Events, target: Profile) -> bool:
-    """Whether a target that varies is better foreseen from its own past than told from the other columns."""
+    """Whether a target that varies is better predicted from its own past than told from the other columns."""
     if not target.is_single or target.type == "text":
         return True
     steps = events.steps(target)
@@ -87,9 +88,7 @@ def _is_a_series(events: Events, target: Profile) -> bool:
 
 def _hold_out_the_end(draft: Draft, column: Profile) -> None:
     """`column` is the first that orders the events."""
-    if column.numbers is None:
-        hold_out_a_share(draft, 0)
-        return
+    assert column.numbers is not None
     cutoff = np.nanquantile(column.numbers, 0.8, method="higher")
     after: str | float
     if column.type == "time":

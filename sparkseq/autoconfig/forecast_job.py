@@ -19,7 +19,8 @@ _MOST_KEYS = 4
 def guess_forecast(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draft:
     columns = profiles(sample, hints.target)
     target = next(own for own in columns if own.is_target)
-    keys, order_by = named(columns, hints.group_by, "--group-by"), named(columns, hints.order_by, "--order-by")
+    keys = named(columns, hints.group_by, "--group-by")
+    order_by = named(columns, hints.order_by, "--order-by")
     check_choices(target, keys, order_by, is_whole_table=False)  # A constant series may be forecast.
     if target.numbers is None:
         raise InputError(f'--target: a forecast needs numbers, and "{target.name}" holds none.\nChoose another.')
@@ -72,7 +73,7 @@ def _keys_among(others: list[Profile], order_by: list[Profile], is_whole_table: 
     repeating = [own for own in candidates if 2 * own.distinct <= len(own.tokens)]
     keys: list[Profile] = []
 
-    def merit(key: Profile) -> tuple[float, ...]:
+    def score(key: Profile) -> tuple[float, ...]:
         is_name = key.type != "number" or key_name_score(key) > 0
         return is_name, -Events([*keys, key], order_by).tied_share, key_name_score(key), -key.distinct
 
@@ -80,7 +81,7 @@ def _keys_among(others: list[Profile], order_by: list[Profile], is_whole_table: 
         helpful = [own for own in repeating if Events([*keys, own], order_by).tied_share < tied]
         if not helpful:
             break
-        keys.append(max(helpful, key=merit))
+        keys.append(max(helpful, key=score))
     for key in keys[:-1]:  # A later key may have made an earlier one needless.
         if Events([own for own in keys if own is not key], order_by).tied_share <= Events(keys, order_by).tied_share:
             keys.remove(key)

@@ -45,8 +45,9 @@ def guess_with_labels(event_sample: Sample, label_sample: Sample, hints: Hints, 
     split = split_column(others)
     draft = Draft()
 
-    free = [own for own in event_columns if own not in order_by], [own for own in others if own not in (split, *given)]
-    join = _join(*free, hints, len(event_sample.rows), len(label_sample.rows))
+    free_in_events = [own for own in event_columns if own not in order_by]
+    free_in_labels = [own for own in others if own not in (split, *given)]
+    join = _join(free_in_events, free_in_labels, hints, len(event_sample.rows), len(label_sample.rows))
     _check_join(draft, join, event_sample.is_whole, label_sample.is_whole)
     events = _events(event_columns, [own.in_events for own in join.columns], order_by)
     others = [own for own in others if own not in [key.in_labels for key in join.columns]]
@@ -58,7 +59,9 @@ def guess_with_labels(event_sample: Sample, label_sample: Sample, hints: Hints, 
     set_events(draft, events, event_columns)
     labels = {"source": label_source} | ({"as_of": as_of.column.name} if as_of.column else {})
     draft.set("data.labels", labels, as_of.remark)
-    draft.data_warnings += [*evidence.order_warnings(events), *filter(None, [as_of.warning])]
+    draft.data_warnings += evidence.order_warnings(events)
+    if as_of.warning:
+        draft.data_warnings.append(as_of.warning)
     hold_out(draft, split, as_of.column, target, join)
     if split and not label_sample.is_whole:
         draft.data_warnings.append(
@@ -128,7 +131,7 @@ def _task(target: Profile, wanted: str | None) -> str:
     if target.is_list and target.type == "category":
         return "multilabel"
     if target.is_list:
-        return "regress" if len(set(target.lengths) - {0}) == 1 else "seq2seq"
-    if target.type == "text" or (target.is_string and target.distinct > max(len(target.tokens) / 2, 20)):
+        return "regress" if target.has_one_length else "seq2seq"
+    if target.type == "text" or target.rarely_repeats:
         return "seq2seq"
     return "classify" if target.holds_classes else "regress"

@@ -59,7 +59,9 @@ def _splits(column: Profile) -> pd.Series:
 
 def _held_out_values(column: Profile, target: Profile) -> dict[str, tuple[dict[str, Any], str]]:
     """For each split that has targets to score: its key's value, with every spelling, and a remark."""
-    splits, cells, has_target = _splits(column), arrays.to_numpy(column.values), ~arrays.missing(target.values)
+    splits = _splits(column)
+    cells = arrays.to_numpy(column.values)
+    has_target = ~arrays.missing(target.values)
     if splits.isin(["validation", "test"]).all():
         return {}
     found = {}

@@ -23,17 +23,20 @@ def why_an_outcome(column: Profile, target: Profile, keys: Ints) -> str | None:
     if leak := why_leaking(column, target):
         return leak
     if column.is_single and target.is_single and column.type != "text":
-        # Whether a customer left tells as much of the amount spent, as the amount does of whether they left.
-        pair = (column, target) if target.holds_classes else (target, column) if column.distinct == 2 else None
-        if pair and _auc(*pair, keys) > _TELLING_AUC:
+        auc = 0.5
+        if target.holds_classes:
+            auc = _auc(column, target, keys)
+        elif column.distinct == 2:  # If the amount spent tells who left, then who left tells of the amount.
+            auc = _auc(target, column, keys)
+        if auc > _TELLING_AUC:
             return "it all but gives the target away"
     return "it is named like an outcome" if re.search(_NAMED_SO, " ".join(column.words)) else None
 
 
-def _auc(clue: Profile, classes: Profile, keys: Ints) -> float:
+def _auc(feature: Profile, classes: Profile, keys: Ints) -> float:
     """Of a look-up from the one to the other, learned on half of the keys and scored on the rest."""
     known = classes.codes >= 0
-    bins, truth = _bins(clue)[known], classes.codes[known]
+    bins, truth = _bins(feature)[known], classes.codes[known]
     half = pd.factorize(keys[known])[0] % 2 if len(np.unique(keys)) > 1 else np.arange(len(truth)) % 2
     counts = pd.Series(truth).value_counts().head(_CLASSES)
     counts = counts[(counts >= _FEWEST_ROWS) & (counts <= len(truth) - _FEWEST_ROWS)]

@@ -82,7 +82,7 @@ class Profile:
         """Of numbers that are times: they are of the right size, and either named like times or rising."""
         if self.is_target or not (len(self.tokens) and arrays.is_numeric(self.tokens.type)):
             return None
-        numbers = arrays.to_numpy(self.tokens.cast(pa.float64(), safe=False))
+        numbers = arrays.to_floats(self.tokens)
         if self.time_word or self.words[-1] in _EPOCH_WORDS:
             return epoch.unit_of(numbers)
         rises = len(numbers) > 1 and (np.diff(numbers) >= 0).mean() > 0.8 and self.words[-1] not in ID_WORDS
@@ -120,7 +120,7 @@ class Profile:
     @cached_property
     def is_whole(self) -> bool:
         is_plain = arrays.is_numeric(self.tokens.type) and not pa.types.is_boolean(self.tokens.type)
-        return is_plain and bool((arrays.to_numpy(self.tokens.cast(pa.float64(), safe=False)) % 1 == 0).all())
+        return is_plain and bool((arrays.to_floats(self.tokens) % 1 == 0).all())
 
     @cached_property
     def type(self) -> Type | None:
@@ -142,6 +142,16 @@ class Profile:
         """As a target."""
         return self.type == "category" or (self.is_whole and self.distinct <= min(_FEW_VALUES, len(self.tokens) / 5))
 
+    @property
+    def rarely_repeats(self) -> bool:
+        """Of strings, as a target: whether they are too many to be classes."""
+        return self.is_string and self.distinct > max(len(self.tokens) / 2, _FEW_VALUES)
+
+    @property
+    def has_one_length(self) -> bool:
+        """Of lists, leaving out the empty ones."""
+        return len(set(self.lengths) - {0}) == 1
+
     @cached_property
     def lengths(self) -> Ints:
         """Of each row's list, or in words of its string."""
@@ -159,7 +169,7 @@ class Profile:
         if self.is_list or not (self.type == "time" or arrays.is_numeric(self.values.type)):
             return None
         values = Time().comparable(self.values) if self.type == "time" else self.values
-        return arrays.to_numpy(values.cast(pa.float64(), safe=False))
+        return arrays.to_floats(values)
 
     @cached_property
     def ranks(self) -> NDArray[np.float64]:
@@ -213,9 +223,7 @@ class Profile:
         """Whether its whole numbers are taken for labels by their values alone, which can mislead."""
         if self._is_named_like_a_code or self.is_named_like_an_amount or self.unit:
             return False
-        return (
-            self.is_single and self.is_whole and are_codes(arrays.to_numpy(self.tokens.cast(pa.float64(), safe=False)))
-        )
+        return self.is_single and self.is_whole and are_codes(arrays.to_floats(self.tokens))
 
     def _are_labels(self) -> bool:
         """Whole numbers that stand for things. In a list, a quantity is like the one before it, and a name is not."""

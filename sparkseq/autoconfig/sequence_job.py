@@ -52,8 +52,8 @@ def for_sequences(draft: Draft, others: list[Profile], target: Profile, wanted: 
 
 def _task_for_rows(main: Profile, target: Profile) -> str:
     if target.is_list and not _are_aligned(target, main):
-        return "regress" if target.type == "number" and len(set(target.lengths) - {0}) == 1 else "seq2seq"
-    if not target.is_list and target.is_string and target.distinct > max(len(target.tokens) / 2, 20):
+        return "regress" if target.type == "number" and target.has_one_length else "seq2seq"
+    if not target.is_list and target.rarely_repeats:
         return "seq2seq"
     return "classify" if target.holds_classes or target.is_string else "regress"
 

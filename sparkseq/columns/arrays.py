@@ -140,6 +140,18 @@ def lasts_of(values: np.ndarray) -> Ints:
     return changes(values[::-1])[::-1].nonzero()[0]
 
 
+def indices_in_runs(ascending: Ints) -> Ints:
+    """For each value, how many equal ones come before it."""
+    return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)
+
+
+def covered(starts: Ints, ends: Ints, size: int) -> Flags:
+    """For each position below `size`, whether it is in some `range(start, end)`. The ranges may overlap."""
+    opened = np.bincount(starts, minlength=size + 1)
+    closed = np.bincount(ends, minlength=size + 1)
+    return np.cumsum(opened - closed)[:-1] > 0
+
+
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The concatenation of `range(start, start + length)` for each pair."""
     shifts = (starts - starts_of(lengths)).repeat(lengths)

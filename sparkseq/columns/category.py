@@ -57,7 +57,8 @@ class Category(Column):
 def as_text(values: pa.Array) -> pa.Array:
     """Whole floats count as integers: pandas makes them of integers with gaps, and Spark ML of labels."""
     if pa.types.is_floating(values.type) or (pa.types.is_decimal(values.type) and values.type.scale):
-        floats, absent = arrays.to_numpy(values.cast(pa.float64(), safe=False)), arrays.missing(values)
+        floats = arrays.to_floats(values)
+        absent = arrays.missing(values)
         arrays.refuse(
             ~absent & ((floats != np.floor(floats)) | (np.abs(floats) >= 2.0**63)),
             lambda i: f"{floats[i]} is not a whole number, so it cannot be a category",

@@ -20,7 +20,7 @@ _LAST_SECOND = 253_402_300_800
 
 def microseconds(numbers: pa.Array, unit: Unit | None) -> pa.Array:
     """Since 1970. With no `unit`, a number's size tells it, and one such as 20240131 is a date."""
-    floats = arrays.to_numpy(numbers.cast(pa.float64(), safe=False))
+    floats = arrays.to_floats(numbers)
     known = ~np.isnan(floats)
     rates = _rates(floats) if unit is None else np.full(len(floats), _PER_SECOND[unit])
     unsized = known & (rates == 0)

@@ -72,7 +72,9 @@ class Scale(Settings):
         return self.model_copy(update={"quantiles": {own: fit for own, fit in fitted.items() if fit}})
 
     def without_outliers(self, statistics: Statistics) -> Self:
-        mean, deviation, bounds = np.array(self.mean), np.array(self.deviation), {}
+        mean = np.array(self.mean)
+        deviation = np.array(self.deviation)
+        bounds = {}
         for feature, found in self._sampled(statistics).items():
             if trimmed := Trimmed.fit(found, self.deviation[feature]):
                 mean[self._span(feature)], deviation[self._span(feature)] = trimmed.mean, trimmed.deviation
@@ -91,7 +93,8 @@ class Scale(Settings):
         return ((bounds - self.mean) / self.deviation).astype(np.float32)
 
     def _sampled(self, statistics: Statistics) -> dict[int, Distribution]:
-        sample, counts = statistics.samples.get(self.shape), statistics.counts()
+        sample = statistics.samples.get(self.shape)
+        counts = statistics.counts()
         if sample is None or not len(sample.values):
             return {}
         values = sample.values.reshape(-1, 1) if len(self.shape) > 1 else sample.values

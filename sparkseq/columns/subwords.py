@@ -60,7 +60,8 @@ class Subwords(Text):
 
     def fit(self, statistics: Statistics) -> Vocabulary:
         """All the tokeniser's tokens. One that training never sees keeps its pretrained vector."""
-        counts, tokens = statistics.counts(), tokeniser(self.tokenizer).tokens.to_pylist()
+        counts = statistics.counts()
+        tokens = tokeniser(self.tokenizer).tokens.to_pylist()
         return Vocabulary(values=tokens, counts=[counts.get(token, 0) for token in tokens])
 
     def most_counts(self) -> int:

@@ -42,7 +42,9 @@ class Text(Category):
 
     @model_validator(mode="after")
     def _cut_in_one_way(self) -> Self:
-        for key in ("split", "lowercase", "min_count", "max_vocab") if self.pretrained else ():
+        if not self.pretrained:
+            return self
+        for key in ("split", "lowercase", "min_count", "max_vocab"):
             if getattr(self, key) != Text.model_fields[key].default:
                 raise ValueError(f"a pretrained tokeniser decides the pieces and the vocabulary.\nRemove {key}.")
         return self

@@ -88,8 +88,10 @@ class Vocabulary(Settings):
 
     def lookalikes(self, others: Iterable[str] = ()) -> tuple[str, str] | None:
         """Two values that are probably one, typed in two ways. Among many values, such as words, that is normal."""
+        if len(self.values) > FEW_VALUES:
+            return None
         first_spellings: dict[str, str] = {}
-        for value in [*self.values, *others] if len(self.values) <= FEW_VALUES else ():
+        for value in [*self.values, *others]:
             folded = unicodedata.normalize("NFKC", value).casefold().strip().removesuffix(".")
             if len(folded) > 1 and first_spellings.setdefault(folded, value) != value:
                 return first_spellings[folded], value

@@ -20,7 +20,7 @@ class Weight(Number):
         return arrays.is_numeric(token) or pa.types.is_null(token)
 
     def read(self, values: pa.Array, lengths: arrays.Ints) -> pa.Array:
-        weights = arrays.to_numpy(values.cast(pa.float64(), safe=False))
+        weights = arrays.to_floats(values)
         arrays.refuse(
             ~(weights >= 0),
             lambda i: f"a weight is {'negative' if weights[i] < 0 else 'missing'}",

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -73,12 +72,14 @@ class Batch:
         spec = preprocessor.spec
         stored = dict(zip(encoded.schema.names, encoded.columns, strict=True))
         lengths = _tensor(stored["length"])
-        columns, cuts = {}, Cuts.of(stored.get(CUTS))
+        columns = {}
+        cuts = Cuts.of(stored.get(CUTS))
         target_tokens = 0
         for index, field in enumerate(spec.stored.values()):
             if f"c{index}" not in stored:  # Rows to predict have no targets, and rows to score no weights.
                 break
-            lists, codec = stored[f"c{index}"], preprocessor.codecs[field.name]
+            lists = stored[f"c{index}"]
+            codec = preprocessor.codecs[field.name]
             counts = arrays.lengths_of(lists) // codec.width
             size = total_length if field.axis == "token" else 1
             if cuts and field.role != "input":
@@ -89,16 +90,26 @@ class Batch:
             columns[field.name] = _column(arrays.flat(lists), codec, counts, size)
         context = _tensor(stored["context"]) if "context" in stored else torch.zeros_like(lengths)
         following = {name: Padded._unchecked(columns[name].values.roll(-1, 1), lengths - 1) for name in spec.shifted}
-        for name in filter(lambda name: spec.targets[name].end, following):
-            following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
+        for name in spec.shifted:
+            if spec.targets[name].end:
+                following[name] = _with_ends(following[name], preprocessor.codecs[name], stored["ended"])
         aligned = frozenset(filter(spec.is_aligned, columns))
-        batch = partial(cls, columns, aligned, lengths, total_length, context, following, target_tokens, cuts=cuts)
-        if not preprocessor.history:
-            return batch()
-        timing = arrays.to_numpy(arrays.flat(stored[TIMING])).reshape(-1, len(TIMING_FEATURES))
-        summaries = arrays.to_numpy(arrays.flat(stored[SUMMARIES])).reshape(-1, len(preprocessor.summaries))
-        return batch(
-            timing=_padded(timing, lengths.numpy(), total_length), summaries=torch.from_numpy(summaries.copy())
+        timing = summaries = None
+        if preprocessor.history:
+            by_token = arrays.to_numpy(arrays.flat(stored[TIMING])).reshape(-1, len(TIMING_FEATURES))
+            timing = _padded(by_token, lengths.numpy(), total_length)
+            summaries = _tensor(arrays.flat(stored[SUMMARIES])).view(-1, len(preprocessor.summaries))
+        return cls(
+            columns=columns,
+            aligned=aligned,
+            remaining=lengths,
+            total_length=total_length,
+            context=context,
+            following=following,
+            target_tokens=target_tokens,
+            timing=timing,
+            summaries=summaries,
+            cuts=cuts,
         )
 
     @classmethod
@@ -231,7 +242,8 @@ def _column(values: pa.Array, codec: Codec, lengths: arrays.Ints, axis: int) -> 
         return _pad(arrays.to_numpy(values).reshape(-1, codec.width), lengths, axis)
     if not arrays.is_list(values.type):
         return _pad(arrays.to_numpy(values), lengths, axis, PADDING)
-    sizes, ids = arrays.lengths_of(values), _tensor(arrays.flat(values))
+    sizes = arrays.lengths_of(values)
+    ids = _tensor(arrays.flat(values))
     return Bags.holding(ids, _pad(sizes, lengths, axis), int(sizes.max(initial=1)))
 
 
@@ -243,7 +255,8 @@ def _padded(values: np.ndarray, lengths: arrays.Ints, axis: int, padding: int = 
     shape = (len(lengths), axis, *values.shape[1:])
     if len(values) == len(lengths) * axis:
         return torch.from_numpy(values.reshape(shape).copy())
-    padded, is_token = np.full(shape, padding, values.dtype), np.arange(axis) < lengths[:, None]
+    padded = np.full(shape, padding, values.dtype)
+    is_token = np.arange(axis) < lengths[:, None]
     if values.ndim == 1:
         padded[is_token] = values
     else:  # As records, a token's numbers move in one piece, which is several times faster.

@@ -51,8 +51,11 @@ def one_by_one(encoded: pa.RecordBatch, preprocessor: Preprocessor) -> pa.Record
         return encoded.drop_columns(CUTS)
     columns = {"length": pa.array(cuts.ends)}
     for index, field in enumerate(preprocessor.spec.stored.values()):
-        lists, width = encoded[f"c{index}"], preprocessor.codecs[field.name].width
+        lists = encoded[f"c{index}"]
+        width = preprocessor.codecs[field.name].width
         sizes = width * (cuts.ends if field.axis == "token" else np.ones_like(cuts.ends))
-        starts = arrays.starts_of(arrays.lengths_of(lists))[cuts.rows] + (field.role != "input") * width * cuts.places
+        starts = arrays.starts_of(arrays.lengths_of(lists))[cuts.rows]
+        if field.role != "input":  # It has a value for each cut.
+            starts += width * cuts.places
         columns[f"c{index}"] = arrays.nest(lists.flatten().take(arrays.spans(starts, sizes)), sizes)
     return pa.record_batch(columns)

@@ -83,7 +83,8 @@ def _tie_warnings(statistics: DatasetStatistics) -> list[str]:
 
 def _missing_period_warnings(statistics: DatasetStatistics, preprocessor: Preprocessor) -> list[str]:
     assert preprocessor.series
-    counts, (target,) = statistics.counts("series"), statistics.spec.targets
+    counts = statistics.counts("series")
+    (target,) = statistics.spec.targets
     if counts["missing"] <= LARGE_SHARE * counts["periods"]:
         return []
     return [
@@ -95,7 +96,8 @@ def _missing_period_warnings(statistics: DatasetStatistics, preprocessor: Prepro
 
 def _horizon_warnings(statistics: DatasetStatistics) -> list[str]:
     assert statistics.spec.series
-    horizon, (longest, _) = statistics.spec.series.horizon, max(statistics.histogram("train"))
+    horizon = statistics.spec.series.horizon
+    longest, _ = max(statistics.histogram("train"))
     if longest > horizon:
         return []
     return [

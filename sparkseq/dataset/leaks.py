@@ -12,10 +12,13 @@ from sparkseq.columns.vocabulary import FIRST_ID, Vocabulary
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.tabular import ranked_features, values_of
 
-_AUC, _CORRELATION = 0.97, 0.95
+_AUC = 0.97
+_CORRELATION = 0.95
 _FEWEST = 10
 """Rows of a class, and rows outside it. With fewer, chance separates them too often."""
-_BINS, _CLASSES, _FOLDS = 32, 10, 5
+_BINS = 32
+_CLASSES = 10
+_FOLDS = 5
 
 
 def leak_warnings(sample: pa.RecordBatch, preprocessor: Preprocessor) -> Iterator[str]:
@@ -47,7 +50,9 @@ def _values(sample: pa.RecordBatch, preprocessor: Preprocessor, name: str) -> np
     if values is None or not isinstance(preprocessor.spec.inputs[name], Time):
         return values
     ages = [index for index, own in enumerate(preprocessor.summaries.values()) if own == name]
-    return ranked_features(sample, preprocessor)[:, ages] if ages else 0 * values[:, -1:]
+    if ages:
+        return ranked_features(sample, preprocessor)[:, ages]
+    return np.where(np.isnan(values[:, -1:]), np.nan, 0.0)
 
 
 def _auc_by_class(column: np.ndarray, classes: np.ndarray) -> float:

@@ -20,7 +20,8 @@ from sparkseq.storage import Folder
 
 BUFFER_BYTES = 512 << 20
 _BATCHES_AHEAD = 3
-_STEPS_AHEAD, _BYTES_AHEAD = 256, 64 << 20
+_STEPS_AHEAD = 256
+_BYTES_AHEAD = 64 << 20
 _STEPS_AT_ONCE = 8
 """How fast the look ahead grows. Planning all of it at once would hold up an epoch's first batch."""
 
@@ -37,7 +38,9 @@ class Loader:
         ranks: int = 1,
         buffer_bytes: int = BUFFER_BYTES,
     ) -> None:
-        self.plan, self.blocks, self._preprocessor = plan, Blocks(folder, plan.split.shards, ranks), preprocessor
+        self.plan = plan
+        self.blocks = Blocks(folder, plan.split.shards, ranks)
+        self._preprocessor = preprocessor
         self._rank, self._ranks, self._buffer_bytes = rank, ranks, buffer_bytes
         # For each bucket, the blocks that its lanes are in the middle of.
         self._held: dict[int, dict[Block, pa.RecordBatch]] = {}
@@ -84,7 +87,8 @@ class Loader:
                 reads = {block: readers.submit(self.blocks.attempt, block) for block in new}
                 latest[step.bucket] = step.rows or expected
                 ahead.append((step, reads))
-                planned, begun = planned + 1, begun + len(reads)
+                planned = planned + 1
+                begun = begun + len(reads)
             begun -= len(ahead[0][1])
             yield ahead.popleft()
 
@@ -108,9 +112,11 @@ class Loader:
             content = previous.pop(block, None)
             if content is None:
                 content = reads.pop(block).result() if block in reads else self.blocks.attempt(block)
-                content = self.blocks.insist(block) if content is None else content
+                if content is None:
+                    content = self.blocks.insist(block)
                 self.bytes_read += content.get_total_buffer_size()
-            self._largest_block = max(self._largest_block, size := content.get_total_buffer_size())
+            size = content.get_total_buffer_size()
+            self._largest_block = max(self._largest_block, size)
             if self._held_bytes[step.bucket] + size <= room:
                 held[block] = content
                 self._held_bytes[step.bucket] += size

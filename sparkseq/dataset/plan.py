@@ -101,11 +101,14 @@ class Plan:
         starts, strides, turns = self._slots(bucket, rank, ranks)
         positions = (starts + turn * strides)[turn < turns]
         shards, numbers, bounds = self._stream(epoch, bucket)
-        rows, done = {}, 0
+        rows = {}
+        done = 0
         for holder, count in Counter((bounds.searchsorted(positions, side="right") - 1).tolist()).items():
-            block, first = Block(shards.item(holder), numbers.item(holder)), bounds.item(holder)
+            block = Block(shards.item(holder), numbers.item(holder))
+            first = bounds.item(holder)
             order = self._row_order(epoch, block, bounds.item(holder + 1) - first)
-            rows[block], done = order[positions[done : done + count] - first], done + count
+            rows[block] = order[positions[done : done + count] - first]
+            done = done + count
         shape = self.split.buckets[bucket]
         return Step(bucket, shape.total_length, shape.target_length, rows)
 
@@ -148,9 +151,11 @@ class Plan:
 
     def _make_stream(self, epoch: int, bucket: int) -> tuple[Ints, Ints, Ints]:
         """The bucket's blocks in this epoch's order: their shards, their numbers, and their bounds."""
-        blocks, block_rows = self._blocks[:, bucket], self.split.buckets[bucket].block_rows
+        blocks = self._blocks[:, bucket]
+        block_rows = self.split.buckets[bucket].block_rows
         order = self._random(epoch, _BLOCKS, bucket).permutation(blocks.sum())
-        shards, within = arrays.owners_of(blocks)[order], arrays.spans(np.zeros_like(blocks), blocks)[order]
+        shards = arrays.owners_of(blocks)[order]
+        within = arrays.spans(np.zeros_like(blocks), blocks)[order]
         sizes = np.minimum(block_rows, self._rows[shards, bucket] - within * block_rows)
         return shards, self._first_block[shards, bucket] + within, np.append(0, np.cumsum(sizes))
 

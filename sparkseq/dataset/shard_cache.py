@@ -31,9 +31,12 @@ _EPOCHS = 8
 
 class ShardCache:
     def __init__(self, folder: Folder, shards: list[Shard], ranks: int) -> None:
-        self._folder, self._room, self._lock = folder, _budget(), threading.Lock()
+        self._folder = folder
+        self._room = _budget()
+        self._lock = threading.Lock()
         wanted = math.ceil(len(shards) * _EPOCHS / ranks) if self._room and not folder.is_local else 0
-        self._shards, self._is_full = shards[:wanted], False
+        self._shards = shards[:wanted]
+        self._is_full = False
         self._fetches: dict[str, Future[None]] = {}
         self.copies: dict[str, pa.ipc.RecordBatchFileReader] = {}
         """By the shard's file, once they are whole."""

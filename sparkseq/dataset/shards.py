@@ -35,7 +35,7 @@ _HISTORIES_PER_BUCKET = 512
 UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
 SORT_KEY = ["split", "shard", "bucket", "hash"]
-"""The columns that `place` adds. `write_shards` needs its rows sorted by them."""
+"""The columns that `assign` adds. `write_shards` needs its rows sorted by them."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,16 @@ def assign(
     examples: Examples, splits: arrays.Ints, preprocessor: Preprocessor, layouts: dict[str, Layout]
 ) -> pa.RecordBatch:
     """The examples' sequences, encoded, with the `SORT_KEY` of each."""
-    encoded, split = preprocessor.encode(examples), splits[examples.owners]
+    encoded = preprocessor.encode(examples)
+    split = splits[examples.owners]
     hashes = fingerprint(encoded.columns, len(encoded))
     if examples.spec.events:  # Keys with equal histories are common, and should not crowd into one block.
         hashes = scramble(hashes ^ examples.identities[examples.owners])
     order = (hashes >> np.uint64(1)).astype(np.int64)
     shard, bucket = np.zeros_like(split), np.zeros_like(split)
     for index in np.unique(split):
-        layout, mine = layouts[SPLITS[index]], split == index
+        layout = layouts[SPLITS[index]]
+        mine = split == index
         shard[mine] = order[mine] % layout.shards
         bucket[mine] = layout.bucket_of(examples.token_counts[mine], examples.target_lengths[mine])
     return pa.record_batch([split, shard, bucket, order, *encoded.columns], SORT_KEY + encoded.schema.names)
@@ -90,7 +92,8 @@ def write_shards(
 ) -> Iterator[tuple[str, Shard]]:
     """Write each shard in a sorted stream. It is named by its content, so no attempt can spoil another's."""
     for (split_index, number), pieces in itertools.groupby(_by_shard(placed), key=lambda piece: piece[0]):
-        split, table = SPLITS[split_index], pa.Table.from_batches([batch for _, batch in pieces])
+        split = SPLITS[split_index]
+        table = pa.Table.from_batches([batch for _, batch in pieces])
         buckets = layouts[split].buckets
         rows = np.bincount(table["bucket"].to_numpy(), minlength=len(buckets))
         table = table.drop_columns(SORT_KEY)
@@ -100,7 +103,8 @@ def write_shards(
             for bucket, end, count in zip(buckets, np.cumsum(rows), rows, strict=True)
             for start in range(end - count, end, bucket.block_rows)
         ]
-        crcs, sink = list(map(_crc, blocks)), pa.BufferOutputStream()
+        crcs = list(map(_crc, blocks))
+        sink = pa.BufferOutputStream()
         whole = checksum("".join(crcs).encode())[:16]
         with pa.ipc.new_file(sink, table.schema.with_metadata({"checksum": whole})) as writer:
             for block, crc in zip(blocks, crcs, strict=True):
@@ -155,6 +159,7 @@ def _crc(block: pa.RecordBatch) -> str:
         while arrays.is_list(values.type):
             crc = zlib.crc32(arrays.lengths_of(values).data, crc)
             values = values.flatten()
-        for part in arrays.text_bytes(values) if arrays.is_text(values.type) else [arrays.to_numpy(values)]:
+        parts = arrays.text_bytes(values) if arrays.is_text(values.type) else [arrays.to_numpy(values)]
+        for part in parts:
             crc = zlib.crc32(part.data, crc)
     return f"{crc:08x}"

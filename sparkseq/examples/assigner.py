@@ -27,9 +27,9 @@ class SplitAssigner:
         by_period = [SPLITS.index(name) for name in (self.home, *(cutoff.split for cutoff in self.cutoffs))]
         splits = np.array(by_period)[examples.periods]
         if self.validation or self.test:
-            place = (examples.identities >> np.uint64(11)) / 2.0**53
+            quantile = (examples.identities >> np.uint64(11)) / 2.0**53
             has_key = examples.skipped.get("null_key", np.zeros(len(examples))) == 0
             may_move = has_key & (examples.periods == 0) if by_column(self.cutoffs) else has_key
-            splits[may_move & (place < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
-            splits[may_move & (place >= 1 - self.test)] = SPLITS.index("test")
+            splits[may_move & (quantile < self.validation) & (examples.periods == 0)] = SPLITS.index("validation")
+            splits[may_move & (quantile >= 1 - self.test)] = SPLITS.index("test")
         return splits

@@ -44,11 +44,13 @@ class EventRows(Examples):
         as_of: AsOf | None = None,
     ) -> None:
         super().__init__(groups.rows, with_targets, len(ends))
-        self.groups, self.whole_lengths, self.firsts = groups, ends, groups.firsts
+        self.groups = groups
+        self.whole_lengths = ends
+        self.firsts = groups.firsts
         self.subjects = self.rows.take(self.firsts)
         self.periods += period
         self._begins = np.zeros_like(ends) if contexts is None else contexts
-        unplaced = (groups.sizes - groups.lengths) * (period == 0)
+        unplaced = groups.sizes - groups.lengths if period == 0 else np.zeros_like(ends)
         self.sizes = ends - self._begins + unplaced
         self.skipped = {"null_key": unplaced * groups.null_key, "null_order": unplaced * ~groups.null_key}
 
@@ -56,7 +58,8 @@ class EventRows(Examples):
         usable = (np.minimum(kept, ends - self._begins) if self.spec.keeps_last else kept - self._begins).clip(min=0)
         self.skipped["overlong"] = ends - self._begins - usable
         for reason, unfit in self._read_columns().items():
-            self.skipped[reason], usable = usable * unfit, usable * ~unfit
+            self.skipped[reason] = usable * unfit
+            usable = usable * ~unfit
         self.used = usable
         if self.spec.history:
             self._make_histories(contexts, as_of)

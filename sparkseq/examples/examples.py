@@ -158,7 +158,8 @@ class Examples:
         return self._read_for(self.owners, name, then)
 
     def _read_for(self, owners: Ints, name: str, then: Callable[[pa.Array, Ints], T]) -> T:
-        column, cells = self.columns[name], self.cells[name]
+        column = self.columns[name]
+        cells = self.cells[name]
         firsts = cells.firsts[owners]
         if cells.lengths is not None:
             counts = cells.lengths[owners]
@@ -202,7 +203,8 @@ class Examples:
 
     def _hold(self, name: str, rows: Rows, holders: Ints) -> None:
         """Take a column of which each example has one cell, in the row `holders`, or none where that is -1."""
-        column, cells = self.columns[name], arrays.pick(rows.cells(name), holders)
+        column = self.columns[name]
+        cells = arrays.pick(rows.cells(name), holders)
         if name != self.spec.second_sequence:
             self.cells[name] = ColumnValues(rows, column.single(cells), np.arange(len(self)), holders)
             return

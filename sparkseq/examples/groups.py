@@ -64,8 +64,8 @@ class Groups:
     def before_cutoff(self, cutoff: Cutoff) -> Ints:
         """For each group, how many of its events come strictly before the cut."""
         if isinstance(cutoff, TimeCutoff):
-            place, times = self._beside(cutoff.instant, cutoff.key)
-            passed = np.concatenate([[0], (~(times >= place)).cumsum()])
+            moment, times = self._beside(cutoff.instant, cutoff.key)
+            passed = np.concatenate([[0], (~(times >= moment)).cumsum()])
             return passed[self.firsts + self.lengths] - passed[self.firsts]
         if isinstance(cutoff, ColumnCutoff):
             taken = np.append(np.flatnonzero(cutoff.takes(self.rows)), len(self.rows))
@@ -80,7 +80,8 @@ class Groups:
 
     def before_labels(self, labels: Ints, cutoffs: Sequence[Cutoff] = ()) -> tuple[Ints, Ints, Flags]:
         """For the label rows at these positions: the events that each sees, its period, and whether it is undated."""
-        spec, groups = self.rows.spec, arrays.owners_of(self.sizes)[labels]
+        spec = self.rows.spec
+        groups = arrays.owners_of(self.sizes)[labels]
         rows = self.rows.take(labels).labels()
         marked = column_periods(rows, cutoffs)
         if spec.as_of is None:
@@ -92,8 +93,8 @@ class Groups:
         moments, times = self._beside(as_of, "data.labels.as_of")
         for cutoff in cutoffs:
             if isinstance(cutoff, TimeCutoff):
-                place, own = cutoff.instant.beside(as_of, spec.order_unit, cutoff.key, spec.as_of)
-                periods += own >= place
+                boundary, own = cutoff.instant.beside(as_of, spec.order_unit, cutoff.key, spec.as_of)
+                periods += own >= boundary
             elif isinstance(cutoff, ShareCutoff) and (first := self.before_cutoff(cutoff)[0]) < self.lengths[0]:
                 periods += moments >= times[first]
         undated = np.isnan(moments)
@@ -102,7 +103,8 @@ class Groups:
     def blanks(self) -> dict[str, int]:
         """For each key and `order_by` column, the event rows in which it is empty."""
         rows = self.rows.take(arrays.spans(self.firsts + self.lengths, self.sizes - self.lengths))
-        return {name: int((blank & ~rows.is_label).sum()) for name, blank in _blanks(rows, _places(rows)).items()}
+        blanks = _blanks(rows, _order_keys(rows))
+        return {name: int((blank & ~rows.is_label).sum()) for name, blank in blanks.items()}
 
     def key_spellings(self) -> dict[str, dict[str, int]]:
         keys = zip(self.rows.spec.group_by, self.rows.keys, strict=True)
@@ -150,7 +152,9 @@ def starts_group(rows: Rows) -> Flags:
 def _differs(columns: list[pa.Array], rows: int) -> Flags:
     """Whether each row differs from the one before it. Two nulls are alike."""
     differs = np.arange(rows) == 0
-    for values in columns if rows > 1 else ():
+    if rows <= 1:
+        return differs
+    for values in columns:
         absent = arrays.missing(values)
         if pa.types.is_integer(values.type) and not values.null_count:
             differs |= arrays.changes(arrays.to_numpy(values))
@@ -163,16 +167,18 @@ def _differs(columns: list[pa.Array], rows: int) -> Flags:
 def in_order(rows: Rows) -> Groups:
     starts = starts_group(rows)
     group = np.cumsum(starts) - 1
-    by_column = _places(rows)
-    blanks, places = _blanks(rows, by_column), [key for keys in by_column.values() for key in keys]
+    by_column = _order_keys(rows)
+    blanks = _blanks(rows, by_column)
+    order_keys = [key for keys in by_column.values() for key in keys]
     null_key = reduce(np.logical_or, (blanks[name] for name in rows.spec.group_by), np.zeros(len(rows), bool))
     unplaced = reduce(np.logical_or, blanks.values())
-    columns = [pa.array(2 * group + unplaced), *(key for key in places if key.null_count < len(key))]
+    columns = [pa.array(2 * group + unplaced), *(key for key in order_keys if key.null_count < len(key))]
     order = sorted_by(columns)
     tied = ~_differs([arrays.take(column, order) for column in columns], len(rows)) & ~unplaced[order]
     if tied.any():
         among = np.flatnonzero(tied | np.append(tied[1:], False))
-        order[among] = _break_ties(rows.take(order[among]), order[among], (~tied).cumsum(dtype=np.int64)[among], places)
+        runs = (~tied).cumsum(dtype=np.int64)[among]
+        order[among] = _break_ties(rows.take(order[among]), order[among], runs, order_keys)
     sizes = np.bincount(group)
     lengths = np.bincount(group[~unplaced], minlength=len(sizes))
     groups = Groups(rows.take(order), sizes, lengths, null_key[starts], tied)
@@ -181,26 +187,27 @@ def in_order(rows: Rows) -> Groups:
     return groups
 
 
-def _places(rows: Rows) -> dict[str, list[pa.Array]]:
+def _order_keys(rows: Rows) -> dict[str, list[pa.Array]]:
     """The sort keys of each `order_by` column."""
-    places = {}
+    by_column = {}
     for name in rows.spec.order_by:
         with rows.row_context(name):
-            places[name] = sort_keys(rows.order(name))
-    return places
+            by_column[name] = sort_keys(rows.order(name))
+    return by_column
 
 
-def _blanks(rows: Rows, places: dict[str, list[pa.Array]]) -> dict[str, Flags]:
+def _blanks(rows: Rows, order_keys: dict[str, list[pa.Array]]) -> dict[str, Flags]:
     """For each key and `order_by` column, where it is empty."""
     blanks = dict(zip(rows.spec.group_by, map(arrays.missing, rows.keys), strict=True))
-    return blanks | {name: reduce(np.logical_and, map(arrays.missing, keys)) for name, keys in places.items()}
+    return blanks | {name: reduce(np.logical_and, map(arrays.missing, keys)) for name, keys in order_keys.items()}
 
 
 def _check_constant_inputs(groups: Groups) -> None:
     rows = groups.rows
-    inputs = map(rows.spec.stored.__getitem__, rows.spec.inputs)
+    inputs = [rows.spec.stored[name] for name in rows.spec.inputs]
     for name in [own.name for own in inputs if own.axis == "sequence" and own.table == "main"]:
-        events, hashes = arrays.spans(groups.firsts, groups.lengths), fingerprint([rows.cells(name)], len(rows))
+        events = arrays.spans(groups.firsts, groups.lengths)
+        hashes = fingerprint([rows.cells(name)], len(rows))
         varying = events[hashes[events] != np.repeat(hashes[groups.firsts], groups.lengths)]
         if len(varying):
             problem = "it is marked per: sequence, and differs from the first event of its key"
@@ -211,18 +218,19 @@ def _check_constant_inputs(groups: Groups) -> None:
             raise rows.error(int(varying[0]), name, problem, hint)
 
 
-def _break_ties(tied: Rows, positions: Ints, runs: Ints, places: list[pa.Array]) -> Ints:
+def _break_ties(tied: Rows, positions: Ints, runs: Ints, order_keys: list[pa.Array]) -> Ints:
     """Order tied events by a hash of their content, which no partitioning can change.
 
     The hash takes in the time, or one value would always precede another and a model would learn that.
     The inputs decide first, so that a model sees the same sequence whether the target is there or not.
     """
-    spec, inputs = tied.spec, []
+    spec = tied.spec
+    inputs = []
     for name, column in spec.inputs.items():
         if name not in spec.label_inputs:
             with tied.row_context(name):
                 inputs.append(column.comparable(tied.cells(name)))
-    first = fingerprint([place.take(positions) for place in places] + inputs, len(tied))
+    first = fingerprint([key.take(positions) for key in order_keys] + inputs, len(tied))
     targets = [tied[name] for name in spec.targets if name in tied]
     named_once = [name for name, count in Counter(tied.own_columns).items() if count == 1]
     everything = [tied[name] for name in sorted(named_once)]

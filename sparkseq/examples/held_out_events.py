@@ -29,7 +29,8 @@ def _check_in_turn(groups: Groups, periods: Ints, cutoffs: Sequence[Cutoff]) -> 
     if not len(early):
         return
     row = int(early[0])
-    cutoff, following = cutoffs[periods[row] - 1], periods[row + 1]
+    cutoff = cutoffs[periods[row] - 1]
+    following = periods[row + 1]
     assert isinstance(cutoff, ColumnCutoff)
     value = cutoff.cells(groups.rows)[row + 1].as_py()
     problem = (

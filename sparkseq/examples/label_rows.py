@@ -31,8 +31,9 @@ _LONGEST_SHARED = 1 << 16
 
 
 def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]) -> Iterator[Examples]:
-    """Chunks of a bounded size, since a key's examples repeat its events. The last has the events' account."""
-    spec, labels = groups.rows.spec, np.flatnonzero(groups.rows.is_label)
+    """Chunks of a bounded size, since a key's examples repeat its events. The last has the events' row counts."""
+    spec = groups.rows.spec
+    labels = np.flatnonzero(groups.rows.is_label)
     owners = arrays.owners_of(groups.sizes)[labels]
     ends, periods, undated = groups.before_labels(labels, cutoffs)
     if spec.history:
@@ -47,7 +48,8 @@ def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
         sizes = spec.kept(ends)
     chunks = arrays.starts_of(sizes)[np.searchsorted(runs, runs)] // _CHUNK_TOKENS  # A run stays together.
     used = np.zeros(len(groups.rows), bool)
-    parts, moment = np.split(np.arange(len(labels)), np.flatnonzero(np.diff(chunks)) + 1), as_of_among(cutoffs)
+    parts = np.split(np.arange(len(labels)), np.flatnonzero(np.diff(chunks)) + 1)
+    moment = as_of_among(cutoffs)
     for part in parts:
         chosen = order[part]
         examples = LabelRows(
@@ -62,8 +64,7 @@ def label_examples(groups: Groups, with_targets: bool, cutoffs: Sequence[Cutoff]
 
 def _runs(kinds: Ints, most: int) -> Ints:
     """For label rows in the order of their kinds. A run has at most this many, all of one kind."""
-    places = np.arange(len(kinds)) - np.searchsorted(kinds, kinds)
-    return np.cumsum(places % most == 0) - 1
+    return np.cumsum(arrays.indices_in_runs(kinds) % most == 0) - 1
 
 
 def _sharing(labels: Rows, with_targets: bool, owners: Ints, ends: Ints, periods: Ints) -> tuple[Ints, Ints]:
@@ -73,7 +74,7 @@ def _sharing(labels: Rows, with_targets: bool, owners: Ints, ends: Ints, periods
     """
     spec = labels.spec
     kept = spec.kept(ends)
-    starts = (ends - kept) * spec.keeps_last
+    starts = ends - kept if spec.keeps_last else np.zeros_like(ends)
     answers = [labels[field.name] for field in spec.read(with_targets) if field.table == "labels"]
     order = np.lexsort([fingerprint(answers, len(labels)), ends, starts, periods, owners])
     is_new = np.diff(np.stack([owners, periods, starts])[:, order], prepend=-1).any(axis=0)
@@ -93,10 +94,12 @@ class LabelRows(Examples):
         moment: AsOf | None,
     ) -> None:
         super().__init__(groups.rows, with_targets, len(labels))
-        rows, spec = self.rows, self.spec
+        rows = self.rows
+        spec = self.spec
         self.groups = groups
         self.subjects = rows.take(labels).labels()
-        self.whole_lengths, self.firsts = ends, groups.firsts[owners]
+        self.whole_lengths = ends
+        self.firsts = groups.firsts[owners]
         for field in self.fields:
             if field.table == "main":
                 self.cells[field.name] = ColumnValues(rows, groups.values(field.name), self.firsts)
@@ -109,7 +112,8 @@ class LabelRows(Examples):
         unfit["null_target"] = self._mark_absent(self._null_targets(self.subjects))
         self.used = np.ones_like(ends)
         for reason, flags in unfit.items():
-            self.skipped[reason], self.used = self.used * flags, self.used * ~flags
+            self.skipped[reason] = self.used * flags
+            self.used = self.used * ~flags
         kept = self._kept(self.firsts)
         if not spec.history:
             self._make_sequences(kept * self.used)

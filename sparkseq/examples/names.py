@@ -72,8 +72,11 @@ def fields_of(column: pa.Field) -> dict[str, list[str]]:
 
 def named_fields(names: Iterable[str], schema: pa.Schema) -> dict[str, list[str]]:
     """Those of `names` that are no columns but fields, each with its column and the steps from there."""
-    columns, found = names_of(tuple(schema.names)), {}
-    for name in filter(lambda name: "." in name, names):
+    columns = names_of(tuple(schema.names))
+    found = {}
+    for name in names:
+        if "." not in name:
+            continue
         holder = columns.holder(name)
         if holder != name and len(own := columns.matching(holder)) == 1:
             fields = fields_of(schema.field(own[0]))

@@ -94,16 +94,20 @@ class Instants:
             column = pc.replace_substring_regex(column, ISO_MONTH, r"\1-01")
         numbers, text = sort_keys(column)
         values = arrays.to_floats(numbers)
+        if arrays.is_time(column.type):
+            return cls(values, "times")
         if not arrays.is_text(column.type):
-            kind = "times" if arrays.is_time(column.type) else "numbers" if arrays.is_numeric(column.type) else None
-            return cls(values, kind)  # type: ignore[arg-type]
-        is_time, is_number = ~np.isnan(values) & arrays.missing(text), ~np.isnan(values) & ~arrays.missing(text)
+            return cls(values, "numbers" if arrays.is_numeric(column.type) else None)
+        is_time = ~np.isnan(values) & arrays.missing(text)
+        is_number = ~np.isnan(values) & ~arrays.missing(text)
         arrays.refuse(
             ~arrays.missing(text) & (np.isnan(values) | is_time.any()),
             lambda i: f'"{column[i]}" is not a time{"" if is_time.any() else " or a number"}',
             ISO_HELP,
         )
-        return cls(values, "times" if is_time.any() else "numbers" if is_number.any() else None)
+        if is_time.any():
+            return cls(values, "times")
+        return cls(values, "numbers" if is_number.any() else None)
 
     def beside(self, events: "Instants", unit: epoch.Unit | None, key: str, order_by: str) -> tuple[Floats, Floats]:
         """These and the events on one axis. Beside times, numbers count from 1970."""
@@ -120,4 +124,4 @@ class Instants:
     def _as_times(self, unit: epoch.Unit | None) -> Floats:
         if self.kind == "times":
             return self.values
-        return arrays.to_numpy(epoch.microseconds(pa.array(self.values), unit).cast(pa.float64(), safe=False))
+        return arrays.to_floats(epoch.microseconds(pa.array(self.values), unit))

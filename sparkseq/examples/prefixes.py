@@ -66,7 +66,8 @@ class Prefixes:
 
     def times(self, kind: Kind | None) -> tuple[Floats, Floats | None]:
         """Each event's time and each sequence's `as_of`, on an axis of this kind."""
-        spec, events = self.groups.rows.spec, Instants(self.groups.times.values[self.rows], self.groups.times.kind)
+        spec = self.groups.rows.spec
+        events = Instants(self.groups.times.values[self.rows], self.groups.times.kind)
         if kind == "numbers" and self.kind == "times":
             raise InputError(
                 f'data.order_by: "{spec.order_by[0]}" or the moment of prediction holds times, where the training '
@@ -107,7 +108,8 @@ class Prefixes:
 
     def read(self, name: str, then: Callable[[pa.Array], T], earlier: pa.Array | None = None) -> T:
         """Pass `then` an input's value at each event. `earlier` has each run's value before its first."""
-        column, values = self.groups.rows.spec.inputs[name], arrays.take(self.groups.values(name), self.rows)
+        column = self.groups.rows.spec.inputs[name]
+        values = arrays.take(self.groups.values(name), self.rows)
         with self.groups.rows.row_context(name, self.rows):
             if earlier is None:
                 return then(column.read(values, self.sizes))
@@ -115,6 +117,7 @@ class Prefixes:
 
     def instants(self, name: str) -> Floats:
         """A `time` input at each event, in microseconds."""
-        column, values = self.groups.rows.spec.inputs[name], arrays.take(self.groups.values(name), self.rows)
+        column = self.groups.rows.spec.inputs[name]
+        values = arrays.take(self.groups.values(name), self.rows)
         with self.groups.rows.row_context(name, self.rows):
             return arrays.to_floats(column.comparable(values))

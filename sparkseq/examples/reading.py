@@ -30,14 +30,17 @@ def read_examples(
             yield examples
         return
     for groups in whole_groups(batches, spec, cutoffs):
-        if len(groups.rows):
-            chunks: Iterator[Examples]
-            if spec.series:
-                chunks = series_examples(groups, cutoffs)
-            else:
-                chunks = (label_examples if spec.label_table else event_examples)(groups, with_targets, cutoffs)
-            first = next(chunks)
-            first.blanks, first.key_spellings = groups.blanks, groups.key_spellings
-            first.split_values = partial(split_values.to_count, groups.rows, cutoffs)
-            yield first
-            yield from chunks
+        if not len(groups.rows):
+            continue
+        chunks: Iterator[Examples]
+        if spec.series:
+            chunks = series_examples(groups, cutoffs)
+        elif spec.label_table:
+            chunks = label_examples(groups, with_targets, cutoffs)
+        else:
+            chunks = event_examples(groups, with_targets, cutoffs)
+        first = next(chunks)
+        first.blanks, first.key_spellings = groups.blanks, groups.key_spellings
+        first.split_values = partial(split_values.to_count, groups.rows, cutoffs)
+        yield first
+        yield from chunks

@@ -76,7 +76,8 @@ class Rows:
 
     def target_hashes(self, name: str) -> Hashes:
         """Equal in the rows that have the same value of a target. The order within a set does not count."""
-        field, values = self.spec.targets[name], self[name]
+        field = self.spec.targets[name]
+        values = self[name]
         if field.is_set and field.column:
             with self.row_context(name):
                 values = arrays.as_sets(field.column.comparable(values))
@@ -84,7 +85,8 @@ class Rows:
 
     def order(self, name: str) -> pa.Array:
         """An `order_by` column. Numbers that an input reads as times are times here too."""
-        column, values = self.spec.inputs.get(name), self[name]
+        column = self.spec.inputs.get(name)
+        values = self[name]
         if not (isinstance(column, Time) and arrays.is_numeric(values.type)):
             return values
         with self.row_context(name):
@@ -118,7 +120,8 @@ class Rows:
     def too_long(self, row: int, length: str) -> InputError:
         spec = self.spec
         if spec.max_length and spec.overlong == "error":
-            limit, hint = f"data.max_length is {spec.max_length:,}", "Raise it, or set data.overlong to keep_last."
+            limit = f"data.max_length is {spec.max_length:,}"
+            hint = "Raise it, or set data.overlong to keep_last."
         else:
             limit = f"the limit is {spec.length_limit:,}"
             hint = "Set data.max_length: higher to allow it, or lower, with data.overlong at keep_last, to cut it."

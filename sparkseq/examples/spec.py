@@ -1,12 +1,11 @@
 """The data spec: which columns of a table make an example, and how its rows are grouped, ordered and cut."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import cached_property
 from typing import Any, Literal, Self
-
-import numpy as np
 
 from sparkseq import limits
 from sparkseq.columns import arrays
@@ -147,7 +146,9 @@ class DataSpec:
         """The length past which a sequence is refused."""
         if self.max_length is None:
             return limits.TOKENS
-        return {"error": self.max_length, "split": self.most_held}.get(self.overlong, np.inf)
+        if self.overlong == "error":
+            return self.max_length
+        return self.most_held if self.overlong == "split" else math.inf
 
     @property
     def most_held(self) -> int:
@@ -212,15 +213,15 @@ class DataSpec:
     def locate(self, names: Sequence[str], available: Sequence[str], table: str = "the data") -> dict[str, str]:
         """A table's own name for each of these columns. Letter case and outer spaces may differ."""
         columns = names_of(tuple(available))
-        for name in filter(self.only_splits, names):
-            if self.label_table and not columns.matching(name):
-                raise InputError(
-                    f'{self.key_of(name)}: {table} has no column "{name}".\n'
-                    "With a label table, its rows are what is held out, so the column must be there and not only in "
-                    f"the events. {suggest(name, available, 'Its columns')}"
-                )
-        for name in () if self.label_table else set(names).intersection(self.label_inputs):
-            if set(columns.matching(name)) <= set(self.inputs) - {name}:
+        for name in names:
+            if self.label_table:
+                if self.only_splits(name) and not columns.matching(name):
+                    raise InputError(
+                        f'{self.key_of(name)}: {table} has no column "{name}".\n'
+                        "With a label table, its rows are what is held out, so the column must be there and not only "
+                        f"in the events. {suggest(name, available, 'Its columns')}"
+                    )
+            elif name in self.label_inputs and set(columns.matching(name)) <= set(self.inputs) - {name}:
                 raise InputError(
                     f'inputs.{name}: this model reads "{name}" from a label table, and {table} has no such column.\n'
                     "Pass a label table with it: --labels, or labels= in Python. Or add it to each key's events."

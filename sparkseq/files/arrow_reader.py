@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from sparkseq.columns.arrow_types import plain
 from sparkseq.errors import InputError
+from sparkseq.files.footers import MAX_DIGITS
 from sparkseq.storage import Folder
 
 _BATCH_ROWS = 10_000
@@ -77,7 +78,7 @@ def _in_spark(dtype: pa.DataType) -> pa.DataType:
     if pa.types.is_timestamp(dtype):
         return pa.timestamp("us", dtype.tz and "UTC")
     if pa.types.is_decimal(dtype):
-        return pa.decimal128(dtype.precision, dtype.scale) if dtype.precision <= 38 else pa.string()
+        return pa.decimal128(dtype.precision, dtype.scale) if dtype.precision <= MAX_DIGITS else pa.string()
     if pa.types.is_duration(dtype):  # A count of its unit, as Spark's own reader gives it.
         return pa.int64()
     if pa.types.is_time(dtype) or pa.types.is_large_string(dtype):

@@ -11,7 +11,8 @@ from sparkseq.storage import Folder
 
 _NOT_IN_SPARK = re.compile(r"timeUnit=nanoseconds|^(Time\(|Float16|UUID|Interval)")
 """Of Parquet's logical types. pandas writes its times in nanoseconds."""
-_MAX_DIGITS = 38
+MAX_DIGITS = 38
+"""Of a decimal in Spark."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def read_footer(file: Folder, kind: str) -> Footer:
         parquet = pq.ParquetFile(content)
         leaves = list(parquet.schema)
         has_case_duplicates = any(len(set(map(str.lower, own))) < len(own) for own in _name_lists(parquet.schema_arrow))
-        is_odd = any(_NOT_IN_SPARK.search(str(own.logical_type)) or own.precision > _MAX_DIGITS for own in leaves)
+        is_odd = any(_NOT_IN_SPARK.search(str(own.logical_type)) or own.precision > MAX_DIGITS for own in leaves)
         is_odd |= file.is_local and ":" in file.name  # Hadoop takes it for a URI.
         is_empty = not parquet.metadata.num_rows
         return Footer(

@@ -28,9 +28,9 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Unlike torch's function, this refuses a length beyond the time axis."""
     values = input if batch_first else input.transpose(0, 1)
-    return Padded(values, lengths if isinstance(lengths, Tensor) else torch.as_tensor(lengths)).to_packed(
-        enforce_sorted
-    )
+    if not isinstance(lengths, Tensor):
+        lengths = torch.as_tensor(lengths)
+    return Padded(values, lengths).to_packed(enforce_sorted)
 
 
 def pad_packed_sequence(

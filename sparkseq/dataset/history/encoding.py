@@ -72,9 +72,11 @@ class SummarisedHistories:
 
     def inputs(self, codecs: Mapping[str, Codec]) -> dict[str, pa.Array]:
         """Those with a value for each token: a bag of ids, or the mean of the moment's known numbers."""
-        moments, columns = self.histories.moments, {}
+        moments = self.histories.moments
+        columns = {}
         means = self._at_tokens(moments.sums / np.where(moments.counts > 0, moments.counts, np.nan), np.nan)
-        bags, start = iter(moments.bags), 0
+        bags = iter(moments.bags)
+        start = 0
         for name in filter(self.spec.is_aligned, self.spec.inputs):
             codec = codecs[name]
             if isinstance(codec, Vocabulary):
@@ -131,7 +133,7 @@ def _dates(examples: Examples, name: str) -> Floats:
     cells = examples.cells[name]
     with cells.rows.row_context(name, cells.holders):
         dates = examples.spec.inputs[name].comparable(cells.values)
-    return arrays.to_numpy(dates.cast(pa.float64(), safe=False))[examples.owners]
+    return arrays.to_floats(dates)[examples.owners]
 
 
 def _lists(rows: np.ndarray, counts: Ints) -> pa.Array:

@@ -79,7 +79,8 @@ class _Reader:
         self._observe(GAPS, np.where(self._begins_a_moment & (self._positions > 0), self._gaps, np.nan))
         for name in self._layout.times:
             self._observe(self._layout.signals[name][0], self._prefixes.instants(name))
-        numbers, bags = [np.empty((len(self._shown), 0))], []
+        numbers = [np.empty((len(self._shown), 0))]
+        bags = []
         for name in filter(self._spec.is_aligned, self._spec.inputs):
             codec = self._codecs[name]
             if isinstance(codec, Vocabulary):
@@ -105,8 +106,7 @@ class _Reader:
         beginnings = np.flatnonzero(self._begins_a_token)
         oldest = np.concatenate([[0], beginnings])[np.maximum(beginnings.searchsorted(ends) - self._window + 1, 0)]
         starts = np.maximum(oldest, prefixes.begins)
-        opened, closed = (np.bincount(places, minlength=len(self._times) + 1) for places in (starts, ends))
-        return np.flatnonzero(np.cumsum(opened - closed)[:-1])
+        return np.flatnonzero(arrays.covered(starts, ends, len(self._times)))
 
     def _observe(self, signal: int, values: Floats) -> None:
         (known,) = (~np.isnan(values)).nonzero()
@@ -127,14 +127,16 @@ class _Reader:
         """A time's value at each run's last event in the past."""
         if not (self._past and name in self._layout.times):
             return None
-        signal, before = self._layout.signals[name][0], self._past.totals
+        signal = self._layout.signals[name][0]
+        before = self._past.totals
         is_known = (before["count"][:, signal] > 0) & (before["last_at"][:, signal] == self._past.events - 1)
         return pa.array(before["last"][:, signal].astype(np.int64), mask=~is_known)
 
     def _read_category(self, name: str, vocabulary: Vocabulary) -> pa.Array:
         """Returns the bags of the events that are shown."""
         bags = self._prefixes.read(name, partial(_as_bags, vocabulary))
-        events, ids = arrays.owners_of(arrays.lengths_of(bags)), arrays.to_numpy(arrays.flat(bags)).astype(np.int64)
+        events = arrays.owners_of(arrays.lengths_of(bags))
+        ids = arrays.to_numpy(arrays.flat(bags)).astype(np.int64)
         self._ids[name] = Observed(events[ids != MISSING], ids[ids != MISSING])
 
         slots = np.full(FIRST_ID + len(vocabulary.values), -1)
@@ -157,7 +159,8 @@ class _Reader:
 
     def _windows(self, events: Moments) -> tuple[Moments, Ints]:
         """Each sequence's latest moments, and how many they are."""
-        prefixes, begins = self._prefixes, self._begins_a_token[self._shown]
+        prefixes = self._prefixes
+        begins = self._begins_a_token[self._shown]
         earlier = self._past.lengths if self._past else np.zeros_like(prefixes.sizes)
         if self._past:
             order = np.argsort(np.append(arrays.owners_of(earlier), self._runs[self._shown]), kind="stable")

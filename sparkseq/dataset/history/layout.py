@@ -23,9 +23,10 @@ HALF_LIVES = np.array([1 / 4, 1 / 16])
 
 _WIDEST = 32
 """A wider vector is an embedding or a frame, whose single features mean little."""
-MOST_KINDS, _COMMONEST = 512, 64
-"""Up to the first number, a category lists kinds of event, and the rarest may be the one that tells. Past it, it holds
-names or words, and only the commonest are counted."""
+MOST_KINDS = 512
+"""Up to this many values, a category lists kinds of event. All are counted, since the rarest may matter most."""
+_COMMONEST = 64
+"""A larger category holds names or words, of which this many are counted."""
 
 
 class HistoryLayout(Settings):
@@ -97,4 +98,6 @@ def example_numbers(spec: DataSpec, codecs: Mapping[str, Codec]) -> list[str]:
 
 def _counted(vocabulary: Vocabulary) -> list[str]:
     commonest = vocabulary.commonest_first()[: np.count_nonzero(vocabulary.counts)]
-    return [vocabulary.values[index] for index in commonest[: _COMMONEST if len(commonest) > MOST_KINDS else None]]
+    if len(commonest) > MOST_KINDS:
+        commonest = commonest[:_COMMONEST]
+    return [vocabulary.values[index] for index in commonest]

@@ -100,7 +100,9 @@ class Summariser:
         return np.maximum(self.nows - self._known[f"{field}_time"][:, signal], 0)
 
     def _of_the_timing(self) -> Summaries:
-        tenure, silence, gap = self._age("first", EVENTS), self._age("last", EVENTS), self._means[:, GAPS]
+        tenure = self._age("first", EVENTS)
+        silence = self._age("last", EVENTS)
+        gap = self._means[:, GAPS]
         moments = self._known["count"][:, MOMENTS]
         found = {
             "events": self._counts[:, EVENTS],
@@ -125,8 +127,10 @@ class Summariser:
         return Summaries(self.spec.order_by[0], list(found), _columns(found.values()), _either_way(witnesses))
 
     def _of_a_number(self, name: str, stem: str, signal: int) -> Summaries:
-        known, counts = {field: own[:, signal] for field, own in self._known.items()}, self._counts[:, signal]
-        mean, (recent, latest) = self._means[:, signal], (own[:, signal] for own in self._recent_means)
+        known = {field: own[:, signal] for field, own in self._known.items()}
+        counts = self._counts[:, signal]
+        mean = self._means[:, signal]
+        recent, latest = (own[:, signal] for own in self._recent_means)
         recent_sum = self.totals["recent_sum"][:, signal, 0] * self._fading[:, signal, 0]
         # Each with its witness, unless that is the extreme value.
         found: dict[str, tuple[Floats, str | None]] = {
@@ -150,7 +154,8 @@ class Summariser:
         def witnesses(extreme: str) -> Floats:
             return _columns(self._at(witness or extreme, signal) for _, witness in found.values())
 
-        names, values = [f"{stem}_{ending}" for ending in found], _columns(own for own, _ in found.values())
+        names = [f"{stem}_{ending}" for ending in found]
+        values = _columns(own for own, _ in found.values())
         return Summaries(name, names, values, lambda: (witnesses("low"), witnesses("high")))
 
     def _of_a_category(self, name: str, index: int) -> Iterator[Summaries]:
@@ -176,7 +181,8 @@ class Summariser:
         for name in self.layout.times:
             if name != self.spec.order_by[0]:
                 (signal,) = self.layout.signals[name]
-                ages, last = self._in_days(self.nows - self._known["last"][:, signal]), self._at("last", signal)
+                ages = self._in_days(self.nows - self._known["last"][:, signal])
+                last = self._at("last", signal)
                 yield Summaries(name, [f"{name}_age"], ages[:, None], _either_way(last[:, None].copy))
         for name, dates in self.dates.items():
             yield _with_no_witness(name, f"{name}_age", self._in_days(self.nows - dates))

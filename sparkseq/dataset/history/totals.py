@@ -64,7 +64,8 @@ def of_stretches(
     ids: Mapping[str, Observed],
 ) -> Totals:
     """Of consecutive stretches of events of these sizes. `times` and `positions` are each event's."""
-    totals, stretches = blank(layout, len(sizes)), arrays.owners_of(sizes)
+    totals = blank(layout, len(sizes))
+    stretches = arrays.owners_of(sizes)
     for together in _in_groups(signals):
         events, values = map(np.concatenate, zip(*together.values(), strict=True))
         if len(events):
@@ -100,7 +101,8 @@ def _add_signals(
     """Each value is of one of `signals`, and in one of `stretches`. Those that share both are adjacent."""
     cells = signals * len(totals) + stretches
     firsts, lasts = arrays.changes(cells).nonzero()[0], arrays.lasts_of(cells)
-    counts, sums = lasts - firsts + 1, np.add.reduceat(values, firsts)
+    counts = lasts - firsts + 1
+    sums = np.add.reduceat(values, firsts)
     weights = fading(times[lasts].repeat(counts) - times, layout)
     found = {
         "count": counts,
@@ -114,9 +116,9 @@ def _add_signals(
         found[f"{name}_at"] = np.maximum.reduceat(positions * (values == found[name].repeat(counts)), firsts)
     for names, ends in ((_FROM_THE_FIRST, firsts), (_FROM_THE_LAST, lasts)):
         found |= dict(zip(names, (values[ends], times[ends], positions[ends]), strict=True))
-    places = stretches[firsts], signals[firsts]
+    filled = stretches[firsts], signals[firsts]
     for name, own in found.items():
-        totals[name][places] = own
+        totals[name][filled] = own
 
 
 def merged(earlier: Totals, later: Totals, layout: HistoryLayout) -> Totals:
@@ -148,10 +150,12 @@ def merged(earlier: Totals, later: Totals, layout: HistoryLayout) -> Totals:
 
 def accumulated(stretches: Totals, runs: Ints, before: Totals | None, layout: HistoryLayout) -> Totals:
     """In place: each stretch takes in the earlier ones of its run, and the first what came `before` the run."""
-    places = np.arange(len(runs)) - np.searchsorted(runs, runs)
+    indices = arrays.indices_in_runs(runs)
     whole = stretches.view((np.void, stretches.itemsize))  # NumPy would copy records field by field.
-    for place in range(before is None, places.max(initial=0) + 1):
-        own = np.flatnonzero(places == place)
-        earlier = whole[own - 1].view(stretches.dtype) if before is None or place else before
+    for index in range(indices.max(initial=0) + 1):
+        own = np.flatnonzero(indices == index)
+        earlier = whole[own - 1].view(stretches.dtype) if index else before
+        if earlier is None:
+            continue
         whole[own] = merged(earlier, whole[own].view(stretches.dtype), layout).view(whole.dtype)
     return stretches

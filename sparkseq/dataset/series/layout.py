@@ -24,9 +24,12 @@ _MOST_TOKENS = 12
 
 def count_series(series: SeriesRows, topics: defaultdict[str, Statistics]) -> None:
     """Of the training split."""
-    grid, spec, positions = series.grid, series.spec, series.positions
+    grid = series.grid
+    spec = series.spec
+    positions = series.positions
     values = grid.values[positions]
-    known, rows = values[~np.isnan(values)], grid.row_at[positions]
+    known = values[~np.isnan(values)]
+    rows = grid.row_at[positions]
     rows = rows[rows >= 0]
     counts = {
         "periods": len(values),
@@ -73,7 +76,8 @@ class SeriesLayout(Settings):
     def of(cls, spec: DataSpec, topics: Mapping[str, Statistics]) -> Self:
         assert spec.series
         assert spec.series.frequency
-        frequency, counts = spec.series.frequency, topics["series"].counts()
+        frequency = spec.series.frequency
+        counts = topics["series"].counts()
         length = topics["lengths/train"].quantile(0.5)
         season = spec.series.season or frequency.season or season_of(topics["autocorrelations"], length)
         context = spec.series.context
@@ -82,7 +86,9 @@ class SeriesLayout(Settings):
         if not context:
             context = min(max(_TOKENS * patch, _FEWEST_PERIODS, _HORIZONS * spec.series.horizon), length)
         patch *= math.ceil(context / patch / _MOST_TOKENS)
-        cycles = frequency.cycles if frequency.axis.has_times else [season * frequency.stride] * (season > 1)
+        cycles = frequency.cycles
+        if not frequency.axis.has_times:
+            cycles = [season * frequency.stride] if season > 1 else []
         empty = topics["empty_ahead"].counts()
         events = [name for name in spec.known_ahead if 2 * empty[name] > counts["rows"]]
         gaps = counts["periods"] - counts["rows"]

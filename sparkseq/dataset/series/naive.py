@@ -35,7 +35,8 @@ def seasonal_naive(target: Floats, origins: Ints, layout: SeriesLayout) -> Naive
 def _mean_changes(values: Floats, ends: Ints, lag: int) -> Floats:
     """The mean size of the changes over `lag` periods that lie before each end, or NaN."""
     changes = np.append(np.nan, np.abs(values[lag:] - values[:-lag]))
-    is_known, last = ~np.isnan(changes), (ends - lag).clip(0, len(changes) - 1)
+    is_known = ~np.isnan(changes)
+    last = (ends - lag).clip(0, len(changes) - 1)
     totals, counts = np.nancumsum(changes)[last], is_known.cumsum()[last]
     return totals / np.where(counts, counts, np.nan)
 

@@ -15,7 +15,8 @@ _WEAKEST = 0.1
 
 def add_autocorrelations(series: SeriesRows, statistics: Statistics) -> None:
     """Of each series less its straight trend, weighted by its number of values."""
-    grid, size = series.grid, min(int(series.ends.max()), _LATEST)
+    grid = series.grid
+    size = min(int(series.ends.max()), _LATEST)
     periods = series.ends[series.owners, None] - size + np.arange(size)
     values = grid.values[grid.offsets[series.owners, None] + periods.clip(min=0)]
     is_known = (periods >= 0) & ~np.isnan(values)

@@ -39,9 +39,11 @@ def assign(grid: Grid, preprocessor: Preprocessor, cutoffs: Sequence[Cutoff], la
     The hash is of the key alone, so that no held-out value has a say in the order of training.
     """
     assert preprocessor.series
-    encoded, groups = encode_series(grid, preprocessor.codecs, preprocessor.series.events, cutoffs), grid.groups
+    encoded = encode_series(grid, preprocessor.codecs, preprocessor.series.events, cutoffs)
+    groups = grid.groups
     hashes = fingerprint([own.take(groups.firsts) for own in groups.rows.keys], len(grid))
-    order, zeros = (hashes >> np.uint64(1)).astype(np.int64), np.zeros(len(grid), np.int64)
+    order = (hashes >> np.uint64(1)).astype(np.int64)
+    zeros = np.zeros(len(grid), np.int64)
     columns = [zeros, order % layout.shards, zeros, order, *encoded.columns]
     return pa.record_batch(columns, SORT_KEY + encoded.schema.names).filter(grid.ends > 0)
 

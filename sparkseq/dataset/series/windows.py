@@ -49,7 +49,8 @@ class Windows:
 
     @classmethod
     def empty(cls, preprocessor: Preprocessor) -> Self:
-        layout, (own, constant) = preprocessor.series, preprocessor.series_channels.values()
+        layout = preprocessor.series
+        own, constant = preprocessor.series_channels.values()
         assert layout
         periods = layout.context + layout.horizon
         return cls(
@@ -124,7 +125,8 @@ class EncodedSeries:
 
     def cut(self, rows: Ints, origins: Ints, ends: Ints, backtests: Ints | None = None) -> Windows:
         """Nothing is read from the period `ends` on. Only windows with `backtests` are fit to be scored."""
-        layout, channels = self._layout, self._channels[BY_PERIOD]
+        layout = self._layout
+        channels = self._channels[BY_PERIOD]
         periods = origins[:, None] + np.arange(-layout.context, layout.horizon)
         is_inside = (periods >= 0) & (periods < np.minimum(ends, self._lengths[rows])[:, None])
         positions = np.where(is_inside, self._offsets[rows, None] + periods, 0)
@@ -159,8 +161,10 @@ class EncodedSeries:
 
     def _naive(self, rows: Ints, origins: Ints) -> Naive:
         """A series is read once, however many windows it has."""
-        naive, order = Naive.unknown(len(rows), self._layout.horizon), np.argsort(rows)
+        naive = Naive.unknown(len(rows), self._layout.horizon)
+        order = np.argsort(rows)
         for row, first, count in zip(*np.unique(rows[order], return_index=True, return_counts=True), strict=True):
-            windows, target = order[first : first + count], self._target[self._offsets[row] :][: self._lengths[row]]
+            windows = order[first : first + count]
+            target = self._target[self._offsets[row] :][: self._lengths[row]]
             naive.forecasts[windows], naive.errors[windows] = seasonal_naive(target, origins[windows], self._layout)
         return naive

@@ -28,7 +28,8 @@ _MISFIT = -1
 
 
 def count_gaps(groups: Groups, topics: defaultdict[str, Statistics]) -> None:
-    spec, lengths = groups.rows.spec, groups.lengths.clip(max=_LATEST_ROWS)
+    spec = groups.rows.spec
+    lengths = groups.lengths.clip(max=_LATEST_ROWS)
     rows = arrays.spans(groups.firsts + groups.lengths - lengths, lengths)
     if not len(rows):
         return
@@ -68,7 +69,8 @@ def _candidates(axis: TimeAxis) -> Iterator[Frequency]:
 def _gaps(frequency: Frequency, ticks: Ints, lengths: Ints) -> Ints:
     anchors = Anchors.of(ticks, lengths, frequency.unit)
     ordinals = frequency.ordinals(ticks, anchors)
-    fits, gaps = frequency.fits(ticks, ordinals, anchors), np.diff(ordinals)
+    fits = frequency.fits(ticks, ordinals, anchors)
+    gaps = np.diff(ordinals)
     return np.where(fits[1:] & fits[:-1] & (gaps > 0), gaps, _MISFIT)
 
 
@@ -87,7 +89,8 @@ class _Fit(NamedTuple):
 
 def choose_frequency(topics: Mapping[str, Statistics], spec: DataSpec) -> Frequency:
     """The one that has the most gaps of a single period, among those that all the rows fit if there are any."""
-    name, rows = spec.order_by[0], topics["rows"].counts()
+    name = spec.order_by[0]
+    rows = topics["rows"].counts()
     axes = [TimeAxis.model_validate_json(key) for key, count in topics["axes"].counts().items() if count == rows["all"]]
     if not rows:
         raise InputError(f'data.train: no row has both a key and a value of "{name}".\nCheck the columns.')

@@ -132,5 +132,5 @@ def _nearest_days(ticks: Ints, time_of_day: Ints) -> np.ndarray:
 def _medians(values: Ints, lengths: Ints, upper: bool = True) -> Ints:
     """For each of some values from 0 to a day's microseconds, the median of its run."""
     owners = arrays.owners_of(lengths)
-    middles = arrays.starts_of(lengths) + (lengths - (not upper)) // 2
+    middles = arrays.starts_of(lengths) + (lengths if upper else lengths - 1) // 2
     return np.sort(owners * _DAY + values)[middles[owners]] % _DAY

@@ -57,10 +57,12 @@ class Grid:
 
     def __init__(self, groups: Groups, most_periods: int | None = None) -> None:
         """With `most_periods`, a series begins no earlier than that before its end."""
-        self.groups, self.spec = groups, groups.rows.spec
+        self.groups = groups
+        self.spec = groups.rows.spec
         assert self.spec.series
         assert self.spec.series.frequency
-        self.horizon, self.frequency = self.spec.series.horizon, self.spec.series.frequency
+        self.horizon = self.spec.series.horizon
+        self.frequency = self.spec.series.frequency
 
         # For each row that has a key and a time:
         self.rows = arrays.spans(groups.firsts, groups.lengths)
@@ -108,7 +110,8 @@ class Grid:
         return ends
 
     def _check_is_regular(self) -> None:
-        frequency, follows = self.frequency, np.diff(self.owners, prepend=-1) == 0
+        frequency = self.frequency
+        follows = np.diff(self.owners, prepend=-1) == 0
         refuse_repeats(self.groups, np.flatnonzero(self.groups.tied))
         gaps = np.diff(self._ordinals, prepend=0)
         is_uneven = gaps % frequency.stride != 0 if frequency.is_regular else gaps != frequency.stride
@@ -177,7 +180,8 @@ class Grid:
 
     def times(self, series: Ints, periods: Ints) -> pa.Array:
         """The `order_by` values of any periods. Where a row has the period, they are its own."""
-        rows, like = self.rows_of(series, periods), self._order.take(self._last_rows[series])
+        rows = self.rows_of(series, periods)
+        like = self._order.take(self._last_rows[series])
         made = self.frequency.axis.values(self._ticks_at(series, periods), like)
         order = pa.concat_arrays([self.groups.rows[self.spec.order_by[0]], made])
         return order.take(np.where(rows < 0, len(self.groups.rows) + np.arange(len(rows)), rows))
@@ -185,13 +189,15 @@ class Grid:
     def _ticks_at(self, series: Ints, periods: Ints) -> Ints:
         """At the time of day of each series' last row."""
         last = self._last_rows[series]
-        anchors, ordinals = self._anchors.take(last), self.first_ordinals[series] + periods * self.frequency.stride
+        anchors = self._anchors.take(last)
+        ordinals = self.first_ordinals[series] + periods * self.frequency.stride
         drift = self._ticks[last] - self.frequency.ticks(self._ordinals[last], anchors)
         return self.frequency.ticks(ordinals, anchors) + drift
 
     def period_from(self, cutoff: TimeCutoff) -> Ints:
         """For each series, its first period at or after this time. It may lie before its rows, or after them."""
-        axis, series = self.frequency.axis, np.flatnonzero(self.lengths)
+        axis = self.frequency.axis
+        series = np.flatnonzero(self.lengths)
         try:
             (instant,) = axis.ticks(arrays.widened(pa.array([cutoff.at])))
         except arrays.BadValue as bad:

@@ -41,7 +41,8 @@ class SeriesRows(Examples):
             scored = np.where(grid.known_before(begins) > 0, begins, np.minimum(begins + grid.horizon, ends))
             self.skipped = {"no_history": self._rows_before(scored) - self._rows_before(begins)}
         else:
-            scored, unplaced = begins, groups.sizes - groups.lengths
+            scored = begins
+            unplaced = groups.sizes - groups.lengths
             later = groups.lengths - self._rows_before(grid.ends)
             self.skipped = {
                 "null_key": unplaced * groups.null_key,

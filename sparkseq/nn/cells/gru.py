@@ -37,7 +37,8 @@ class GRUCell(GatedCell):
     def _next_state(self, projected: Tensor, h: Tensor, masked_h: Tensor) -> tuple[Tensor, State]:
         sizes = [2 * self.hidden_size, self.hidden_size]
         x_gates, x_candidate = upcast(projected).split(sizes, dim=1)
-        (w_gates, w_candidate), (b_gates, b_candidate) = self.weight_hh.split(sizes), self.bias_hh.split(sizes)
+        w_gates, w_candidate = self.weight_hh.split(sizes)
+        b_gates, b_candidate = self.bias_hh.split(sizes)
         reset, update = (x_gates + functional.linear(masked_h, w_gates, b_gates)).sigmoid().chunk(2, dim=1)
         if self.reset_after:
             h_candidate = reset * functional.linear(masked_h, w_candidate, b_candidate)

@@ -84,11 +84,14 @@ class Library:
     def __init__(self, variant: str) -> None:
         self.variant = variant
         code = self._code = ctypes.CDLL(str(path_of(variant)))
-        code.tape_width.argtypes, code.tape_width.restype = [ctypes.c_long] * 2, ctypes.c_long
+        code.tape_width.argtypes = [ctypes.c_long] * 2
+        code.tape_width.restype = ctypes.c_long
         for function in (code.forward_pass, code.backward_pass):
-            function.argtypes, function.restype = [ctypes.POINTER(_Call), ctypes.c_long, ctypes.c_long], ctypes.c_bool
+            function.argtypes = [ctypes.POINTER(_Call), ctypes.c_long, ctypes.c_long]
+            function.restype = ctypes.c_bool
         for function in (code.forward_maxima, code.backward_maxima):
-            function.argtypes, function.restype = [ctypes.POINTER(_Maxima), ctypes.c_long], ctypes.c_bool
+            function.argtypes = [ctypes.POINTER(_Maxima), ctypes.c_long]
+            function.restype = ctypes.c_bool
 
     def tape_width(self, equations: Equations, hidden: int) -> int:
         return self._code.tape_width(equations, hidden)

@@ -60,7 +60,8 @@ class Scan:
 
     def _check_shapes(self, x: Tensor, operands: Operands) -> None:
         """The kernel would read past their ends."""
-        rows, state = self.equations.gates * self.hidden, (len(self.is_token), self.hidden)
+        rows = self.equations.gates * self.hidden
+        state = (len(self.is_token), self.hidden)
         matrices = {"weight_ih": (rows, x.shape[-1]), "weight_hh": (rows, self.hidden), "peepholes": (3, self.hidden)}
         expected = [state] * self.equations.state_parts + [matrices.get(own, (rows,)) for own in self.equations.weights]
         got = [state if own is None else tuple(own.shape) for own in (*operands.state, *operands.weights)]
@@ -68,20 +69,26 @@ class Scan:
             raise ValueError(f"Recurrent: expected a state and weights of the shapes {expected}, got {got}")
 
     def by_direction(self, flat: Sequence[Any]) -> list[Operands]:
-        each, parts = len(flat) // len(self.directions), self.equations.state_parts
+        each = len(flat) // len(self.directions)
+        parts = self.equations.state_parts
         return [Operands(flat[i : i + parts], flat[i + parts : i + each]) for i in range(0, len(flat), each)]
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scan: Scan, needs_tape: bool, x: Tensor, *flat: Tensor | None) -> tuple[Tensor, ...]:
-        operands, count, width = scan.by_direction(flat), len(scan.directions), padded_width(scan.hidden)
+        operands = scan.by_direction(flat)
+        count = len(scan.directions)
+        width = padded_width(scan.hidden)
         rows, total_length = scan.is_token.shape
         tokens = int(scan.is_token.count_nonzero())
         work = count * tokens * sum(map(Tensor.numel, operands[0].weights))
-        ctx.scan, ctx.threads = scan, _threads(work, count, rows)
+        ctx.scan = scan
+        ctx.threads = _threads(work, count, rows)
         outputs = x.new_empty(rows, total_length, count * width)
-        calls, finals, tapes = _calls(scan, x, operands, outputs, ctx.threads), [], []
+        calls = _calls(scan, x, operands, outputs, ctx.threads)
+        finals = []
+        tapes = []
         for call, own in zip(calls, operands, strict=True):
             tape = x.new_empty(tokens, scan.library.tape_width(scan.equations, width)) if needs_tape else None
             final = [x.new_empty(rows, width) for _ in own.state]
@@ -97,7 +104,10 @@ class _Scan(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
-        began, scan, saved, wanted = time.perf_counter(), ctx.scan, ctx.saved_tensors, ctx.needs_input_grad[2:]
+        began = time.perf_counter()
+        scan = ctx.scan
+        saved = ctx.saved_tensors
+        wanted = ctx.needs_input_grad[2:]
         tapes, inputs = saved[: len(scan.directions)], saved[len(scan.directions) :]
         if must_recompute(d_results):
             gradients = _gradients_by_recomputation(scan, inputs, wanted, d_results)
@@ -122,7 +132,8 @@ def _calls(
     scan: Scan, x: Tensor, operands: Sequence[Operands], outputs: Tensor | None, threads: int
 ) -> list[Arguments]:
     """For each direction, the arguments that both passes have."""
-    (rows, total_length), width = scan.is_token.shape, padded_width(scan.hidden)
+    rows, total_length = scan.is_token.shape
+    width = padded_width(scan.hidden)
     shared: Arguments = {
         "equations": scan.equations,
         "rows": rows,
@@ -161,8 +172,12 @@ def _gradients(
     wanted: Sequence[bool],
     d_results: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    x, operands, (d_outputs, *d_finals) = inputs[0], scan.by_direction(inputs[1:]), d_results
-    shares, parts, names = _shares(scan, threads), scan.equations.state_parts, scan.equations.weights
+    x = inputs[0]
+    operands = scan.by_direction(inputs[1:])
+    d_outputs, *d_finals = d_results
+    shares = _shares(scan, threads)
+    parts = scan.equations.state_parts
+    names = scan.equations.weights
     calls: list[Any] = _calls(scan, x, operands, None if d_outputs is None else pad(d_outputs, len(operands)), threads)
     for index, (call, wants) in enumerate(zip(calls, scan.by_direction(wanted[1:]), strict=True)):
         d_state = [x.new_empty(call["rows"], call["hidden"]) if is_wanted else None for is_wanted in wants.state]

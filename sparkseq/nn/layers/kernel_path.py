@@ -37,7 +37,8 @@ def run_in_kernel(
     specs = [spec for run in runs if (spec := run.cell._kernel_spec)]
     if len(specs) < len(runs):
         return None
-    equations, hidden = specs[0].equations, runs[0].cell.hidden_size
+    equations = specs[0].equations
+    hidden = runs[0].cell.hidden_size
     if specs[-1].equations != equations or runs[-1].cell.hidden_size != hidden:
         return None
     starts = [leaves(run.start) for run in runs]
@@ -45,14 +46,17 @@ def run_in_kernel(
     if not (library := library_for(tensors, [weight for spec in specs for weight in spec.weights])):
         return None
 
-    began, totals, parts = time.perf_counter(), [run.totals for run in runs], equations.state_parts
+    began = time.perf_counter()
+    totals = [run.totals for run in runs]
+    parts = equations.state_parts
 
     def after_backward(seconds: float) -> None:
         for own in totals:
             own.backward += seconds / len(totals)
 
     x, lookup = (batch.table, batch.lookup) if isinstance(batch, EmbeddedBatch) else (batch.values, None)
-    is_token, directions = batch.mask if kept is None else kept, [run.direction for run in runs]
+    is_token = batch.mask if kept is None else kept
+    directions = [run.direction for run in runs]
     scan = Scan(library, equations, hidden, is_token, lookup, directions, recompute, after_backward)
     operands = [Operands(start or [None] * parts, spec.weights) for start, spec in zip(starts, specs, strict=True)]
     outputs, *finals = scan(x, operands)

@@ -38,7 +38,7 @@ def recompute(scan: Scan, x: Tensor, operands: Sequence[Operands]) -> list[Tenso
         for name, weight in zip(scan.equations.weights, weights, strict=True):
             setattr(cell, "weight_peephole" if name == "peepholes" else name, weight)
         parts = tuple(x.new_zeros(len(values), scan.hidden) if part is None else part for part in state)
-        start = parts if parts[1:] else parts[0]
+        start = parts if len(parts) > 1 else parts[0]
         output, final = over_positions(cell, None, values, scan.is_token, start, dropout_mask, reverse)
         outputs.append(output)
         finals += leaves(final)

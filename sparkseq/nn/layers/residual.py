@@ -80,7 +80,8 @@ class _Merge(Sized):
         self.dropout = Dropout(dropout)
 
     def build(self) -> None:
-        width, inner = self.output_size, self._multiple * self.output_size
+        width = self.output_size
+        inner = self._multiple * self.output_size
         self.shortcut = nn.Identity() if self.input_size == width else nn.Linear(self.input_size, width, bias=False)
         self.norm = nn.LayerNorm(width)
         if inner:

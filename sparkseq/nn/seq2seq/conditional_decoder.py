@@ -60,7 +60,7 @@ class ConditionalDecoder(nn.Module):
 
         if symbol.is_floating_point():
             if beam_width:
-                raise ValueError("Seq2seq: expected a token as the start sign of a beam search, got a float")
+                raise ValueError("Seq2seq: expected a token as the start symbol of a beam search, got a float")
             symbol = symbol.to(memory.values)
             end = None if stop is None else torch.as_tensor(stop).to(memory.values)
             return search.decode_continuous(advance, symbol.expand(rows, *symbol.shape), state, max_length, end)

@@ -29,7 +29,7 @@ def decode_continuous(advance: Advance, start: Tensor, state: State, max_length:
         output, state = advance(output, state)
         if output.shape != start.shape:
             got = f"{tuple(start.shape[1:])}, got {tuple(output.shape[1:])}"
-            raise ValueError(f"Seq2seq: expected outputs that can be fed back, of the start sign's shape {got}")
+            raise ValueError(f"Seq2seq: expected outputs that can be fed back, of the start symbol's shape {got}")
         if stop is not None:
             running = running & ~output.isclose(stop).flatten(1).all(dim=1)
         lengths += running
