@@ -65,6 +65,16 @@ def detach_state(state: State) -> State:
     return map_state(Tensor.detach, state)
 
 
+def checked_state(state: State, initial: State, layer: str) -> State:
+    """`state`, which must have the shapes of `initial`. None gives `initial`."""
+    if state is None:
+        return initial
+    wanted, got = (map_state(lambda part: [*getattr(part, "shape", ())], own) for own in (initial, state))
+    if wanted != got:
+        raise ValueError(f"{layer}: expected a state of the shapes {wanted}, got {got}")
+    return state
+
+
 def split_state(state: State, count: int, layer: str, what: str) -> Sequence[State]:
     """A container's state as one entry for each of its `count` children. None gives a None for each."""
     if state is None:

@@ -75,3 +75,9 @@ def test_attention_pooling_is_a_softmax_over_each_sequences_own_tokens():
         expected.append(scores.softmax(dim=0) @ row)
     assert_close(layer(x)[0].last(), torch.stack(expected))
     assert_close(by_attention(layer).pool(x, False), torch.stack(expected))
+
+
+@pytest.mark.parametrize("state", [(torch.ones(1, 3), torch.ones(1, 1)), (torch.ones(2, 3),) * 2, torch.ones(2, 3)])
+def test_attention_pooling_refuses_a_state_of_other_shapes(state):
+    with pytest.raises(ValueError, match="AttentionPooling: expected a state of the shapes"):
+        nn.AttentionPooling(3)(torch.randn(2, 4, 3), state)

@@ -14,7 +14,7 @@ from sparkseq.nn.cells.precision import upcast
 from sparkseq.nn.kernel.library import KernelSpec
 from sparkseq.nn.layouts import Padded
 from sparkseq.nn.sizes import Sized
-from sparkseq.nn.state import State, map_state
+from sparkseq.nn.state import State, checked_state
 from sparkseq.nn.transforms import is_recorded
 
 
@@ -71,13 +71,10 @@ class Cell(Sized):
     def _prepare_state(self, x: Tensor, state: State, layer: str, axes: tuple[str, ...]) -> State:
         """The state to start from, once `x`, whose leading axes are `axes`, and `state` are known to fit."""
         self._check_input(x, layer, axes)
-        initial = self.initial_state(x.new_zeros(()).expand(x.shape[0], *x.shape[len(axes) :]))
-        if state is None:
-            return initial
-        wanted, got = (map_state(lambda part: [*getattr(part, "shape", ())], s) for s in (initial, state))
-        if wanted != got:
-            raise ValueError(f"{layer}: expected a state of the shapes {wanted}, got {got}")
-        return state
+        return checked_state(state, self._initial_state_for(x, axes), layer)
+
+    def _initial_state_for(self, x: Tensor, axes: tuple[str, ...]) -> State:
+        return self.initial_state(x.new_zeros(()).expand(x.shape[0], *x.shape[len(axes) :]))
 
     def _check_input(self, x: Tensor, layer: str, axes: tuple[str, ...]) -> None:
         shape = tuple(x.shape)

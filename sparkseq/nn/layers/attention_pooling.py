@@ -10,7 +10,7 @@ from sparkseq.nn.layers.layer import Layer
 from sparkseq.nn.layouts import Padded, Sequences, as_padded
 from sparkseq.nn.registry import register
 from sparkseq.nn.sizes import Shape
-from sparkseq.nn.state import State
+from sparkseq.nn.state import State, checked_state
 
 _HIDDEN = 64
 _HIGHEST_SCORE = 15.0
@@ -47,7 +47,8 @@ class AttentionPooling(Layer):
         batch, restore = as_padded(x, self.name)
         weights = self.weights(batch)
         weighted = weights * batch.filled(0)
-        total, mass = state or (weights.new_zeros(weights.shape[0], width) for width in self.state_widths())
+        initial = tuple(weights.new_zeros(weights.shape[0], width) for width in self.state_widths())
+        total, mass = checked_state(state, initial, self.name)
         totals, masses = total[:, None] + weighted.cumsum(dim=1), mass[:, None] + weights.cumsum(dim=1)
         means = Padded(totals / Padded(masses, batch.lengths).filled(1), batch.lengths).filled(0)
         return restore(Padded(means, batch.lengths)), (total + weighted.sum(dim=1), mass + weights.sum(dim=1))
