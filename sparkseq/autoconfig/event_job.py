@@ -18,7 +18,7 @@ def set_events(draft: Draft, events: Events, others: list[Profile]) -> None:
     length = len(events.groups) / events.count
     first, *rest = events.order_by
     if events.keys:
-        sequences = f"each row is an event: {events.count:,} sequences"
+        sequences = f"each row is an event: {events.summary('sequences')}"
         draft.set("data.group_by", [key.name for key in events.keys], sequences)
     each = f"about {length:,.0f} events in each" if events.keys else f"one series, of {length:,.0f} events"
     draft.set("data.order_by", [own.name for own in events.order_by], each)
@@ -58,7 +58,7 @@ def for_events(
     elif is_constant or task == "seq2seq":
         set_task(draft, others, target, task, "one answer for each sequence, since it does not change within one")
     else:
-        why = "an answer at each event, from it and the earlier ones; to foresee the next value, --task next"
+        why = "an answer at each event, from it and the earlier ones; to predict the next value, --task next"
         set_task(draft, others, target, task, why, per="token")
 
     per_token = task == "next" or not (is_constant or task == "seq2seq")

@@ -43,6 +43,12 @@ class Events:
     def count(self) -> int:
         return max(self.groups.nunique(), 1)
 
+    def summary(self, noun: str) -> str:
+        """The number of keys, and of the rows that have none."""
+        keyless = int(self.groups.isna().sum())
+        remark = f"; {keyless:,} {'rows have' if keyless > 1 else 'row has'} an empty or NA key" if keyless else ""
+        return f"{self.count:,} {noun}{remark}"
+
     def steps(self, column: Profile) -> pd.DataFrame:
         """Each known value of a column as `now`, beside its key's one `before`. Codes, unless they are numbers."""
         values = np.where(column.codes < 0, np.nan, column.codes) if column.numbers is None else column.numbers

@@ -15,6 +15,7 @@ _MANY_TIES = 0.3
 _MARGIN = 1.2
 """The factor by which one reading of the table must make the target's steps smaller than another."""
 _SEVERAL_KEYS = 10
+_NA_HINT = 'In a CSV file, NA counts as empty. If it is a real key, give data.train the options {nullValue: ""}.'
 
 
 def is_one_series(whole: Events) -> bool:
@@ -69,10 +70,11 @@ def order_warnings(events: Events) -> Iterator[str]:
     for columns, option in ((events.keys, "--group-by"), (events.order_by, "--order-by")):
         for column in columns:
             if column.empty_share > LARGE_SHARE:
-                yield (
+                warning = (
                     f'"{column.name}" is empty in {column.empty_share:.0%} of the rows, so a run cannot place them. '
                     f"If another column serves, name it with {option}."
                 )
+                yield f"{warning} {_NA_HINT}" if column in events.keys and column.is_string else warning
     names = " and ".join(f'"{own.name}"' for own in events.order_by)
     if events.tied_share > _MANY_TIES:
         yield (

@@ -30,7 +30,7 @@ def guess_forecast(sample: pa.Table, hints: Hints, is_whole_table: bool) -> Draf
 
     draft = Draft()
     if series.keys:
-        draft.set("data.group_by", [key.name for key in series.keys], f"{series.count:,} series")
+        draft.set("data.group_by", [key.name for key in series.keys], series.summary("series"))
     draft.set("data.order_by", [own.name for own in order_by], order_by[0].summary())
     if series.tied_share:
         draft.data_warnings.append(

@@ -19,7 +19,7 @@ from sparkseq.columns.number import Number
 from sparkseq.columns.time import ISO_MONTH, ISO_TIME, Time
 from sparkseq.examples.ordering import NUMBER, OTHER_TIME, month_numbers
 
-Type = Literal["category", "number", "text", "time"]
+_Type = Literal["category", "number", "text", "time"]
 
 ID_WORDS = frozenset({"id", "ids", "key", "uuid", "guid", "code", "codes", "no", "nr", "num", "number"})
 _CATEGORY_WORDS = (ID_WORDS - {"num", "number"}) | {"type", "class", "category", "label", "labels", "zip", "tags"}
@@ -123,7 +123,7 @@ class Profile:
         return is_plain and bool((arrays.to_floats(self.tokens) % 1 == 0).all())
 
     @cached_property
-    def type(self) -> Type | None:
+    def type(self) -> _Type | None:
         """As an input. None where no type takes it."""
         dtype = self.tokens.type
         if arrays.is_time(dtype) or self.unit or (self.is_string and self.share_like(f"{ISO_TIME}|{ISO_MONTH}") == 1):

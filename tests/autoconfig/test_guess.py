@@ -118,7 +118,9 @@ def test_rows_with_no_key_are_no_sequence():
     table = support.clicks(50).to_pandas()
     config, text = guessed(pd.concat([table, table[::9].assign(user=None)]), "churned")
     assert config["task"] == {"type": "classify", "target": "churned"}
-    assert " 50 sequences" in text
+    assert f" 50 sequences; {len(table[::9])} rows have an empty or NA key" in text
+    assert "NA counts as empty" in text
+    assert "NA" not in guessed(table, "churned")[1]
 
 
 def test_a_few_long_series_are_split_by_time_and_truncated():

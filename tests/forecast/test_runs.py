@@ -91,6 +91,13 @@ def test_init_finds_two_keys_and_asks_about_what_may_be_planned():
     assert warning.startswith("only the past of price is read")
 
 
+def test_init_counts_the_rows_that_have_no_key():
+    table = series.sales(3)[["shop", "day", "sold"]]
+    table.loc[table.index[-2:], "shop"] = None
+    draft = guess_forecast(pa.table(table), Hints("sold", horizon=7), True)
+    assert "3 series; 2 rows have an empty or NA key" in draft.text([], "sales.csv", "runs/sold")
+
+
 def test_init_takes_a_table_of_one_series_and_warns_of_rows_that_share_a_period():
     table = series.sales(2)[["shop", "day", "sold"]]
     assert "group_by" not in drafted(table.query("shop == 's0'"))[0]["data"]
