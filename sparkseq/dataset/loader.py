@@ -18,7 +18,7 @@ from sparkseq.dataset.shards import BLOCK_BYTES
 from sparkseq.scheduling import polite_threads
 from sparkseq.storage import Folder
 
-BUFFER_BYTES = 512 << 20
+_BUFFER_BYTES = 512 << 20
 _BATCHES_AHEAD = 3
 _STEPS_AHEAD = 256
 _BYTES_AHEAD = 64 << 20
@@ -36,7 +36,7 @@ class Loader:
         plan: Plan,
         rank: int = 0,
         ranks: int = 1,
-        buffer_bytes: int = BUFFER_BYTES,
+        buffer_bytes: int = _BUFFER_BYTES,
     ) -> None:
         self.plan = plan
         self.blocks = Blocks(folder, plan.split.shards, ranks)

@@ -29,7 +29,7 @@ def inferring(module: nn.Module) -> Iterator[None]:
             part.train(training)
 
 
-def require_inferring(layer: str, unset: str) -> None:
+def _require_inferring(layer: str, unset: str) -> None:
     """Raise outside `inferring`: an optimiser that already exists would miss weights made by an ordinary call."""
     if not _inferring.get():
         raise ValueError(f"{layer}: {unset} is not set. Give it, or call initialize(x, y) on the outermost layer.")
@@ -88,7 +88,7 @@ class Sized(nn.Module, metaclass=_BuildsWhenSized):
     def _infer_input_size(self, x: Tensor, width: int) -> None:
         """Called with each input, which is `width` wide, to infer the input size if it is still unset."""
         if not self.is_built:
-            require_inferring(type(self).__name__, "its output size" if self.input_size else "its input size")
+            _require_inferring(type(self).__name__, "its output size" if self.input_size else "its input size")
             if self.output_size is None:
                 raise ValueError(f"{type(self).__name__}: its output size is not set, and no sample output shows it")
             self.input_size = width

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from sparkseq import nn
 from sparkseq.nn.layers import timing
+from sparkseq.nn.layers.recurrent import stop_timing
 
 
 class Spy(nn.Cell):
@@ -107,6 +108,10 @@ def test_each_layer_is_charged_its_own_time(monkeypatch):
     assert (first.times(), second.times(), both.times()) == ((10, 1000), (35, 3500), (45, 4500))
     both.reset_times()
     assert first.times() == (0, 0)
+
+    stop_timing(both)
+    both(torch.randn(2, 5, 3))[0].sum().backward()
+    assert both.times() == (0, 0)
 
 
 def test_reset_parameters_initialises_everything_again():

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sparkseq.nn.cells.activations import identity
 
-Initial = float | Sequence[float]
+_Initial = float | Sequence[float]
 
 
 class BatchNorm(nn.Module):
@@ -17,7 +17,7 @@ class BatchNorm(nn.Module):
     running_var: Tensor
 
     def __init__(
-        self, width: int, *, eps: float = 1e-5, momentum: float = 0.1, weight: Initial = 1.0, bias: Initial = 0.0
+        self, width: int, *, eps: float = 1e-5, momentum: float = 0.1, weight: _Initial = 1.0, bias: _Initial = 0.0
     ) -> None:
         super().__init__()
         self.eps, self.momentum = eps, momentum

@@ -63,7 +63,8 @@ class Bidirectional(Layer):
         batch, restore = as_padded(x, self.name)
         starts = split_state(state, 2, self.name, "direction")
         if found := self._in_one_call(batch, starts):
-            return restore(found[0]), tuple(found[1])
+            outputs, finals = found
+            return restore(outputs), tuple(finals)
         forward_output, forward_state = self.forward_layer(batch, starts[0])
         if type(self.backward_layer) is Recurrent:  # It reads backward in place, which saves four copies.
             backward_output, backward_state = self.backward_layer(batch, starts[1], _reverse=True)

@@ -32,7 +32,7 @@ def run_in_kernel(
 
     `kept` marks the tokens to read, if that is not all of them. The runs share the time evenly.
     """
-    if is_transformed() or not batch.values.is_cpu:
+    if is_transformed() or not batch.values.is_cpu:  # Before the weights are read, which may compute them.
         return None
     specs = [spec for run in runs if (spec := run.cell._kernel_spec)]
     if len(specs) < len(runs):
@@ -63,4 +63,5 @@ def run_in_kernel(
     seconds = time.perf_counter() - began
     for own in totals:
         own.forward += seconds / len(totals)
-    return batch._with(outputs), finals if parts == 1 else list(zip(finals[::2], finals[1::2], strict=True))
+    states = finals if parts == 1 else list(zip(finals[::2], finals[1::2], strict=True))
+    return Padded._unchecked(outputs, batch.lengths), states

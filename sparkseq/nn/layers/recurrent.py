@@ -120,16 +120,20 @@ class Recurrent(Layer):
         return self.cell._prepare_state(batch.values, state, self.name, _AXES)
 
     @property
+    def _has_active_options(self) -> bool:
+        has_dropout = self.training and (self.input_dropout or self.recurrent_dropout)
+        return bool(self.batch_norm or self.mask_zero or has_dropout)
+
+    @property
     def _is_bare(self) -> bool:
         """Whether a call does nothing but run the cell, so that its caller may do that in its place."""
-        has_noise = self.training and (self.input_dropout or self.recurrent_dropout)
-        return not (self.batch_norm or self.mask_zero or has_noise or has_hooks(self) or self.cell._forward_pre_hooks)
+        return not (self._has_active_options or has_hooks(self) or self.cell._forward_pre_hooks)
 
     def _bare_run(self, batch: Padded, state: State, reverse: bool) -> CellRun:
         return CellRun(self.cell, self._start(batch, state), Direction(reverse, None), self._totals)
 
     def step(self, x: Tensor, state: State = None) -> tuple[Tensor, State]:
-        if self.batch_norm or self.mask_zero or (self.training and (self.input_dropout or self.recurrent_dropout)):
+        if self._has_active_options:
             return super().step(x, state)
         timer = CallTimer(self._totals)
         start = timer.start(self.cell._prepare_state(x, state, self.name, _AXES[:1]), [x, *self.parameters()])
@@ -153,9 +157,10 @@ class Recurrent(Layer):
 
         run = CellRun(self.cell, start, Direction(reverse, dropout_mask), self._totals)
         if not self.norm and (found := run_in_kernel([run], batch, kept)):
-            return found[0], found[1][0]
+            outputs, (final,) = found
+            return outputs, final
         if start is None:
-            start = self.cell._prepare_state(values, None, self.name, _AXES)
+            start = self.cell._initial_state_for(values, _AXES)
         timer = CallTimer(self._totals)
         start = timer.start(start, chain([values], self.parameters()))
         outputs, final = TorchPath(self.cell, self.norm, dropout_mask, reverse)(batch, start, kept)
@@ -195,3 +200,10 @@ class Recurrent(Layer):
 
     def reset_times(self) -> None:
         self._totals.forward = self._totals.backward = 0.0
+
+
+def stop_timing(module: nn.Module) -> None:
+    """For a module whose `times` nobody reads. Off the kernel, timing adds a dozen operations to each call."""
+    for part in module.modules():
+        if isinstance(part, Recurrent):
+            part._totals.is_wanted = False

@@ -18,7 +18,7 @@ class TimeTotals:
     forward: float = 0.0
     backward: float = 0.0
     is_wanted: bool = True
-    """Timing torch's operations adds a dozen of its own, so a layer whose times nobody reads can go without."""
+    """Whether calls by torch's operations are timed. The kernel's always are, since that costs nothing."""
 
 
 class CallTimer:
