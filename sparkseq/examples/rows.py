@@ -19,13 +19,13 @@ from sparkseq.errors import InputError
 from sparkseq.examples.names import Names, names_of
 from sparkseq.examples.spec import DataSpec
 
-_RESERVED = "__sparkseq_"
+RESERVED = "__sparkseq_"
 """How the names of the columns that sparkseq adds on the way begin."""
-ROW_NUMBER = f"{_RESERVED}row__"
+ROW_NUMBER = f"{RESERVED}row__"
 """An optional column with each row's position in its table."""
-IS_LABEL, LABEL_PREFIX = f"{_RESERVED}is_label__", f"{_RESERVED}label__"
+IS_LABEL, LABEL_PREFIX = f"{RESERVED}is_label__", f"{RESERVED}label__"
 """Among event rows, a label row has its keys, a true in `IS_LABEL`, and all its own columns under this prefix."""
-KEY_PREFIX = f"{_RESERVED}key__"
+KEY_PREFIX = f"{RESERVED}key__"
 """Where events and labels give a key different types, its one spelling is in a column with this prefix."""
 
 
@@ -94,7 +94,7 @@ class Rows:
 
     @property
     def own_columns(self) -> list[str]:
-        return [name for name in self.table.column_names if not name.startswith(_RESERVED)]
+        return [name for name in self.table.column_names if not name.startswith(RESERVED)]
 
     @property
     def is_label(self) -> arrays.Flags:
