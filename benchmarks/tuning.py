@@ -55,10 +55,9 @@ def main() -> None:
     given = parser.parse_args()
     for name in set(given.names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {name}. They are: {', '.join(BENCHMARKS)}")
+    data = given.data.resolve()
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [
-            measure(name, given.data.resolve(), Path(scratch), given.trials, given.parallel) for name in given.names
-        ]
+        rows = [measure(name, data, Path(scratch), given.trials, given.parallel) for name in given.names]
     for row in [HEADINGS, ["---"] * len(HEADINGS), *rows]:
         print(f"| {' | '.join(row)} |")
 

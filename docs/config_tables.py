@@ -10,12 +10,15 @@ from pydantic.fields import FieldInfo
 from sparkseq.columns import COLUMN_TYPES
 from sparkseq.config.data import DataConfig, Source
 from sparkseq.config.schema import Config, ModelConfig, TrainConfig
+from sparkseq.config.tracking import MlflowConfig
+from sparkseq.config.tuning import TuneConfig
 from sparkseq.settings import Settings
 from sparkseq.tasks.registry import TASKS
 
 PAGE = Path(__file__).with_name("config.md")
 
 _SECTIONS = {"top": Config, "data": DataConfig, "source": Source, "model": ModelConfig, "train": TrainConfig}
+_SECTIONS |= {"mlflow": MlflowConfig, "tune": TuneConfig}
 _BY_TYPE = {"inputs": COLUMN_TYPES, "task": TASKS}
 _NOT_TYPED = {"top": {"data", "model", "train"}, "inputs": {"type"}, "task": {"type", "target_type"}}
 

@@ -1,5 +1,6 @@
 """The driver's hold on a search: it begins trials, follows them, and stores all that they change at once."""
 
+import math
 from contextlib import suppress
 
 from sparkseq.config.overrides import spelled
@@ -9,6 +10,7 @@ from sparkseq.report.figures import figure
 from sparkseq.run.config_changes import with_placement
 from sparkseq.run.run_folder import CONFIG, PROGRESS
 from sparkseq.run.search_folder import Outcome, SearchFolder
+from sparkseq.tasks.registry import lower_is_better
 from sparkseq.training.progress import Progress, ProgressReader
 from sparkseq.tuning import results, sampling
 from sparkseq.tuning.candidates import Candidates
@@ -116,7 +118,11 @@ class Ledger:
 
 
 def _curve(progress: Progress, metric: str) -> list[float | None]:
-    """Trials differ in their epochs, and so are compared at each tenth of their own: by the epoch that it falls in."""
+    """Trials differ in their epochs, and so are compared at each tenth of their own."""
     scores = [(epoch.validation or {}).get(metric) for epoch in progress.finished_epochs]
-    tenths = 10 * len(scores) // progress.epochs
-    return [scores[(tenth * progress.epochs - 1) // 10] for tenth in range(1, tenths + 1)]
+    best = min if lower_is_better(metric) else max
+    curve = []
+    for tenth in range(1, 10 * len(scores) // progress.epochs + 1):
+        so_far = scores[: math.ceil(tenth * progress.epochs / 10)]
+        curve.append(best((score for score in so_far if score is not None), default=None))
+    return curve

@@ -7,19 +7,22 @@ from sparkseq.config.tuning import Range, Space
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.run.config_changes import leaves
 
-_MOST_DROPOUT, _MOST_LATER_SHARE = 0.6, 0.7
+_MOST_DROPOUT = 0.6
+_MOST_LATER_SHARE = 0.5
 _MOST_DECAY_PER_STEP = 0.5
 """AdamW multiplies the weights by one less the rate times the decay."""
 
 
 def own_space(given: Config, resolved: Config, preprocessor: Preprocessor) -> tuple[Space, list[str]]:
-    """Also returns the keys that it would have searched, had the config not set them."""
-    space = _optimiser(resolved) | _regularisers(resolved)
+    """The epochs and the layers decide what a model costs, so those that the config sets stay. Also returns those."""
+    epochs = resolved.train.epochs
+    assert epochs
+    sizes: Space = {"train.epochs": Range(low=math.ceil(epochs / 2), high=2 * epochs, log=True)}
     if not (given.model.encoder or given.train.warm_start):
-        space |= _layers(given, resolved, preprocessor)
+        sizes |= _layers(given, resolved, preprocessor)
     spelled_out = {key for key, value in leaves(given.stored(exclude_unset=True)) if value is not None}
-    fixed = [key for key in space if key in spelled_out]
-    return {key: dimension for key, dimension in space.items() if key not in fixed}, fixed
+    free = {key: dimension for key, dimension in sizes.items() if key not in spelled_out}
+    return _optimiser(resolved) | _regularisers(resolved) | free, [key for key in sizes if key not in free]
 
 
 def rounded(number: float) -> float:
@@ -28,12 +31,8 @@ def rounded(number: float) -> float:
 
 def _optimiser(resolved: Config) -> Space:
     train = resolved.train
-    assert train.epochs
     rates = _around(train.lr, 4)
-    space: Space = {
-        "train.lr": rates,
-        "train.epochs": Range(low=math.ceil(train.epochs / 2), high=2 * train.epochs, log=True),
-    }
+    space: Space = {"train.lr": rates}
     if train.weight_decay and train.weight_decay / 5 < (most := _MOST_DECAY_PER_STEP / rates.high):
         decays = _around(train.weight_decay, 5)
         space["train.weight_decay"] = decays.model_copy(update={"high": min(decays.high, rounded(most))})

@@ -22,7 +22,7 @@ class Trial(Settings):
     """Trial 0 is the config as it was given. Its `values` only show what the defaults came to."""
     values: Values
     curve: list[float | None] = []  # noqa: RUF012
-    """The validation metric as of each tenth of its epochs."""
+    """Its best validation score as of each tenth of its epochs."""
     outcome: Outcome | None = None
     """None until it has ended."""
 

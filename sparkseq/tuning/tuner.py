@@ -157,11 +157,6 @@ class Tuner:
 
     def _own_space(self, candidates: Candidates) -> Space:
         space, fixed = own_space(self.given, candidates.defaults, candidates.preprocessor)
-        if not space:
-            raise InputError(
-                f"tune: the config sets every key that it would search: {', '.join(fixed)}.\n"
-                "Remove some of them, or name the keys to search in tune.space."
-            )
         if fixed:
             self.observer.say(f"Left as the config sets them: {', '.join(fixed)}.")
         return space
