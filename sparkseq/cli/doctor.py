@@ -14,7 +14,7 @@ from sparkseq.errors import InputError, SparkseqError
 from sparkseq.install import horovod_build
 from sparkseq.nn.kernel.library import SWITCH, library
 
-Lines = Iterator[tuple[str, str, str]]
+_Lines = Iterator[tuple[str, str, str]]
 """Each is a status, a part and what is so of it."""
 
 _FAULTS = ("missing", "failed")
@@ -29,7 +29,7 @@ def examine(
     return all([_show(_packages()), _show(_spark())]) and _show(_cluster(output, workers, verbose))
 
 
-def _show(lines: Lines) -> bool:
+def _show(lines: _Lines) -> bool:
     is_sound = True
     for status, part, detail in lines:
         print(f"{status:8}{part:10}" + scrubbed(detail).replace("\n", "\n" + " " * 18), flush=True)
@@ -37,14 +37,14 @@ def _show(lines: Lines) -> bool:
     return is_sound
 
 
-def _packages() -> Lines:
+def _packages() -> _Lines:
     yield "ok", "Python", platform.python_version()
     yield "ok", "sparkseq", __version__
     for package in ("torch", "pyarrow", "pandas"):
         yield "ok", package, metadata.version(package)
 
 
-def _spark() -> Lines:
+def _spark() -> _Lines:
     """The Spark that would run: under spark-submit, or with SPARK_HOME set, that is not pip's."""
     try:
         from sparkseq.spark import installation, session
@@ -61,7 +61,7 @@ def _spark() -> Lines:
         yield "missing" if problem else "ok", "Java", problem or str(session.java_version())
 
 
-def _for_training() -> Lines:
+def _for_training() -> _Lines:
     gpu_fault = unusable_gpus()
     gpus = [] if gpu_fault else [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
 
@@ -86,7 +86,7 @@ def _for_training() -> Lines:
         yield "ok" if gpus else "absent", "GPU", ", ".join(gpus) or "torch finds none, so training uses the CPU."
 
 
-def _cluster(output: str | None, workers: int | None, verbose: bool) -> Lines:
+def _cluster(output: str | None, workers: int | None, verbose: bool) -> _Lines:
     from sparkseq.spark.failures import translated
     from sparkseq.spark.launch import checkup
     from sparkseq.spark.session import get_session

@@ -15,7 +15,7 @@ _DEVICE_FILES = Path("/dev")
 
 
 def unusable_gpus() -> str | None:
-    """Why torch cannot use an NVIDIA GPU that this host has, and how to mend it: a clause with no full stop."""
+    """Why torch cannot use an NVIDIA GPU that this host has, and how to fix it: a clause with no full stop."""
     faults = map(gpu_fault, range(torch.cuda.device_count() or 1))
     return next(filter(None, faults), None) if _has_gpus() else None
 

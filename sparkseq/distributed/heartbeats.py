@@ -59,11 +59,11 @@ class HeartbeatMonitor:
         record.lines.append(incoming)
         try:
             while beat := incoming.readline(_LONGEST_BEAT):
-                said, record.heard = json.loads(beat), time.monotonic()
-                if isinstance(said, str):
-                    self._fault = self._fault or (time.monotonic(), said)
+                message, record.heard = json.loads(beat), time.monotonic()
+                if isinstance(message, str):
+                    self._fault = self._fault or (time.monotonic(), message)
                 else:
-                    record.passed = int(said)
+                    record.passed = int(message)
                 outgoing.write(json.dumps(to_report(self._verdict)).encode() + b"\n" if self._verdict else b"\n")
         finally:
             record.lines.remove(incoming)
@@ -129,11 +129,11 @@ class HeartbeatMonitor:
         return f"{timeouts * self.timeout:g} s ({f'{timeouts} times ' if timeouts > 1 else ''}train.timeout_seconds)"
 
 
-def beat(line: socket.socket, news: Callable[[], int | str]) -> SparkseqError | None:
+def beat(line: socket.socket, status: Callable[[], int | str]) -> SparkseqError | None:
     """A rank's side. Returns the verdict, or None if the other end closes. Raises if that is silent for too long."""
     with line, line.makefile("rb") as answers:
         while True:
-            line.sendall(json.dumps(news()).encode() + b"\n")
+            line.sendall(json.dumps(status()).encode() + b"\n")
             if (answer := answers.readline()) != b"\n":
                 return from_report(json.loads(answer)) if answer.endswith(b"\n") else None
             time.sleep(_BEAT_SECONDS)

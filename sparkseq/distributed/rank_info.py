@@ -56,13 +56,13 @@ class RankInfo(Settings):
     def size(self) -> int:
         return len(self.hosts)
 
-    def on_host(self, rank: int) -> int:
+    def _local_rank_of(self, rank: int) -> int:
         """A rank's number among the ranks of its host."""
         return self.hosts[:rank].count(self.hosts[rank])
 
     @property
     def local_rank(self) -> int:
-        return self.on_host(self.rank)
+        return self._local_rank_of(self.rank)
 
     @property
     def local_size(self) -> int:
@@ -71,7 +71,7 @@ class RankInfo(Settings):
     @property
     def counterparts(self) -> list[int]:
         """The ranks that have this one's local rank, one on each host."""
-        return [rank for rank in range(self.size) if self.on_host(rank) == self.local_rank]
+        return [rank for rank in range(self.size) if self._local_rank_of(rank) == self.local_rank]
 
     @property
     def interface(self) -> str:

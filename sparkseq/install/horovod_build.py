@@ -19,7 +19,7 @@ import torch
 from sparkseq.errors import SparkseqError
 from sparkseq.install import horovod_nccl
 
-REQUIREMENT = "horovod==0.28.1"
+_REQUIREMENT = "horovod==0.28.1"
 COMPILER_HELP = "Install one with `apt install build-essential` or `dnf install gcc-c++ make`."
 
 # The bundled Gloo declares a CMake version that CMake 4 refuses.
@@ -47,7 +47,7 @@ def import_failure(needs_nccl: bool = False) -> str | None:
     return lines[-1] if lines else f"importing it ended the process with status {result.returncode}"
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     """Where the wheel for this torch build and this Python is kept."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     build = f"torch-{torch.__version__}-{torch.version.git_version[:10]}-{sysconfig.get_config_var('SOABI')}"
@@ -74,7 +74,7 @@ def _install(say: Callable[[str], None], with_nccl: bool) -> None:
     if import_failure(with_nccl) is None:
         say(f"Horovod is already installed {which}.")
         return
-    cache = cache_folder() / "nccl" if with_nccl else cache_folder()
+    cache = _cache_folder() / "nccl" if with_nccl else _cache_folder()
     if not any(cache.glob("*.whl")):
         if not has_compiler():
             raise SparkseqError(
@@ -112,7 +112,7 @@ def _build(cache: Path, with_nccl: bool) -> None:
             settings |= horovod_nccl.settings(tools)
         # pip's own cache is off: it would offer a wheel that was built for another torch.
         flags = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "--no-binary", "horovod"]
-        _pip("wheel", *flags, "--wheel-dir", name, REQUIREMENT, **settings)
+        _pip("wheel", *flags, "--wheel-dir", name, _REQUIREMENT, **settings)
         wheel = next(scratch.glob("*.whl"))
         wheel.replace(cache / wheel.name)
 

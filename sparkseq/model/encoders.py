@@ -93,7 +93,7 @@ def is_found_to_read_ahead(config: ModelConfig, token: tuple[int, ...], while_tr
 
 
 def check_decoder(config: ModelConfig) -> None:
-    """A decoder is taught with all of its answer at once."""
+    """Under teacher forcing, a decoder reads all of its answer at once."""
     named = config.model_copy(update={"encoder": None, "bidirectional": False, "batch_norm": False})
     if is_found_to_read_ahead(named, (min(config.embedding, 8),), while_training=True):
         raise InputError(

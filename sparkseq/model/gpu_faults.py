@@ -1,4 +1,4 @@
-"""Why torch cannot compute on a GPU, and what would mend it."""
+"""Why torch cannot compute on a GPU, and how to fix it."""
 
 import re
 

@@ -20,7 +20,7 @@ def chrono_init(encoder: nn.Module, span: int) -> None:
     """Give the units memories that are spread from one time step to `span`, which is known as chrono initialisation.
 
     With torch's initial weights a unit keeps half its state at each time step, and training spends most of a short
-    run on leaving that regime. A unit whose keep gate has the bias log T forgets in about T time steps. A span of 1
+    run on leaving that regime. A unit whose forget gate has the bias log T forgets in about T time steps. A span of 1
     changes nothing.
     """
     for cell in encoder.modules():
@@ -28,7 +28,7 @@ def chrono_init(encoder: nn.Module, span: int) -> None:
             gates = cell.bias_hh.view(cell.gates, -1)
             bias = torch.linspace(1, span, cell.hidden_size).log().to(gates)
             gates[1] += bias
-            if isinstance(cell, LSTMCell):  # It writes as much as it forgets, which a GRU does by construction.
+            if isinstance(cell, LSTMCell):  # The input gate mirrors the forget gate, as a GRU's does by construction.
                 gates[0] -= bias
         elif isinstance(cell, MinGRUCell):
             cell.bias_ih[: cell.hidden_size] += torch.linspace(1, span, cell.hidden_size).log().to(cell.bias_ih)

@@ -25,7 +25,7 @@ _SMOOTHING = 1e-6
 """It rounds the lasso's corner. At a sharp one, Adam would blow rounding errors up into whole steps."""
 _NARROWEST = 64
 _ENCODER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
-_DOUBT = 3.0
+_SHARE_PENALTY = 3.0
 """How much of the summed validation loss a share of 0 or 1 must save over a half: in log loss, odds of 20 to 1."""
 
 
@@ -46,7 +46,7 @@ class RankScale(nn.Module):
             self.register_buffer(name, torch.tensor(padded), persistent=False)
         means = torch.tensor([own.means for own in ranks])
         self.register_buffer("means", means, persistent=False)
-        # A part that never varied in training has weights that nothing has taught.
+        # A part that never varied in training has untrained weights.
         has_varied = means != 0
         has_varied[:, 2] &= means[:, 2] != 1
         self.register_buffer("gains", has_varied * torch.tensor(_PART_GAINS), persistent=False)
@@ -114,5 +114,5 @@ class Members(nn.Module):
         for share in _ENCODER_SHARES if self.count > 1 else (1.0,):
             self.encoder_share.fill_(share)
             metrics = validate()
-            costs[share] = (metrics["loss"] or 0) * (metrics["sequences"] or 0) + _DOUBT * (2 * share - 1) ** 2
+            costs[share] = (metrics["loss"] or 0) * (metrics["sequences"] or 0) + _SHARE_PENALTY * (2 * share - 1) ** 2
         self.encoder_share.fill_(min(costs, key=costs.__getitem__))

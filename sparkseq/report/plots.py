@@ -10,14 +10,14 @@ from sparkseq.report.sample_evaluation import Band
 from sparkseq.tasks.figures import Deciles, Histogram, Residuals
 from sparkseq.tasks.metrics.names import baseline_of
 
-History = list[dict[str, Any]]
+_History = list[dict[str, Any]]
 
 _MOST_DOTS = 1_500
 _BINS = 40
 _LAST_BAR = 20
 
 
-def loss_curves(history: History, has_lasso: bool) -> Chart:
+def loss_curves(history: _History, has_lasso: bool) -> Chart:
     epochs = [line for line in history if line["kind"] == "epoch"]
     steps_each = epochs[-1]["step"] / epochs[-1]["epoch"]
     steps = [(line["step"] / steps_each, line["loss"]) for line in history if line["kind"] == "step"]
@@ -35,7 +35,7 @@ def loss_curves(history: History, has_lasso: bool) -> Chart:
     return Chart.of(title, Axis.linear("epoch", [0, len(epochs)], whole=True), "loss", series)
 
 
-def score_curve(history: History, metric: str, kept: int) -> Chart:
+def score_curve(history: _History, metric: str, kept: int) -> Chart:
     series = [
         Series("validation", "dots", "model", _validated(history, metric)),
         Series("baseline", "dashes", "baseline", _validated(history, baseline_of(metric))),
@@ -44,7 +44,7 @@ def score_curve(history: History, metric: str, kept: int) -> Chart:
     return Chart.of(f"Validation {metric}", "epoch", metric, series)
 
 
-def _validated(history: History, name: str) -> list[Point]:
+def _validated(history: _History, name: str) -> list[Point]:
     scores = [(line["epoch"], (line.get("validation") or {}).get(name)) for line in history]
     return [(epoch, score) for epoch, score in scores if score is not None]
 

@@ -9,7 +9,7 @@ from sparkseq.errors import InputError
 from sparkseq.spark.installation import release
 from sparkseq.spark.session import EMBEDDED, cores
 
-WORKER_CORES = "spark.sparkseq.worker.cores"
+_WORKER_CORES = "spark.sparkseq.worker.cores"
 
 
 def local_threads(spark: SparkSession) -> int | None:
@@ -41,7 +41,7 @@ def check_settings(spark: SparkSession, workers: int, key: str = "train.workers"
         )
     if needs_profile(spark) and not _allows_profiles(spark):
         raise InputError(
-            f"{WORKER_CORES}: Spark {spark.version} on this cluster cannot give one stage's tasks more cores.\n"
+            f"{_WORKER_CORES}: Spark {spark.version} on this cluster cannot give one stage's tasks more cores.\n"
             f"Set spark.task.cpus={worker_cores(spark)} in its place."
         )
     if (slots := _most_slots(spark)) is not None and slots < workers:
@@ -49,7 +49,7 @@ def check_settings(spark: SparkSession, workers: int, key: str = "train.workers"
 
 
 def too_few_slots(spark: SparkSession, workers: int, slots: int, key: str = "train.workers") -> InputError:
-    each, setting = worker_cores(spark), "spark.task.cpus" if _task_cpus(spark) > 1 else WORKER_CORES
+    each, setting = worker_cores(spark), "spark.task.cpus" if _task_cpus(spark) > 1 else _WORKER_CORES
     size, to_lower = (f" of {each} cores", f"{key} or {setting}") if each > 1 else ("", key)
     return InputError(
         f"{key}: {workers} workers must run at once, and Spark has {slots} task slot(s){size}.\n"
@@ -83,10 +83,10 @@ def threads_per_worker(spark: SparkSession, workers: int) -> int:
 
 def worker_cores(spark: SparkSession) -> int:
     """A command that names `spark.task.cpus` or `spark.executor.cores` wins over the property files' worker."""
-    if (each := _task_cpus(spark)) > 1 or not (given := _setting(spark, WORKER_CORES)):
+    if (each := _task_cpus(spark)) > 1 or not (given := _setting(spark, _WORKER_CORES)):
         return each
     if not (given.isdecimal() and int(given)):
-        raise InputError(f'{WORKER_CORES}: expected a number of cores, got "{given}".')
+        raise InputError(f'{_WORKER_CORES}: expected a number of cores, got "{given}".')
     return min(int(given), int(_setting(spark, "spark.executor.cores") or given))
 
 

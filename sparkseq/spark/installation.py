@@ -14,7 +14,7 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
-def check_supported(version: str, what: str) -> None:
+def _check_supported(version: str, what: str) -> None:
     if not (3, 5) <= release(version) < (5,):
         raise InputError(
             f"sparkseq needs Spark 3.5 or 4.x, and {what} is {version}.\n"
@@ -23,7 +23,7 @@ def check_supported(version: str, what: str) -> None:
 
 
 def check_pyspark() -> None:
-    check_supported(pyspark.__version__, f"the pyspark in {Path(pyspark.__file__).parent}")
+    _check_supported(pyspark.__version__, f"the pyspark in {Path(pyspark.__file__).parent}")
 
 
 def check_connect(version: str, what: str) -> None:

@@ -105,7 +105,7 @@ class TaskList(RootModel[list[AnyTask]]):
         return all(task.learns_per_token for task in self)
 
     @property
-    def loss_weights(self) -> list[float]:
+    def _loss_weights(self) -> list[float]:
         return [task.loss_weight for task in self] if len(self) > 1 else [1.0]
 
     def loss_scales(self, preprocessor: Preprocessor) -> list[float]:
@@ -115,11 +115,11 @@ class TaskList(RootModel[list[AnyTask]]):
         tenth of the factor, so that each task's term is its own mean loss, times its weight.
         """
         ratios = [preprocessor.target_ratios.get(task.target, 1) for task in self]
-        return [weight / ratio for weight, ratio in zip(self.loss_weights, ratios, strict=True)]
+        return [weight / ratio for weight, ratio in zip(self._loss_weights, ratios, strict=True)]
 
     def gradient_deviation(self, preprocessor: Preprocessor) -> float:
         """Of the weighted sum of the losses."""
-        pairs = zip(self.loss_weights, self.with_targets(preprocessor), strict=True)
+        pairs = zip(self._loss_weights, self.with_targets(preprocessor), strict=True)
         return math.hypot(*(weight * task.gradient_deviation(target) for weight, (task, target) in pairs))
 
     def looks_ahead(self, events: bool) -> bool:
@@ -209,7 +209,7 @@ class TaskList(RootModel[list[AnyTask]]):
             joined |= {task.metric_prefix + name: value for name, value in metrics.items()}
         if self.are_named:
             for name in ("loss", f"{BASELINE}loss"):
-                losses = zip(self.loss_weights, (joined[task.metric_prefix + name] for task in self), strict=True)
+                losses = zip(self._loss_weights, (joined[task.metric_prefix + name] for task in self), strict=True)
                 known = [weight * loss for weight, loss in losses if loss is not None]
                 joined[name] = sum(known) if known else None
         return joined

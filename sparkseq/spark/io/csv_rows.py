@@ -34,7 +34,7 @@ OPTIONS: Options = {
     "columnPruning": False,
 }
 
-Load = Callable[[DataFrameReader, StructType], DataFrame]
+_Load = Callable[[DataFrameReader, StructType], DataFrame]
 """Reads all of a part's files by this schema, and adds the columns of their partitions."""
 
 
@@ -54,7 +54,7 @@ def first_lines(spark: SparkSession, source: Source, path: str) -> list[str]:
 
 
 def read_rows(
-    spark: SparkSession, part: Part, source: Source, names: list[str], first: str, load: Load
+    spark: SparkSession, part: Part, source: Source, names: list[str], first: str, load: _Load
 ) -> tuple[DataFrame, str]:
     """With the separator. `first` is the path of the part's first file."""
     lines = first_lines(spark, source, first)
@@ -97,7 +97,7 @@ def _check_is_table(source: Source, lines: list[str], header: Header, names: lis
         )
 
 
-def _below_title(reader: DataFrameReader, header: Header, load: Load) -> DataFrame:
+def _below_title(reader: DataFrameReader, header: Header, load: _Load) -> DataFrame:
     """Spark cannot skip lines. So every line is read as a row, and each file's are kept from its header on."""
     cells = [f"c{i}" for i in range(len(header.fields))]
     schema = StructType([StructField(name, StringType()) for name in [*cells, "malformed"]])

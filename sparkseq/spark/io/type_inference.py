@@ -226,34 +226,34 @@ def _respelled(frame: DataFrame, firsts: dict[_TextColumn, Row]) -> dict[str, Co
     }
     settled = {own[0].option for own in fitting.values() if len(own) == 1}
 
-    typed, doubts = {}, []
+    typed, ambiguities = {}, []
     for text, own in fitting.items():
         if len(own) > 1 and own[0].option and (cell := seconds[text].two_ways):
             chosen = [candidate for candidate in own if candidate.option in settled]
             if len(chosen) == 1:
                 typed[text.name] = chosen[0].parsed
             else:
-                doubts.append(_Doubt(text, cell, [str(candidate.option) for candidate in own]))
+                ambiguities.append(_Ambiguity(text, cell, [str(candidate.option) for candidate in own]))
         elif own:
             typed[text.name] = own[0].parsed
         else:
             _check_may_stay_text(text, firsts[text], misfits[text])
             typed[text.name] = text.as_text(firsts[text])
-    if doubts:
-        raise _ambiguous(doubts)
+    if ambiguities:
+        raise _ambiguous(ambiguities)
     return typed
 
 
-class _Doubt(NamedTuple):
+class _Ambiguity(NamedTuple):
     text: _TextColumn
     cell: str
     options: list[str]
 
 
-def _ambiguous(doubts: list[_Doubt]) -> InputError:
+def _ambiguous(ambiguities: list[_Ambiguity]) -> InputError:
     """It names every option that the file needs, since each try costs a start of Spark."""
-    by_option = {doubt.options[0].partition(":")[0]: doubt for doubt in doubts}
-    source = doubts[0].text.source
+    by_option = {ambiguity.options[0].partition(":")[0]: ambiguity for ambiguity in ambiguities}
+    source = ambiguities[0].text.source
     problems = [
         f'{text.rules.key}: "{text.name}" has "{cell}" in {source}, which can be read in two ways: '
         f"{' or '.join(f'{{{option}}}' for option in options)}."

@@ -62,11 +62,11 @@ class Spread:
         unit = mean_where(changes.abs(), has_change * weights)
 
         # The longer a window has been constant, the surer it is to stay so.
-        doubt = (0.5 / is_known.sum(1, keepdim=True).clamp(min=1) ** 2).clamp(min=1e-3)
+        noise_share = (0.5 / is_known.sum(1, keepdim=True).clamp(min=1) ** 2).clamp(min=1e-3)
         rounding = _ROUNDING * mean.abs()
         unit = unit.where(unit > rounding, deviation / (1 + 3 * has_change.any(1, keepdim=True)))
         unit = torch.maximum(unit, _FINEST * deviation)
-        unit = unit.where(unit > rounding, mean.abs() * doubt)
+        unit = unit.where(unit > rounding, mean.abs() * noise_share)
         unit = unit.where(unit > 0, 0.3 * layout.small_value)
         return cls(mean, torch.maximum(deviation, unit / 2), changes, has_change, unit)
 

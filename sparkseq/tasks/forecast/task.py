@@ -16,7 +16,7 @@ from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.target import Target
 from sparkseq.tasks.task import Task
 
-Periods = Annotated[int, pydantic.Field(gt=0, le=limits.PERIODS)]
+_Periods = Annotated[int, pydantic.Field(gt=0, le=limits.PERIODS)]
 
 
 class Forecast(Task):
@@ -25,16 +25,16 @@ class Forecast(Task):
     lower_is_better = ("mase", "smape", "mae", "rmse", "wql")
 
     per: Literal["sequence"] = "sequence"
-    horizon: Periods
+    horizon: _Periods
     """How many periods to forecast."""
-    season: Periods | None = None
+    season: _Periods | None = None
     """The periods in a season; 1 for none. Default: by the frequency, as 7 for days; for step numbers, from the
     series' autocorrelation."""
     quantiles: list[Annotated[float, pydantic.Field(gt=0, lt=1)]] = pydantic.Field([0.1, 0.5, 0.9], min_length=1)
     """Each gets a column, as 0.1 gets `q10` and 0.975 `q97_5`."""
     backtests: Annotated[PositiveInt, pydantic.Field(le=limits.BACKTESTS)] = 1
     """How many origins are scored in each series, a horizon apart."""
-    context: Periods | None = None
+    context: _Periods | None = None
     """How many periods before the origin the model reads. Default: eight seasons, and at least two horizons and 64
     periods; but no more than a typical series has."""
 

@@ -122,7 +122,7 @@ class TokenDecoder(_Decoder):
         return Ragged(torch.cat([r.values for r in found]), torch.cat([r.lengths for r in found])).to_padded()
 
 
-class Forecaster(_Decoder):
+class NumberDecoder(_Decoder):
     """Reads the number of each step, and not its own last output.
 
     So it forecasts just as it was trained to, and an early error is not fed to the later steps.

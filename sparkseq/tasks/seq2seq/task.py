@@ -24,7 +24,7 @@ from sparkseq.tasks.figures import Figure, Histogram
 from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.edits import edit_distances
 from sparkseq.tasks.outputs.labels import check_labels
-from sparkseq.tasks.seq2seq.decoders import Forecaster, TokenDecoder
+from sparkseq.tasks.seq2seq.decoders import NumberDecoder, TokenDecoder
 from sparkseq.tasks.supervised import Supervised
 from sparkseq.tasks.target import Target
 
@@ -136,7 +136,7 @@ class Seq2seq(Supervised):
         assert task.max_length
         if target.has_labels:
             return TokenDecoder(target, features, self.bridge, self.attention, task.max_length, task.beam_width)
-        return Forecaster(target, features, self.bridge, self.attention, task.max_length)
+        return NumberDecoder(target, features, self.bridge, self.attention, task.max_length)
 
     def baseline_in_words(self, target: Target) -> str:
         return "the commonest token, repeated to the mean length" if target.has_labels else "the training mean"
