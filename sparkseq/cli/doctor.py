@@ -33,7 +33,8 @@ def _show(lines: _Lines) -> bool:
     is_sound = True
     for status, part, detail in lines:
         print(f"{status:8}{part:10}" + scrubbed(detail).replace("\n", "\n" + " " * 18), flush=True)
-        is_sound &= status not in _FAULTS
+        if status in _FAULTS:
+            is_sound = False
     return is_sound
 
 

@@ -60,7 +60,8 @@ def write_config(table: str, labels: str | None, hints: Hints, file: Path, overw
         draft = guess_with_labels(sample, label_sample, hints, _as_given(labels, label_source))
         origin = f"{_extent(sample)} events and {_extent(label_sample)} label rows"
     else:
-        draft = (guess_forecast if hints.horizon else guess)(sample.rows, hints, sample.is_whole)
+        guess_job = guess_forecast if hints.horizon else guess
+        draft = guess_job(sample.rows, hints, sample.is_whole)
         origin = f"{_extent(sample)} rows of the table"
     heading = [f"Guessed from {origin}.", "Check that each input will be known at the time of predicting."]
     output = "runs/" + (re.sub(r"\W+", "_", hints.target).strip("_") or "first")

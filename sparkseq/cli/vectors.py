@@ -18,7 +18,8 @@ def write_vectors(model: str, modules: list[str], target: str | None, output: st
     if file.has():
         raise InputError(f"OUTPUT: {file} exists.\nChoose another name, or delete it.")
     import_modules(modules)
-    table, sink = item_vectors(load_network(model_folder(model)), target), pa.BufferOutputStream()
+    table = item_vectors(load_network(model_folder(model)), target)
+    sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
     file.parent.write(file.name, sink.getvalue())
     return len(table)

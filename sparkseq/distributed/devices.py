@@ -16,8 +16,10 @@ _DEVICE_FILES = Path("/dev")
 
 def unusable_gpus() -> str | None:
     """Why torch cannot use an NVIDIA GPU that this host has, and how to fix it: a clause with no full stop."""
+    if not _has_gpus():
+        return None
     faults = map(gpu_fault, range(torch.cuda.device_count() or 1))
-    return next(filter(None, faults), None) if _has_gpus() else None
+    return next(filter(None, faults), None)
 
 
 def choose_for_rank(wanted: str, rank_info: RankInfo) -> tuple[torch.device, str | None]:

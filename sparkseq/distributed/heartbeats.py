@@ -59,7 +59,8 @@ class HeartbeatMonitor:
         record.lines.append(incoming)
         try:
             while beat := incoming.readline(_LONGEST_BEAT):
-                message, record.heard = json.loads(beat), time.monotonic()
+                message = json.loads(beat)
+                record.heard = time.monotonic()
                 if isinstance(message, str):
                     self._fault = self._fault or (time.monotonic(), message)
                 else:

@@ -32,9 +32,12 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self, host: str, monitor: HeartbeatMonitor) -> None:
         super().__init__((host, 0), _Handler)
-        self.monitor, self.secret, self.timeout = monitor, secrets.token_hex(16), 0.05
+        self.monitor = monitor
+        self.secret = secrets.token_hex(16)
+        self.timeout = 0.05  # Of `handle_request`, so that `listen` soon sees when to stop.
         self.values: dict[str, bytes] = {}
-        self._room, self._lock = _BYTES_HELD, threading.Lock()
+        self._room = _BYTES_HELD
+        self._lock = threading.Lock()
 
     def server_bind(self) -> None:
         """Without the reverse look-up of its own name, which can take many seconds."""
@@ -53,7 +56,8 @@ class _Server(ThreadingHTTPServer):
                 return HTTPStatus.OK if self.values[key] == value else HTTPStatus.CONFLICT
             if (size := _ENTRY_BYTES + len(key) + len(value)) > self._room:
                 return HTTPStatus.INSUFFICIENT_STORAGE
-            self.values[key], self._room = value, self._room - size
+            self.values[key] = value
+            self._room -= size
             return HTTPStatus.OK
 
     def listen(self, stopped: threading.Event) -> None:

@@ -68,8 +68,9 @@ class MemoryEngine:
         rows = pa.Table.from_batches([rows for table, gather in passes for rows in gather(tables.batches(table))], ROWS)
         totals = rows.group_by(["topic", "key"], use_threads=False).aggregate([("count", "sum")])
         totals = totals.select(["topic", "key", "count_sum"]).rename_columns(ROWS.names)
-        for topic, keys in (found.values() for found in pc.value_counts(totals["topic"]).to_pylist()):
-            if keys > most_keys.get(topic, keys):
+        for found in pc.value_counts(totals["topic"]).to_pylist():
+            topic = found["values"]
+            if topic in most_keys and found["counts"] > most_keys[topic]:
                 is_own = pc.equal(totals["topic"], topic)
                 commonest = totals.filter(is_own).sort_by([("count", "descending"), ("key", "ascending")])
                 totals = pa.concat_tables([totals.filter(pc.invert(is_own)), commonest[: most_keys[topic]]])

@@ -45,7 +45,8 @@ class _Allowance(TorchFunctionMode):
         super().__init__()
         self.numbers = _TIMES_STORED * sum(weight.numel() for weight in weights.values()) + _SPARE_NUMBERS
         self.modules = _MODULES_EACH * (len(weights) + inputs) + _SPARE_MODULES
-        self._withholds, self.has_withheld = withholds, False
+        self._withholds = withholds
+        self.has_withheld = False
 
     def __enter__(self) -> "_Allowance":
         self._token = _current.set(self)
@@ -59,7 +60,8 @@ class _Allowance(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._withholds and function in _FACTORIES and _numbers(args or (kwargs.get("size", ()),)) > self.numbers:
-            kwargs, self.has_withheld = kwargs | {"device": "meta"}, True
+            kwargs = kwargs | {"device": "meta"}
+            self.has_withheld = True
         return function(*args, **kwargs)
 
 
@@ -84,7 +86,8 @@ def _size(part: nn.Module | nn.Parameter | None) -> int:
 
 def _spend(owner: nn.Module, name: str, part: nn.Module | nn.Parameter | None) -> None:
     if allowance := _current.get():
-        allowance.modules -= isinstance(part, nn.Module)
+        if isinstance(part, nn.Module):
+            allowance.modules -= 1
         allowance.numbers -= _size(part) - _size(owner._parameters.get(name))
         if min(allowance.modules, allowance.numbers) < 0:
             raise Exceeded

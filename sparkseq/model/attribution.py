@@ -38,17 +38,18 @@ class Attributor:
         self._network = network
         preprocessor, layers = network.preprocessor, network.inputs
         of_channels = [channel.input for channel in layers.channels]
-        of_ranked = list(preprocessor.summaries.values()) if network.members else []
-        for name in layers.example_numbers if network.members else ():
-            of_ranked += [name] * preprocessor.codecs[name].width
+        of_ranked: list[str] = []
+        if network.members:
+            of_ranked += preprocessor.summaries.values()
+            for name in layers.example_numbers:
+                of_ranked += [name] * preprocessor.codecs[name].width
         of_embedded = [name for name, width in layers.example_categories.items() for _ in range(width)]
 
         self.inputs = list(dict.fromkeys([*preprocessor.spec.inputs, *of_channels]))
         """A history's timing counts for its first `order_by` column, even if that is no input."""
-        self._owners = [
-            torch.tensor(list(map(self.inputs.index, names)), dtype=torch.long)
-            for names in (of_channels, of_ranked, of_embedded)
-        ]
+        self._channel_owners = self._positions_of(of_channels)
+        self._ranked_owners = self._positions_of(of_ranked)
+        self._embedded_owners = self._positions_of(of_embedded)
         nothing = Batch.empty(preprocessor, 1).to(network.device)
         with torch.no_grad():
             encoded = network(nothing)
@@ -62,16 +63,22 @@ class Attributor:
         )
         with gpu_arithmetic(self._network.device), without_cudnn:
             tokens, *described = self._integrate(self._network.heads[task.name], batch.to(self._network.device))
-        by_token = self._by_input(Padded(tokens, batch.lengths).filled(0).movedim(2, -1), 0)
-        by_token = by_token.sum(dim=tuple(range(2, by_token.dim() - 1))) if by_token.dim() > 3 else by_token
+        by_token = self._by_input(Padded(tokens, batch.lengths).filled(0).movedim(2, -1), self._channel_owners)
+        if by_token.dim() > 3:  # Over the positions of a frame.
+            by_token = by_token.sum(dim=tuple(range(2, by_token.dim() - 1)))
         if not described:
             return Attribution(by_token.sum(dim=1), by_token, torch.zeros(len(batch), 0))
         ranked, embedded = described[0].sum(dim=2), described[1]
-        by_input = by_token.sum(dim=1) + self._by_input(ranked, 1) + self._by_input(embedded, 2)
+        by_input = by_token.sum(dim=1) + self._by_input(ranked, self._ranked_owners)
+        by_input += self._by_input(embedded, self._embedded_owners)
         return Attribution(by_input, by_token, ranked[:, : len(self._network.preprocessor.summaries)])
 
-    def _by_input(self, parts: Tensor, kind: int) -> Tensor:
-        return parts.new_zeros(*parts.shape[:-1], len(self.inputs)).index_add_(-1, self._owners[kind], parts)
+    def _positions_of(self, names: list[str]) -> Tensor:
+        return torch.tensor([self.inputs.index(name) for name in names], dtype=torch.long)
+
+    def _by_input(self, parts: Tensor, owners: Tensor) -> Tensor:
+        """Sum the last axis by `owners`, which has the input that each of its positions belongs to."""
+        return parts.new_zeros(*parts.shape[:-1], len(self.inputs)).index_add_(-1, owners, parts)
 
     def _integrate(self, head: Head, batch: Batch) -> list[Tensor]:
         """The contribution of each number of the tokens, and of all that `Network.described` gives."""

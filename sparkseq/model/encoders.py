@@ -120,8 +120,7 @@ def _named(config: ModelConfig) -> RNNEncoder:
 
 def _options(config: ModelConfig) -> dict[str, Any]:
     shared = {"layers", "dropout", "cell_options", "input_dropout", "recurrent_dropout", "penalties"}
-    return (
-        config.model_dump(include=shared)
-        | {"hidden_size": config.hidden}
-        | ({"residual": True} if config.residual else {})
-    )
+    options = config.model_dump(include=shared) | {"hidden_size": config.hidden}
+    if config.residual:
+        options["residual"] = True
+    return options

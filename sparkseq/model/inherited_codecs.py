@@ -30,7 +30,8 @@ def grown(theirs: Vocabulary, learned: Vocabulary, most: int) -> Vocabulary:
 def recounted(theirs: Codec, learned: Codec, is_input: bool) -> Codec:
     if isinstance(theirs, Scale):
         assert isinstance(learned, Scale)
-        return theirs.model_copy(update={"bounds": learned.bounds} | ({} if is_input else {"mean": learned.mean}))
+        mean = theirs.mean if is_input else learned.mean
+        return theirs.model_copy(update={"bounds": learned.bounds, "mean": mean})
     assert isinstance(learned, Vocabulary)
     counts = np.zeros(FIRST_ID + len(theirs.values), np.int64)
     np.add.at(counts, arrays.to_numpy(theirs.encode(learned.array)), np.array(learned.counts, np.int64))

@@ -78,7 +78,8 @@ def take_head(head: nn.Module, source: nn.Module, codec: Codec) -> bool:
             rows = torch.cat([known, bias[known].argmin().expand(max(len(layer.bias) - len(bias), 0)), end])
             weights |= {key: weights[key][rows] for key in (f"{name}.weight", f"{name}.bias") if key in weights}
     weights.pop("thresholds", None)  # They are fitted anew, if at all.
-    weights |= {name: own[name] for name in own.keys() & {"thresholds"}}
+    if "thresholds" in own:
+        weights["thresholds"] = own["thresholds"]
     if {name: weight.shape for name, weight in own.items()} != {name: weight.shape for name, weight in weights.items()}:
         return False
     head.load_state_dict(weights)

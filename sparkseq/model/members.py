@@ -74,7 +74,7 @@ class Members(nn.Module):
         super().__init__()
         self.count = config.members or 1
         self.width = max(config.hidden, _NARROWEST)
-        self._readers = -(-self.count // 2)
+        self._readers = (self.count + 1) // 2
         self._sparsity = config.sparsity or 0.0
         self._noise = config.noise or 0.0
         self.scale = RankScale(ranks)
@@ -110,8 +110,9 @@ class Members(nn.Module):
         return self._sparsity * norms.sum() / self.count
 
     def choose_encoder_share(self, validate: Callable[[], Metrics]) -> None:
+        shares = _ENCODER_SHARES if self.count > 1 else (1.0,)
         costs = {}
-        for share in _ENCODER_SHARES if self.count > 1 else (1.0,):
+        for share in shares:
             self.encoder_share.fill_(share)
             metrics = validate()
             costs[share] = (metrics["loss"] or 0) * (metrics["sequences"] or 0) + _SHARE_PENALTY * (2 * share - 1) ** 2

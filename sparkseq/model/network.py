@@ -173,9 +173,8 @@ class Network(nn.Module):
         encoded = self.encode(tokens, self.described(batch), state, mixed)
         if not batch.cuts:
             return encoded
-        return replace(
-            encoded, known_pooled=pooled_at(batch.cuts, encoded.outputs, self.attention or self.config.pooling)
-        )
+        pooled = pooled_at(batch.cuts, encoded.outputs, self.attention or self.config.pooling)
+        return replace(encoded, known_pooled=pooled)
 
     def described(self, batch: Batch, typical: bool = False) -> list[Tensor]:
         """What the members read beside the encoder's output: the ranked features, and the embedded categories."""
@@ -214,10 +213,11 @@ class Network(nn.Module):
     def penalty(self) -> Tensor:
         if not (self.config.penalties or self.config.encoder):  # Asking every layer would slow a small step.
             return self.members.penalty() if self.members else torch.zeros(())
-        decoders = [
-            part.penalty() for head in self.heads.values() for part in head.children() if isinstance(part, Layer)
-        ]
-        return sum([*decoders, self.members.penalty()] if self.members else decoders, self.encoder.penalty())
+        decoders = [part for head in self.heads.values() for part in head.children() if isinstance(part, Layer)]
+        penalties = [decoder.penalty() for decoder in decoders]
+        if self.members:
+            penalties.append(self.members.penalty())
+        return sum(penalties, self.encoder.penalty())
 
     def undecayed(self) -> Iterator[Tensor]:
         """The parameters that weight decay leaves alone."""
@@ -229,14 +229,18 @@ class Network(nn.Module):
 
     def _read(self, batch: Batch, window: int | None, mixed: bool = False) -> Iterator[tuple[EncoderOutput, Batch]]:
         """The state is carried from each window into the next, and its gradient is not."""
-        state, carried = None, dict[str, State]()
+        state: State = None
+        carried: dict[str, State] = {}
         for part in batch.windows(window):
             views = next(iter(self.heads.values())).views(part)
             on_device = part.to(self.device)
             encoded = self(on_device if views is part else views.to(self.device), state, mixed)
-            yield replace(encoded, carried=carried) if carried else encoded, on_device
+            if carried:
+                encoded = replace(encoded, carried=carried)
+            yield encoded, on_device
             if window:
-                state, carried = detach_state(encoded.state), self._carried(on_device, carried)
+                state = detach_state(encoded.state)
+                carried = self._carried(on_device, carried)
 
     def _carried(self, batch: Batch, before: Mapping[str, State]) -> dict[str, State]:
         return {task.target: self.heads[task.name].carried(batch, before.get(task.target)) for task in self.tasks}
@@ -259,9 +263,9 @@ class Network(nn.Module):
     ) -> tuple[list[pa.RecordBatch], StreamState]:
         """Each task's predictions after `past`, and the new past. Only a sequence that is alone is read in windows."""
         predictions: list[list[pa.RecordBatch]] = [[] for _ in self.tasks]
-        with gpu_arithmetic(device := self.device):
+        with gpu_arithmetic(self.device):
             for part in batch.windows(self._window(batch, window) if len(batch) == 1 else None):
-                part = part.to(device)
+                part = part.to(self.device)
                 encoded, past = self._read_on(part, past)
                 is_last = part.start + part.total_length == batch.total_length
                 for index, task in enumerate(self.tasks):
@@ -269,7 +273,7 @@ class Network(nn.Module):
                         own = self.heads[task.name].predict(encoded, part, task.per_when_asked(per))
                         predictions[index].append(own)
         assert past
-        return [pa.concat_batches(own) if own[1:] else own[0] for own in predictions], past
+        return [pa.concat_batches(own) if len(own) > 1 else own[0] for own in predictions], past
 
     @torch.no_grad()
     def metric_sums(self, batch: Batch | None = None, window: int | None = None) -> MetricSums:
@@ -313,4 +317,4 @@ def _readers(batch: Batch, name: str) -> Tensor | int:
 
 
 def _mean(losses: list[Tensor]) -> Tensor:
-    return torch.stack(losses).mean() if losses[1:] else losses[0]
+    return torch.stack(losses).mean() if len(losses) > 1 else losses[0]

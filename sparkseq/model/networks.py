@@ -24,7 +24,8 @@ from sparkseq.tasks.task_list import TaskList
 
 
 def make_network(preprocessor: Preprocessor, config: ModelConfig, tasks: TaskList, is_stored: bool = False) -> Network:
-    return (Forecaster if preprocessor.series else Network)(preprocessor, config, tasks, is_stored)
+    kind = Forecaster if preprocessor.series else Network
+    return kind(preprocessor, config, tasks, is_stored)
 
 
 class Forecaster(Network):

@@ -58,12 +58,16 @@ class SeriesInputs(nn.ModuleList):
         assert preprocessor.series
         spec, codecs = preprocessor.spec, preprocessor.codecs
         embeddings = {
-            name: Embedded(codec, config.embedding, config.dropout * (name in spec.constants), config.learned_values)
+            name: Embedded(
+                codec, config.embedding, config.dropout if name in spec.constants else 0.0, config.learned_values
+            )
             for name in (*spec.known_ahead, *spec.past_only, *spec.constants)
             if isinstance(codec := codecs[name], Vocabulary)
         }
         super().__init__(embeddings.values())
-        self.by_name, self._spec, self._layout = embeddings, spec, preprocessor.series
+        self.by_name = embeddings
+        self._spec = spec
+        self._layout = preprocessor.series
         self._channels = preprocessor.series_channels
 
         def width(names: list[str]) -> int:
@@ -71,7 +75,7 @@ class SeriesInputs(nn.ModuleList):
 
         self.constants_width = width(spec.constants)
         self.token_shape = (self._layout.patch * (CHANNELS + 3 * width(spec.past_only)),)
-        numbers_first = sorted(spec.known_ahead, key=embeddings.__contains__)
+        numbers_first = sorted(spec.known_ahead, key=lambda name: name in embeddings)
         self._ahead_widths = [width([name]) for name in numbers_first]
         self._hidden_share = config.dropout * 2 / 3 * (1 - 1 / max(len(spec.known_ahead), 1))
         if spec.known_ahead:
@@ -135,7 +139,8 @@ class SeriesInputs(nn.ModuleList):
         spans = [channels.numbers[name] for name in names if name in channels.numbers]
         own = numbers[..., spans[0].start : spans[-1].stop] if spans else numbers[..., :0]
         vectors, is_known = [own.nan_to_num().clamp(-_LARGEST_INPUT, _LARGEST_INPUT)], [~own.isnan()]
-        for name in filter(self.by_name.__contains__, names):
+        categories = [name for name in names if name in self.by_name]
+        for name in categories:
             column = ids[..., channels.ids.index(name)]
             vectors.append(self.by_name[name](column))
             is_known.append((column != MISSING)[..., None].expand_as(vectors[-1]))

@@ -98,7 +98,7 @@ class Inputs(nn.ModuleList):
             channels.append(vectors)
         if batch.timing is not None:
             channels.append(torch.zeros_like(batch.timing) if typical else _timing(batch.timing))
-        return Padded._unchecked(torch.cat(channels, dim=2) if channels[1:] else channels[0], batch.lengths)
+        return Padded._unchecked(torch.cat(channels, dim=2) if len(channels) > 1 else channels[0], batch.lengths)
 
     def _looked_up(self, batch: Batch) -> Padded | None:
         """A tree of the user's own layers gets a plain batch, and is free to change it in place."""

@@ -41,7 +41,9 @@ _LAYER_KEYS = (
 class WarmStart:
     def __init__(self, path: str, recounts: bool = True, grows: bool = True) -> None:
         """Without `recounts` it lends its counts and its target's mean too, for a run that began with those."""
-        self._folder, self._recounts, self._grows = store.model_folder(path), recounts, grows
+        self._folder = store.model_folder(path)
+        self._recounts = recounts
+        self._grows = grows
         try:
             self._description = store.Description.load(self._folder)
             self._preprocessor = Preprocessor.load(self._folder, store.FORMAT)
@@ -219,9 +221,8 @@ class WarmStart:
         own = Target.of(network.preprocessor, task.target)
         if bool(own.field.end) != bool(target.field.end):
             return False
-        if task.target and not answers_alike(
-            network.preprocessor.codecs[own.name], self._preprocessor.codecs[own.name]
-        ):
+        codecs, theirs = network.preprocessor.codecs, self._preprocessor.codecs
+        if task.target and not answers_alike(codecs[own.name], theirs[own.name]):
             return False
         if not take_head(head, trained.heads[source.name], target.codec):
             return False

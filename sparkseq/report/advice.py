@@ -12,7 +12,11 @@ from sparkseq.tasks.registry import TASKS, lower_is_better
 from sparkseq.tasks.target import Target
 from sparkseq.tasks.task import CHECK_THE_INPUTS, Task
 
-_FEW_SEQUENCES, _MANY_SKIPPED, _MANY_UNSEEN, _LONG_WAIT, _CLEAR_CHANGE = 50, 0.05, 0.1, 0.2, 0.1
+_FEW_SEQUENCES = 50
+_MANY_SKIPPED = 0.05
+_MANY_UNSEEN = 0.1
+_LONG_WAIT = 0.2
+_CLEAR_CHANGE = 0.1
 _TIE = 0.001
 """A model must remove more than this share of the baseline's error to beat it."""
 _SHORT_RUN_SECONDS = 10

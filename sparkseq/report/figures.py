@@ -8,7 +8,9 @@ from sparkseq.tasks.metrics.names import baseline_of, is_baseline, split_name
 def figure(value: float | str | None) -> str:
     if isinstance(value, float):
         return f"{value:,.4f}" if not value or abs(value) >= 0.001 else f"{value:.2e}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if value is None else value
 
 
 def score_table(scores: dict[str, dict[str, Any]], first: str | None = None) -> list[list[str]]:

@@ -103,7 +103,7 @@ class _Forecasts:
         series = [
             Series("", "band", "model", outline),
             *(
-                Series("" if number else "true", "line" if points[1:] else "cloud", "training", points)
+                Series("" if number else "true", "line" if len(points) > 1 else "cloud", "training", points)
                 for number, points in enumerate(filter(None, lines))
             ),
             Series("forecast", "line" if horizon > 1 else "dots", "model", _points(self.median[row])),

@@ -23,12 +23,7 @@ def loss_curves(history: _History, has_lasso: bool) -> Chart:
     steps = [(line["step"] / steps_each, line["loss"]) for line in history if line["kind"] == "step"]
     means = [np.mean(part, axis=0) for part in np.array_split(steps, min(len(steps), 100))] if steps else []
     series = [
-        Series(
-            "training",
-            "line",
-            "training",
-            [(float(x), float(y)) for x, y in means],
-        ),
+        Series("training", "line", "training", [(float(x), float(y)) for x, y in means]),
         Series("validation", "dots", "model", _validated(history, "loss")),
     ]
     title = "Loss, with the lasso's penalty in training" if has_lasso else "Loss"

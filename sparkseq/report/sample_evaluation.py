@@ -23,8 +23,8 @@ _WORK = 2e11
 """Tokens times weights: a second or two of one core."""
 _FEWEST_TOKENS, _MOST_TOKENS = 2_000, 1_000_000
 _BANDS = 6
-_FEWEST_IN_A_BAND = {False: 15, True: 3}
-"""Sequences, by whether each has many targets."""
+_FEWEST_IN_A_BAND, _FEWEST_PER_TOKEN = 15, 3
+"""Sequences. Fewer will do where each has a target at every token."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class SampleEvaluation:
     def of(cls, network: Network, folder: Folder, split: Split) -> Self:
         rows = pa.concat_batches(list(_sample(folder, split, token_budget(network))))
         lengths, window = arrays.to_numpy(rows["length"]), batch_tokens_for(network)
-        count = min(max(len(rows) // _FEWEST_IN_A_BAND[network.tasks.learns_per_token], 1), _BANDS)
+        fewest = _FEWEST_PER_TOKEN if network.tasks.learns_per_token else _FEWEST_IN_A_BAND
+        count = min(max(len(rows) // fewest, 1), _BANDS)
         edges = np.unique(np.quantile(lengths, np.arange(1, count + 1) / count, method="inverted_cdf"))
         bands, answers = [], []
         for band, edge in enumerate(edges):

@@ -110,5 +110,7 @@ def _text(value: Any) -> str:
             return f"[{' by '.join(map(str, shape))}]"
         return f"[{_text(value[0])} …]" if shape[0] > 1 else f"[{_text(value[0])}]"
     if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        if np.isnan(value):
+            return ""
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return value or ""

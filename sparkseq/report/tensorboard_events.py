@@ -37,7 +37,8 @@ def export(run: RunFolder) -> None:
     """Write what the history has that the events have not."""
     from tensorboard.summary.writer.record_writer import RecordWriter  # Slow, and a refused run needs none of it.
 
-    folder, points = run.root / TENSORBOARD, [(line["step"], _scalars(line)) for line in run.history()]
+    folder = run.root / TENSORBOARD
+    points = [(line["step"], _scalars(line)) for line in run.history()]
     if points and run.finished:
         points.append((points[-1][0], _named("test", run.root.read_json(METRICS)["test"])))
     done = max((int(name[1]) for name in map(_NAME.fullmatch, folder.names()) if name), default=0)

@@ -10,12 +10,21 @@ from sparkseq.spark.installation import release
 from sparkseq.spark.session import EMBEDDED, cores
 
 _WORKER_CORES = "spark.sparkseq.worker.cores"
+_HIDE_THE_CORES = (
+    "spark.task.resource.gpu.amount",
+    "spark.executor.resource.gpu.amount",
+    "spark.default.parallelism",
+    "spark.sql.leafNodeDefaultParallelism",
+)
+"""With any of these set, the partitions of a range do not tell how many workers can run."""
 
 
 def local_threads(spark: SparkSession) -> int | None:
     """None unless Spark runs in local mode."""
     local = re.fullmatch(r"local(?:\[(\d+|\*)(?:, *\d+)?\])?", _setting(spark, "spark.master"))
-    return None if local is None else cores() if local[1] == "*" else int(local[1] or 1)
+    if local is None:
+        return None
+    return cores() if local[1] == "*" else int(local[1] or 1)
 
 
 def is_this_machine(spark: SparkSession) -> bool:
@@ -49,7 +58,8 @@ def check_settings(spark: SparkSession, workers: int, key: str = "train.workers"
 
 
 def too_few_slots(spark: SparkSession, workers: int, slots: int, key: str = "train.workers") -> InputError:
-    each, setting = worker_cores(spark), "spark.task.cpus" if _task_cpus(spark) > 1 else _WORKER_CORES
+    each = worker_cores(spark)
+    setting = "spark.task.cpus" if _task_cpus(spark) > 1 else _WORKER_CORES
     size, to_lower = (f" of {each} cores", f"{key} or {setting}") if each > 1 else ("", key)
     return InputError(
         f"{key}: {workers} workers must run at once, and Spark has {slots} task slot(s){size}.\n"
@@ -108,14 +118,6 @@ def _allows_profiles(spark: SparkSession) -> bool:
     if master.startswith(("yarn", "k8s")):
         return release(spark.version) >= (3, 5, 1)
     return master.startswith(("spark://", "local-cluster"))
-
-
-_HIDE_THE_CORES = (
-    "spark.task.resource.gpu.amount",
-    "spark.executor.resource.gpu.amount",
-    "spark.default.parallelism",
-    "spark.sql.leafNodeDefaultParallelism",
-)
 
 
 def _most_slots(spark: SparkSession) -> int | None:

@@ -48,9 +48,8 @@ class SparkEngine:
 
     @translated("the run")
     def check_output(self) -> None:
-        check_slots(
-            Probe(self.spark(), Folder(self.config.output), say=self.observer.say), 1, self.config.train, self.observer
-        )
+        probe = Probe(self.spark(), Folder(self.config.output), say=self.observer.say)
+        check_slots(probe, 1, self.config.train, self.observer)
 
     @translated("the run")
     def source_files(self) -> str | None:

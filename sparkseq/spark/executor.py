@@ -61,8 +61,10 @@ def answer_probe(scratch: Folder, key: str, needs: Requirements, batches: Batche
         pass
     try:
         problem = None if scratch.has(CALL) else _not_shared(scratch.parent, key)
-        if not (problem or scratch.has(DISMISSAL) or (problem := needs.unmet())):
-            (scratch / PRESENT).write(str(context.partitionId()), b"", durable=False)
+        if not problem and not scratch.has(DISMISSAL):
+            problem = needs.unmet()
+            if not problem:
+                (scratch / PRESENT).write(str(context.partitionId()), b"", durable=False)
     except (OSError, InputError) as error:
         problem = f"{key}: the executor on {socket.gethostname()} cannot write there: {error}\nGive it access."
     if problem:

@@ -4,11 +4,11 @@ Spark sends Python up to 10,000 cells at once, whatever their size. So a batch i
 cell ends it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-Batches = Iterable[pa.RecordBatch]
+from sparkseq.spark.executor import Batches
 
 CELLS = pa.schema([("cell", pa.binary())])
 _CELL_BYTES = 2 << 10

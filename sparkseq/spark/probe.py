@@ -59,17 +59,17 @@ class Probe:
                 expect_more = expect_more or cluster.promises_executors(self.spark)
                 present = self._count(scratch, lambda: is_done(rows), wanted, patience, expect_more)
                 scratch.write(executor.DISMISSAL, b"", durable=False)
-                for (problem,) in rows.result() if is_done(rows, QUIET_SECONDS) else ():
-                    raise InputError(problem)
+                if is_done(rows, QUIET_SECONDS) and (problems := rows.result()):
+                    raise InputError(problems[0][0])
                 if 0 < present < wanted and (cluster.registered_slots(self.spark) or 0) >= wanted:
                     return wanted  # Other jobs hold the rest, and a barrier stage waits for those.
                 return present
 
     def _action(self, tasks: DataFrame, answer: Work) -> Callable[[], list[Row]]:
         schema = spark_schema(executor.PROBLEM)
-        return (
-            as_workers(tasks, answer, schema, False) if self.for_workers else map_batches(tasks, answer, schema).collect
-        )
+        if self.for_workers:
+            return as_workers(tasks, answer, schema, False)
+        return map_batches(tasks, answer, schema).collect
 
     def _count(
         self, scratch: Folder, ended: Callable[[], bool], wanted: int, patience: float, expect_more: bool
@@ -80,7 +80,8 @@ class Probe:
             now = time.monotonic()
             if (found := min(len((scratch / executor.PRESENT).names()), wanted)) > present:
                 present, changed = found, now
-            if now - changed > QUIET_SECONDS if present and not expect_more else now - began > patience:
+            deadline = changed + QUIET_SECONDS if present and not expect_more else began + patience
+            if now > deadline:
                 break
             if now - noticed > _NOTICE_SECONDS and present < wanted:
                 self.say(f"Waiting for executors: {present} of {wanted} task slot(s) are ready.")

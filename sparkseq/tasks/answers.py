@@ -32,6 +32,11 @@ def known_pairs(answers: list[Answers]) -> tuple[pa.Array, pa.Array]:
     """The targets that are known, and their predictions. A forecast may be longer or shorter than the truth."""
     sides = [pa.concat_arrays([own.true for own in answers]), pa.concat_arrays([own.predicted for own in answers])]
     common = np.minimum(*map(arrays.lengths_of, sides))
-    true, predicted = (s.flatten().take(arrays.spans(arrays.starts_of(arrays.lengths_of(s)), common)) for s in sides)
+    true, predicted = (_first_values(side, common) for side in sides)
     known = ~arrays.missing(true)
     return true.filter(known), predicted.filter(known)
+
+
+def _first_values(lists: pa.Array, counts: arrays.Ints) -> pa.Array:
+    """This many of each list, end to end."""
+    return lists.flatten().take(arrays.spans(arrays.starts_of(arrays.lengths_of(lists)), counts))

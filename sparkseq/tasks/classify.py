@@ -1,7 +1,6 @@
 """`classify`: a label for each sequence, or for each token."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -31,7 +30,7 @@ from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.ranking import bin_margins, ranking_metrics, score_histogram
 from sparkseq.tasks.metrics.reliability import calibration_error
 from sparkseq.tasks.metrics.spans import Spans, is_bio
-from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, ratio
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, add, macro_f1, ratio
 from sparkseq.tasks.outputs.calibration import fit_margins, fit_temperature, tempered_losses
 from sparkseq.tasks.outputs.labels import Labels, check_labels, doubles
 from sparkseq.tasks.outputs.lookup import Lookup, fit_lookup
@@ -177,7 +176,8 @@ class Classify(Supervised):
         return f"the commonest label for each value of {lookup.cue}" if lookup else "the commonest label"
 
     def figures(self, target: Target, answers: list[Answers]) -> list[Figure]:
-        figures, positive = super().figures(target, answers), self.resolve(target).positive
+        figures = super().figures(target, answers)
+        positive = self.resolve(target).positive
         bins = None if positive is None else deciles(answers, target.vocabulary, str(positive))
         return [*figures, bins, lift(bins)] if bins else figures
 
@@ -236,7 +236,7 @@ class _Head(SupervisedHead):
 
     def window_sums(self, windows: Iterable[tuple[EncoderOutput, Batch]]) -> MetricSums:
         """A span may cross from one window into the next, so spans are counted when all have been read."""
-        total: list[MetricSums] = []
+        total: MetricSums = {}
         tags, owners = [], []
         for encoded, batch in windows:
             vectors, true = self.vectors(encoded, batch), self.targets(batch).long()
@@ -244,7 +244,7 @@ class _Head(SupervisedHead):
             guesses = self.output.guesses(true, cues)
             for rows in chunks(len(true), self.outputs):
                 sums, ids = self._sums(vectors[rows], true[rows], guesses[rows])
-                total = [reduce(add, total, sums)]
+                total = add(sums, total) if total else sums
                 if self.spans:
                     tags.append(ids.cpu())
             if self.spans:
@@ -254,8 +254,8 @@ class _Head(SupervisedHead):
             true, *answers = torch.cat(tags, dim=1)[:, order]
             lengths = sequences.unique_consecutive(return_counts=True)[1]
             for prefix, ids in zip(PREFIXES, answers, strict=True):
-                total[0][f"{prefix}spans"] = self.spans.count(ids, true, lengths)
-        return total[0]
+                total[f"{prefix}spans"] = self.spans.count(ids, true, lengths)
+        return total
 
     def _sums(self, vectors: Tensor, true: Tensor, guesses: Tensor) -> tuple[MetricSums, Tensor]:
         """With three rows of ids: the true ones, the model's and the baseline's."""
@@ -292,9 +292,7 @@ class _Head(SupervisedHead):
     def metrics(self, sums: MetricSums) -> Metrics:
         metrics = self.output.metrics(sums)
         for prefix in PREFIXES:
-            right, predicted, true = sums[f"{prefix}by_class"]
-            f1 = 2 * right / (predicted + true).clamp(min=1)
-            own = {"macro_f1": ratio(f1.sum(), (predicted + true > 0).sum())}
+            own = {"macro_f1": macro_f1(*sums[f"{prefix}by_class"])}
             if self.positive is not None:
                 own |= ranking_metrics(sums[f"{prefix}scores"])
             if self.spans:

@@ -29,7 +29,7 @@ from sparkseq.tasks.answers import Answers
 from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.figures import MOST_LABELS, Figure, ScoreTable
 from sparkseq.tasks.head import Features, Head
-from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, macro_f1, ratio
 from sparkseq.tasks.outputs.labels import doubles
 from sparkseq.tasks.outputs.thresholds import fit_thresholds, probability_counts
 from sparkseq.tasks.supervised import Supervised, SupervisedHead
@@ -51,7 +51,9 @@ class Multilabel(Supervised):
     """The most classes that the target may have. More are refused."""
 
     def continuing(self, source: Self, target: Target, given: Set[str]) -> Self:
-        return super().continuing(source, target, given | {"fit_thresholds"} if "threshold" in given else given)
+        if "threshold" in given:  # It would have no effect if the run inherited `fit_thresholds`.
+            given = given | {"fit_thresholds"}
+        return super().continuing(source, target, given)
 
     def for_new_run(self) -> Self:
         is_open = self.fit_thresholds is None and "threshold" not in self.model_fields_set
@@ -119,7 +121,8 @@ class Multilabel(Supervised):
         counts = torch.zeros(3, len(target.vocabulary.values), dtype=torch.long)
         for own in answers:
             has_label, is_known = _indicators(own.batch, target)
-            lists, is_predicted = own.predictions["prediction"], torch.zeros_like(has_label)
+            lists = own.predictions["prediction"]
+            is_predicted = torch.zeros_like(has_label)
             labels = arrays.to_numpy(pc.index_in(lists.flatten(), value_set=target.labels))
             is_predicted[arrays.owners_of(arrays.lengths_of(lists)).tolist(), labels.tolist()] = True
             counts += _counts(is_predicted, has_label, is_known)
@@ -142,7 +145,8 @@ class _Head(SupervisedHead):
         super().__init__(task, features)
         self._target = target
         self._labels = target.labels
-        self.outputs, self.wants_calibration = len(self._labels), bool(task.fit_thresholds)
+        self.outputs = len(self._labels)
+        self.wants_calibration = bool(task.fit_thresholds)
         thresholds = torch.full((self.outputs,), task.threshold, dtype=torch.float64)
         self.register_buffer("thresholds", thresholds, persistent=self.wants_calibration)
         counts = torch.tensor(target.vocabulary.counts, dtype=torch.float64)
@@ -186,9 +190,8 @@ class _Head(SupervisedHead):
         unseen = sums["unseen_labels"]
         for prefix in PREFIXES:
             right, predicted, true = sums[f"{prefix}by_label"]
-            f1 = 2 * right / (predicted + true).clamp(min=1)
             metrics[f"{prefix}micro_f1"] = ratio(2 * right.sum(), predicted.sum() + true.sum() + unseen)
-            metrics[f"{prefix}macro_f1"] = ratio(f1.sum(), (predicted + true > 0).sum())
+            metrics[f"{prefix}macro_f1"] = macro_f1(right, predicted, true)
             metrics[f"{prefix}loss"] = ratio(sums[f"{prefix}loss"], sums["targets"])
         return metrics | {"unseen_target_rate": ratio(unseen, true.sum() + unseen)}
 

@@ -26,6 +26,8 @@ from sparkseq.tasks.head import Features, Head
 from sparkseq.tasks.metrics.names import SKIPPED, UNSEEN_RATE
 from sparkseq.tasks.target import Target
 
+CHECK_THE_INPUTS = "Check that the inputs can tell the target, then raise train.epochs."
+
 
 class Task(Settings, ABC):
     """Its attributes, other than the class variables, are its keys in a config."""
@@ -192,6 +194,3 @@ class Task(Settings, ABC):
     def advice(self, metric: str, wins: bool, scores: dict[str, Any]) -> Iterator[str]:
         """What to try when the baseline does as well in some metric. `wins` says how `metric` itself came out."""
         yield CHECK_THE_INPUTS
-
-
-CHECK_THE_INPUTS = "Check that the inputs can tell the target, then raise train.epochs."

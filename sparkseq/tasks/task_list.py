@@ -147,7 +147,8 @@ class TaskList(RootModel[list[AnyTask]]):
                         f"{task.section}: {task.type} cannot share an encoder, because its batches are bucketed by "
                         "its target's length too.\nTrain it in a run of its own. Another run can warm-start from that."
                     )
-                for other in map(earlier.__getitem__, matching(field.name, list(earlier))):
+                for name in matching(field.name, list(earlier)):
+                    other = earlier[name]
                     if "target" in (field.role, other.role):
                         raise ValueError(
                             f'{field.key}: "{field.name}" is also {other.key}, and a column is encoded in one way.\n'

@@ -76,7 +76,9 @@ class _Classes(Contest):
     """As in the run's metrics, a label that training never saw is scored, and is never the right or positive one."""
 
     def __init__(self, task: Classify, target: Target) -> None:
-        self._target, self._class_weights, self.weighted_by = target, task.weights_by_class(target), task.weight
+        self._target = target
+        self._class_weights = task.weights_by_class(target)
+        self.weighted_by = task.weight
 
     def is_known(self, truths: np.ndarray) -> Flags:
         return np.not_equal(truths, MISSING)

@@ -78,6 +78,7 @@ class ForecastMetrics:
                 "loss": ratio(own["loss"], sums["values"]),
             }
             metrics |= {prefix + name: value for name, value in found.items()}
-            for number in range(1, self.backtests + 1) if self.backtests > 1 else ():
-                metrics[f"backtest_{number}.{prefix}mase"] = ratio(*own["mase"][:, self.backtests - number])
+            if self.backtests > 1:
+                for number in range(1, self.backtests + 1):
+                    metrics[f"backtest_{number}.{prefix}mase"] = ratio(*own["mase"][:, self.backtests - number])
         return metrics | {"sequences": int(sums["forecasts"]), "values": int(sums["values"])}

@@ -18,9 +18,9 @@ _ROUNDING = 1e-13
 """Changes below this share of the values count as none."""
 
 
-def mean_where(values: Tensor, is_known: Tensor, dim: int = 1) -> Tensor:
-    """0 where none is known. `is_known` may hold weights."""
-    return (values * is_known).sum(dim, keepdim=True) / is_known.sum(dim, keepdim=True).clamp(min=1e-6)
+def mean_where(values: Tensor, is_known: Tensor) -> Tensor:
+    """Over the second axis, and 0 where none is known. `is_known` may hold weights."""
+    return (values * is_known).sum(1, keepdim=True) / is_known.sum(1, keepdim=True).clamp(min=1e-6)
 
 
 def squashed(values: Tensor) -> Tensor:

@@ -44,8 +44,8 @@ class Forecast(Task):
         return sorted(set(quantiles))
 
     def check(self, inputs: dict[str, Column], bidirectional: bool | None) -> None:
-        for name in matching(self.target, list(inputs)):
-            raise ValueError(f"inputs.{name}: it is the target, whose past a forecast reads anyway.\nRemove it.")
+        if names := matching(self.target, list(inputs)):
+            raise ValueError(f"inputs.{names[0]}: it is the target, whose past a forecast reads anyway.\nRemove it.")
 
     def fields(self) -> list[Field]:
         return [self.target_field(Number(per="token", scale="standard"))]

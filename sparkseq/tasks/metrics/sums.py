@@ -37,5 +37,11 @@ def ratio(part: Tensor, whole: Tensor) -> float | None:
     return float(part) / float(whole) if whole else None
 
 
+def macro_f1(right: Tensor, predicted: Tensor, true: Tensor) -> float | None:
+    """From each label's counts. A label that is neither predicted nor true is left out."""
+    f1 = 2 * right / (predicted + true).clamp(min=1)
+    return ratio(f1.sum(), (predicted + true > 0).sum())
+
+
 def root(square: float | None) -> float | None:
     return None if square is None else square**0.5

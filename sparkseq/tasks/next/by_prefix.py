@@ -54,12 +54,16 @@ def _of_labels(
 
 
 def _guesses(target: Target, lookup: Lookup, answers: list[Answers], excludes_seen: bool) -> Iterator[int | None]:
-    """The baseline's class after each token. In place of one that is left out, the commonest of the rest."""
+    """The baseline's class after each token. In place of one that is left out, the commonest of the rest.
+
+    `NextLabel` has the same rule on a mask of all the classes, which only its logits make worth building.
+    """
     by_count = target.vocabulary.commonest_first().tolist()
     for own in answers:
         column = own.batch.columns[target.name]
         for ids, length in zip(column.values.tolist(), column.lengths.tolist(), strict=True):
-            seen, rest = set[int](), iter(by_count)
+            seen: set[int] = set()
+            rest = iter(by_count)
             commonest = next(rest, None)
             for current in ids[:length]:
                 if excludes_seen:

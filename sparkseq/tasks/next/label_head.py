@@ -78,18 +78,22 @@ class NextLabel(NextHead):
         # Shared embeddings have had their dropout on the way in.
         super().__init__(target, 0.0 if options.shares_embeddings else features.dropout, scores_last)
         counts = target.vocabulary.counts
-        self._options, self._classes = options, len(counts)
+        self._options = options
+        self._classes = len(counts)
         is_sampled = options.negatives or options.shares_embeddings or options.repeats or options.later_share
         self.sampled = SampledSoftmax(counts, options.negatives) if is_sampled else None
         if options.shares_embeddings:
             self.output = SharedLabels(features.embeddings[target.name], target)
+        elif is_sampled:
+            self.output = SampledLabels(features.width, target)
         else:
-            self.output = (SampledLabels if is_sampled else Labels)(features.width, target)
+            self.output = Labels(features.width, target)
         width = self.output.in_features
         self.query = nn.Identity() if width == features.width else nn.Linear(features.width, width, bias=False)
         self.repeats = nn.Linear(features.width, LAGS) if options.repeats else None
 
-        self.top_k, self._longest = (min(own, len(counts)) for own in (options.top_k, options.cutoffs[-1]))
+        self.top_k = min(options.top_k, len(counts))
+        self._longest = min(options.cutoffs[-1], len(counts))
         # A bit for each class is carried for each sequence, and must count when a batch is sized.
         self.outputs = max(self.top_k, len(counts) // 32 if options.excludes_seen else 0)
         order = torch.from_numpy(target.vocabulary.commonest_first())
@@ -135,17 +139,17 @@ class NextLabel(NextHead):
             "prediction": self.output.named(classes[:, 0]),
             "top_k": arrays.nest(listed, is_listed.sum(dim=1).numpy()),
         }
-        return pa.record_batch(
-            columns | ({"end_probability": doubles(of_end)} if self.output.has_end else {})
-        ), surprise
+        if self.output.has_end:
+            columns["end_probability"] = doubles(of_end)
+        return pa.record_batch(columns), surprise
 
     def guess(self, transitions: Transitions, batch: Batch, carried: State) -> Guess:
         parts = [(own.best(1)[1][:, 0], own.scores[:, -1].exp()) for own in self._chunks(transitions, batch, carried)]
         classes, of_end = map(torch.cat, zip(*parts, strict=True))
         ids = (classes + FIRST_ID).to(transitions.current.dtype)
-        return (
-            Guess(ids, of_end, classes == self._classes - 1) if self.output.has_end else Guess(ids, None, classes < 0)
-        )
+        if self.output.has_end:
+            return Guess(ids, of_end, classes == self._classes - 1)
+        return Guess(ids, None, classes < 0)
 
     def decode(self, values: Tensor) -> pa.Array:
         return self.output.named(classes_of(values))
@@ -154,9 +158,8 @@ class NextLabel(NextHead):
         last = super().carried(batch, before)
         if (trails := self._trails(batch, before)) is None:
             return last
-        return last, trails.after(
-            batch.lengths, self._classes if self._options.excludes_seen and not self.training else None
-        )
+        keeps_seen = self._options.excludes_seen and not self.training
+        return last, trails.after(batch.lengths, self._classes if keeps_seen else None)
 
     def item_vectors(self) -> Tensor:
         """(classes, width). One's inner product with `query_vectors` is its logit, before any bonus for a repeat."""
@@ -171,12 +174,10 @@ class NextLabel(NextHead):
 
     def _later_shares(self, transitions: Transitions, batch: Batch) -> FewClasses:
         following = batch.following[self.target]
-        padded = functional.pad(
-            Padded(classes_of(following.values), following.lengths.clamp(min=0)).filled(-1), (0, _LATER), value=-1
-        )
-        classes = padded[
-            transitions.rows[:, None], transitions.read[:, None] + torch.arange(_LATER, device=padded.device)
-        ]
+        filled = Padded(classes_of(following.values), following.lengths.clamp(min=0)).filled(-1)
+        padded = functional.pad(filled, (0, _LATER), value=-1)
+        positions = transitions.read[:, None] + torch.arange(_LATER, device=padded.device)
+        classes = padded[transitions.rows[:, None], positions]
         return FewClasses(classes, transitions.vectors.new_full(classes.shape, self._options.later_share / _LATER))
 
     def _trails(self, batch: Batch, carried: State) -> Trails | None:
@@ -210,13 +211,11 @@ class NextLabel(NextHead):
         following, classes = chunk.transitions.following, classes_of(chunk.transitions.following)
         losses = -chunk.scores.gather(1, classes[:, None].clamp(min=0)).squeeze(1).where(classes >= 0, 0)
         listed = chunk.best(self._longest)[1]
-        popular = (
-            self.commonest.expand_as(listed)
-            if chunk.left_out is None
-            else chunk.best(self._longest, self.popularity)[1]
-        )
         guesses = self.output.guesses(following, chunk.transitions.current if self.output.cue else None) - FIRST_ID
-        if chunk.left_out is not None:
+        if chunk.left_out is None:
+            popular = self.commonest.expand_as(listed)
+        else:  # In place of a guess that is left out, the baseline takes the commonest of the rest.
+            popular = chunk.best(self._longest, self.popularity)[1]
             guesses = guesses.where(~chunk.left_out.gather(1, guesses[:, None]).squeeze(1), popular[:, 0])
         hits = [
             rank_counts(_with_guess(popular[:, :cutoff], guesses), classes).sum() for cutoff in self._options.cutoffs

@@ -92,8 +92,9 @@ class Next(Task):
                 f'{self.section}.target: next predicts one of the inputs, and "{self.target}" is not among them.\n'
                 + suggest(self.target, inputs, "The inputs")
             )
-        for key in () if isinstance(column := inputs[self.target], Category) else FOR_CATEGORIES:
-            if getattr(self, key):
+        column = inputs[self.target]
+        for key in FOR_CATEGORIES:
+            if getattr(self, key) and not isinstance(column, Category):
                 raise ValueError(
                     f'{self.section}.{key}: it is for categories, and "{self.target}" is a {column.type}.\nRemove it.'
                 )
@@ -198,4 +199,6 @@ class Next(Task):
                 excludes_seen=self.exclude_seen,
             )
             return NextLabel(target, features, self.score == "last", options)
-        return (NextTime if target.is_time else NextNumber)(target, features, self.score == "last")
+        if target.is_time:
+            return NextTime(target, features, self.score == "last")
+        return NextNumber(target, features, self.score == "last")

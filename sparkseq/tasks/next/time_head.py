@@ -11,6 +11,7 @@ from sparkseq.tasks.encoder_output import EncoderOutput
 from sparkseq.tasks.head import Features
 from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio, root
 from sparkseq.tasks.next.transitions import Guess, NextHead, Transitions
+from sparkseq.tasks.outputs.quantities import known_errors
 from sparkseq.tasks.target import Target
 
 _LONGEST = 26.0
@@ -35,15 +36,15 @@ class NextTime(NextHead):
 
     def loss(self, encoded: EncoderOutput, batch: Batch) -> Tensor:
         transitions = self.transitions(encoded, batch)
-        return _errors(self._estimate(transitions), transitions.following[:, 0]).abs().sum()
+        return known_errors(self._estimate(transitions), transitions.following[:, 0]).abs().sum()
 
     def metric_sums(self, encoded: EncoderOutput, batch: Batch) -> MetricSums:
         transitions = self.transitions(encoded, batch, self.scores_last)
         true = transitions.following[:, 0]
         sums = {"gaps": (~true.isnan()).sum()}
         for prefix, gaps in zip(PREFIXES, (self._estimate(transitions), torch.zeros_like(true)), strict=True):
-            errors = _errors(self._predicted_seconds(gaps), seconds(true, self._target))
-            sums[f"{prefix}loss"] = _errors(gaps, true).double().abs().sum()
+            errors = known_errors(self._predicted_seconds(gaps), seconds(true, self._target))
+            sums[f"{prefix}loss"] = known_errors(gaps, true).double().abs().sum()
             sums |= {f"{prefix}squares": errors.square().sum(), f"{prefix}distances": errors.abs().sum()}
         return sums
 
@@ -74,7 +75,3 @@ class NextTime(NextHead):
 
     def _predicted_seconds(self, gaps: Tensor) -> Tensor:
         return seconds(gaps, self._target).clamp(min=0)
-
-
-def _errors(estimates: Tensor, targets: Tensor) -> Tensor:
-    return (estimates - targets.nan_to_num()).masked_fill(targets.isnan(), 0)

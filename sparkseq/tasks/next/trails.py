@@ -61,7 +61,8 @@ class Trails(NamedTuple):
         latest = self.latest(torch.arange(len(lengths), device=device), send(lengths, device))
         if count is None:
             return Earlier(latest, None)
-        own, size = self.classes[:, LAGS:], -(-count // 8)
+        own = self.classes[:, LAGS:]
+        size = (count + 7) // 8
         seen = own.new_zeros(len(own), size, dtype=torch.uint8) if self.seen_earlier is None else self.seen_earlier
         for place, bit in enumerate(_bits(device)):
             seen = seen | _marks((own // 8).where(own % 8 == place, -1), size) * bit

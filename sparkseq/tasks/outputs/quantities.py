@@ -6,7 +6,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from sparkseq.tasks.metrics.sums import Metrics, MetricSums, ratio, root
+from sparkseq.tasks.metrics.sums import PREFIXES, Metrics, MetricSums, ratio, root
 from sparkseq.tasks.target import Target
 
 
@@ -32,7 +32,7 @@ class Quantities(nn.Linear):
 
     def loss(self, estimates: Tensor, targets: Tensor) -> Tensor:
         """A vector weighs as much as a number."""
-        return _errors(estimates, self.usual(targets)).square().sum() / self.scale.width
+        return known_errors(estimates, self.usual(targets)).square().sum() / self.scale.width
 
     def usual(self, values: Tensor) -> Tensor:
         """With the outliers missing."""
@@ -42,8 +42,8 @@ class Quantities(nn.Linear):
 
     def metric_sums(self, estimates: Tensor, targets: Tensor, baseline: Tensor) -> MetricSums:
         sums = {"numbers": (~targets.isnan()).sum()}
-        for prefix, guesses in (("", estimates), ("baseline_", baseline)):
-            sums[f"{prefix}loss"] = _errors(guesses, self.usual(targets)).double().square().sum()
+        for prefix, guesses in zip(PREFIXES, (estimates, baseline), strict=True):
+            sums[f"{prefix}loss"] = known_errors(guesses, self.usual(targets)).double().square().sum()
             errors = self._in_own_units(guesses, targets)
             sums |= {f"{prefix}squares": errors.square().sum(), f"{prefix}distances": errors.abs().sum()}
         return sums
@@ -51,13 +51,13 @@ class Quantities(nn.Linear):
     def _in_own_units(self, guesses: Tensor, targets: Tensor) -> Tensor:
         """The errors. A scale by quantiles comes with a warm start, from a model that only read this column."""
         if not self.scale.quantiles:
-            return _errors(guesses, targets) * self.deviation
+            return known_errors(guesses, targets) * self.deviation
         own = (torch.tensor(self.scale.in_own_units(side.cpu().numpy())) for side in (guesses, targets))
-        return _errors(*own).to(guesses.device)
+        return known_errors(*own).to(guesses.device)
 
     def metrics(self, sums: MetricSums) -> Metrics:
         metrics: Metrics = {}
-        for prefix in ("", "baseline_"):
+        for prefix in PREFIXES:
             metrics[f"{prefix}rmse"] = root(ratio(sums[f"{prefix}squares"], sums["numbers"]))
             metrics[f"{prefix}mae"] = ratio(sums[f"{prefix}distances"], sums["numbers"])
         return metrics | {name: ratio(sums[name], sums["numbers"]) for name in ("loss", "baseline_loss")}
@@ -66,5 +66,6 @@ class Quantities(nn.Linear):
         return pa.record_batch({"prediction": self.scale.decode(estimates.cpu().numpy())})
 
 
-def _errors(estimates: Tensor, targets: Tensor) -> Tensor:
+def known_errors(estimates: Tensor, targets: Tensor) -> Tensor:
+    """0 where the target is missing."""
     return (estimates - targets.nan_to_num()).masked_fill(targets.isnan(), 0)

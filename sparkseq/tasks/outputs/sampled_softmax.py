@@ -114,7 +114,8 @@ class _Loss(torch.autograd.Function):
             logits.scatter_add_(1, left_out.classes[rows], left_out.sizes[rows])
             highest = own[rows].amax(dim=1, keepdim=True).maximum(logits.amax(dim=1, keepdim=True))
             exact, sampled = (own[rows] - highest).exp(), logits.sub_(highest).exp_()
-            total, counts = exact.sum(dim=1, keepdim=True) + sampled.sum(dim=1, keepdim=True), is_known[rows, None]
+            total = exact.sum(dim=1, keepdim=True) + sampled.sum(dim=1, keepdim=True)
+            counts = is_known[rows, None]
             loss += (total.log() + highest - own[rows, :1]).where(counts, 0).sum()
 
             scale = counts / total  # A logit's gradient is its probability, less one at the true class.

@@ -36,7 +36,8 @@ def cross_entropy(
     if len(vectors) * output.out_features <= MOST_LOGITS:
         logits = output(vectors) if shift is None else output(vectors) + shift
         return functional.cross_entropy(logits, classes, class_weights, ignore_index=-1, reduction=reduction)
-    true, bias = classes.clamp(min=0), output.bias if shift is None else output.bias + shift
+    true = classes.clamp(min=0)
+    bias = output.bias if shift is None else output.bias + shift
     losses = _Chunked.apply(vectors, output.weight, bias, true)  # type: ignore[no-untyped-call]
     losses = losses.where(classes >= 0, 0)
     losses = losses if class_weights is None else losses * class_weights[true]

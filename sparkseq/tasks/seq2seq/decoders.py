@@ -56,8 +56,11 @@ class TokenDecoder(_Decoder):
     ) -> None:
         counts = target.vocabulary.counts
         super().__init__(features, len(counts) + 2, bridge, attention)
-        self.target, self.labels, self.stop = target.name, target.labels, len(counts)
-        self.max_length, self.beam_width = max_length, beam_width
+        self.target = target.name
+        self.labels = target.labels
+        self.stop = len(counts)
+        self.max_length = max_length
+        self.beam_width = beam_width
         self.generator = nn.Sequential(nn.Dropout(features.dropout), nn.Linear(self.width, self.stop + 1))
         self.outputs = max(self.stop, beam_width * self.width)
         column = target.field.column
@@ -105,16 +108,19 @@ class TokenDecoder(_Decoder):
         outputs, _ = self.decoder(inputs, self.bridge(encoded.state))
         if self.attend:
             outputs = Padded(self.attend(outputs.values, encoded.outputs), lengths)
-        classes, (dropout, output) = wanted.to_ragged().values, self.generator
+        dropout, output = self.generator
+        classes = wanted.to_ragged().values
         classes = classes.where(classes <= self.stop, -1)
         assert isinstance(output, nn.Linear)
         return cross_entropy(output, dropout(outputs.to_ragged().values), classes, reduction="sum"), classes
 
     def _decode(self, encoded: EncoderOutput) -> Padded:
-        memory, width = encoded.outputs, self.beam_width if self.beam_width > 1 else None
+        memory = encoded.outputs
+        width = self.beam_width if self.beam_width > 1 else None
         if not len(memory.lengths):
             return Padded(memory.values.new_zeros(0, 1, dtype=torch.long), memory.lengths)
-        state, found = self.bridge(encoded.state), []
+        state = self.bridge(encoded.state)
+        found = []
         for rows in chunks(len(memory.lengths), self.beam_width * (self.stop + 1)):
             own = Padded(memory.values[rows], memory.lengths[rows])
             start = select_rows(state, torch.arange(len(memory.lengths))[rows])
