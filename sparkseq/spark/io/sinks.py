@@ -1,8 +1,8 @@
 """Predictions, in the format that their extension names: a folder of parts or, of text on a local path, one file."""
 
+import itertools
 import re
 import shutil
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +47,7 @@ class Sink:
         if kind in ("feather", "excel"):
             raise InputError(f"OUTPUT: predictions are not written as {kind}.\nName a folder, or a .csv file.")
         options: Options = {**login}
-        if path.endswith(".gz"):
+        if path.lower().endswith(".gz"):
             options["compression"] = "gzip"
         if local := hadoop.local(path):
             return cls(Output(Folder(local.real), kind in TEXT and "://" not in path), kind, options, "file://")
@@ -100,12 +100,18 @@ class Sink:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Spark writes no table that has a name twice, as one from a join may."""
-    seen: Counter[str] = Counter()
+    """Spark writes no table that has a name twice, as one from a join may. A repeat gets the first free number."""
+    taken = {name.lower() for name in names}
+    seen = set()
     distinct = []
     for name in names:
-        seen[name.lower()] += 1
-        distinct.append(name if seen[name.lower()] == 1 else f"{name}_{seen[name.lower()]}")
+        if name.lower() in seen:
+            numbered = (f"{name}_{number}" for number in itertools.count(2))
+            distinct.append(next(own for own in numbered if own.lower() not in taken))
+            taken.add(distinct[-1].lower())
+        else:
+            distinct.append(name)
+            seen.add(name.lower())
     return distinct
 
 
