@@ -29,7 +29,8 @@ _FEATURES = ["WITH_PYTORCH", "WITH_GLOO", "WITHOUT_TENSORFLOW", "WITHOUT_MXNET",
 
 
 def has_compiler() -> bool:
-    return all(shutil.which(tool) for tool in (os.environ.get("CXX", "c++").split()[0], "make"))
+    command = os.environ.get("CXX", "").split() or ["c++"]  # CMake too takes an empty CXX for none.
+    return bool(shutil.which(command[0]) and shutil.which("make"))
 
 
 def import_failure(needs_nccl: bool = False) -> str | None:
