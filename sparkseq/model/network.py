@@ -248,8 +248,10 @@ class Network(nn.Module):
     def _read_on(self, batch: Batch, past: StreamState | None) -> tuple[EncoderOutput, StreamState]:
         carried = dict(zip((task.target for task in self.tasks), past.heads, strict=True)) if past else {}
         encoded = self(batch, past and past.state)
-        encoded = replace(encoded, past=past, carried=carried) if past else encoded
-        return encoded, encoded.as_stream_state(tuple(self._carried(batch, carried).values()))
+        if past:
+            encoded = replace(encoded, past=past, carried=carried)
+        after = encoded.as_stream_state(tuple(self._carried(batch, carried).values()))
+        return replace(encoded, known_pooled=after.pooled), after  # So that no head pools again.
 
     @torch.no_grad()
     def read_on(self, batch: Batch, past: StreamState) -> StreamState:

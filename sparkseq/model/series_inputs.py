@@ -57,13 +57,11 @@ class SeriesInputs(nn.ModuleList):
     def __init__(self, preprocessor: Preprocessor, config: ModelConfig) -> None:
         assert preprocessor.series
         spec, codecs = preprocessor.spec, preprocessor.codecs
-        embeddings = {
-            name: Embedded(
-                codec, config.embedding, config.dropout if name in spec.constants else 0.0, config.learned_values
-            )
-            for name in (*spec.known_ahead, *spec.past_only, *spec.constants)
-            if isinstance(codec := codecs[name], Vocabulary)
-        }
+        embeddings = {}
+        for name in (*spec.known_ahead, *spec.past_only, *spec.constants):
+            if isinstance(codec := codecs[name], Vocabulary):
+                dropout = config.dropout if name in spec.constants else 0.0
+                embeddings[name] = Embedded(codec, config.embedding, dropout, config.learned_values)
         super().__init__(embeddings.values())
         self.by_name = embeddings
         self._spec = spec

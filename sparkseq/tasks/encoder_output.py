@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from torch import Tensor
@@ -61,16 +62,20 @@ class EncoderOutput:
         own = self.pooling.pool(self.outputs, self.bidirectional)
         if self.past is None:
             return own
-        if self.pooling.mass and self.past.mass is not None:
-            mass = self.pooling.mass(self.outputs)
-            share = mass / (mass + self.past.mass)
+        if self._mass is not None and self.past.mass is not None:
+            share = self._mass / (self._mass + self.past.mass)
         else:
             share = (self.outputs.lengths / (self.past.tokens + self.outputs.lengths)).to(own)
         return self.pooling.merge(self.past.pooled, own, share.view(-1, *[1] * (own.dim() - 1)))
 
+    @cached_property
+    def _mass(self) -> Tensor | None:
+        """Where pooling weighs the tokens: the sum of these tokens' weights."""
+        return self.pooling.mass(self.outputs) if self.pooling.mass else None
+
     def as_stream_state(self, heads: tuple[State, ...]) -> StreamState:
         tokens = self.outputs.lengths + (0 if self.past is None else self.past.tokens)
-        mass = self.pooling.mass(self.outputs) if self.pooling.mass else None
+        mass = self._mass
         if mass is not None and self.past and self.past.mass is not None:
             mass = mass + self.past.mass
         return StreamState(self.state, tokens, self.pooled(), self.outputs.last(), heads, mass)
