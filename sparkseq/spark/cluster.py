@@ -10,13 +10,6 @@ from sparkseq.spark.installation import release
 from sparkseq.spark.session import EMBEDDED, cores
 
 _WORKER_CORES = "spark.sparkseq.worker.cores"
-_HIDE_THE_CORES = (
-    "spark.task.resource.gpu.amount",
-    "spark.executor.resource.gpu.amount",
-    "spark.default.parallelism",
-    "spark.sql.leafNodeDefaultParallelism",
-)
-"""With any of these set, the partitions of a range do not tell how many workers can run."""
 
 
 def local_threads(spark: SparkSession) -> int | None:
@@ -118,6 +111,15 @@ def _allows_profiles(spark: SparkSession) -> bool:
     if master.startswith(("yarn", "k8s")):
         return release(spark.version) >= (3, 5, 1)
     return master.startswith(("spark://", "local-cluster"))
+
+
+_HIDE_THE_CORES = (
+    "spark.task.resource.gpu.amount",
+    "spark.executor.resource.gpu.amount",
+    "spark.default.parallelism",
+    "spark.sql.leafNodeDefaultParallelism",
+)
+"""With any of these set, the partitions of a range do not tell how many workers can run."""
 
 
 def _most_slots(spark: SparkSession) -> int | None:

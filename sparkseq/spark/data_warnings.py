@@ -13,7 +13,7 @@ from sparkseq.examples.spec import DataSpec
 from sparkseq.inference.scorer import empty_history_warnings, unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
 from sparkseq.inference.unseen_values import small_vocabularies, unseen_value_warnings
-from sparkseq.spark.frames import column, numbered_columns
+from sparkseq.spark.frames import column
 
 _MOST_VALUES = 100 * FEW_VALUES
 
@@ -26,7 +26,12 @@ def unmatched_label_warnings(events: DataFrame, labels: DataFrame, spec: DataSpe
     """Label rows whose key has no event at all. Keys of two types are left alone: Spark compares those otherwise."""
     if not (spec.history and spec.group_by):
         return []
-    own, theirs = _keys(labels, spec), _keys(events, spec)
+    own, theirs = (
+        frame.select(*map(column, spec.locate(spec.group_by, frame.columns).values())).toDF(
+            *map("k{}".format, range(len(spec.group_by)))
+        )
+        for frame in (labels, events)
+    )
     if own.dtypes != theirs.dtypes:
         return []
     return empty_history_warnings(own.dropna().join(theirs, own.columns, "left_anti").count(), own.count())
@@ -40,10 +45,6 @@ def forecast_row_warnings(forecasts: DataFrame, spec: DataSpec, prefix: str) -> 
     rows, empty, incomplete = forecasts.agg(F.count("*"), F.count_if(is_empty), F.count_if(is_incomplete)).collect()[0]
     examples = forecasts.where(is_incomplete).select(*map(column, [*placing, marks])).take(1) if incomplete else []
     return forecast_warnings(rows, empty, incomplete, [row.asDict() for row in examples])
-
-
-def _keys(frame: DataFrame, spec: DataSpec) -> DataFrame:
-    return numbered_columns(frame.select(*map(column, spec.locate(spec.group_by, frame.columns).values())))
 
 
 def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
