@@ -18,9 +18,9 @@ _ROUNDING = 1e-13
 """Changes below this share of the values count as none."""
 
 
-def mean_where(values: Tensor, is_known: Tensor, dim: int = 1) -> Tensor:
-    """0 where none is known. `is_known` may hold weights."""
-    return (values * is_known).sum(dim, keepdim=True) / is_known.sum(dim, keepdim=True).clamp(min=1e-6)
+def mean_where(values: Tensor, is_known: Tensor) -> Tensor:
+    """Over the second axis, and 0 where none is known. `is_known` may hold weights."""
+    return (values * is_known).sum(1, keepdim=True) / is_known.sum(1, keepdim=True).clamp(min=1e-6)
 
 
 def squashed(values: Tensor) -> Tensor:
@@ -62,11 +62,11 @@ class Spread:
         unit = mean_where(changes.abs(), has_change * weights)
 
         # The longer a window has been constant, the surer it is to stay so.
-        doubt = (0.5 / is_known.sum(1, keepdim=True).clamp(min=1) ** 2).clamp(min=1e-3)
+        noise_share = (0.5 / is_known.sum(1, keepdim=True).clamp(min=1) ** 2).clamp(min=1e-3)
         rounding = _ROUNDING * mean.abs()
         unit = unit.where(unit > rounding, deviation / (1 + 3 * has_change.any(1, keepdim=True)))
         unit = torch.maximum(unit, _FINEST * deviation)
-        unit = unit.where(unit > rounding, mean.abs() * doubt)
+        unit = unit.where(unit > rounding, mean.abs() * noise_share)
         unit = unit.where(unit > 0, 0.3 * layout.small_value)
         return cls(mean, torch.maximum(deviation, unit / 2), changes, has_change, unit)
 
