@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 import pyarrow as pa
 
 from sparkseq.columns import COLUMN_TYPES
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.vocabulary import Vocabulary
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import SparkseqError
 from sparkseq.export.columns import SIZES
 from sparkseq.export.model import FORMAT, Options
@@ -24,27 +25,25 @@ _LENGTH = 12
 _TOLERANCE = 1e-3
 """Of an output's size. A wrong graph is far off, and rounding must never refuse a right one."""
 _POSITION = "sparkseq position"
-_SOME_TIME, _HOUR = 1_700_000_000, 3_600
+_SOME_TIME, _MINUTE = 1_700_000_000, 60
 
 
 def check(network: Network, options: Options, content: bytes) -> None:
     """Only numbers are compared, since rounding may swap two labels that tie."""
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    described = json.loads(session.get_modelmeta().custom_metadata_map[FORMAT.file])
-    length = min(_LENGTH, described["max_length"] or _LENGTH)
-    cells = _made_up(network, described["inputs"], length)
-    feed = {name: own for column in cells for name, own in _feed(column, described["inputs"][column], cells[column])}
+    inputs = json.loads(session.get_modelmeta().custom_metadata_map[FORMAT.file])["inputs"]
+    cells = _made_up(network.preprocessor, inputs)
     names = [own.name for own in session.get_outputs()]
-    if STATE_OUT in names:
-        feed[STATE_IN] = np.empty(0)
-    exported = dict(zip(names, session.run(names, feed), strict=True))
+    feed = {STATE_IN: np.empty(0)} if STATE_OUT in names else {}
+    for name, own in cells.items():
+        feed |= _feed(name, inputs[name], own)
 
-    predicted = _predicted(network, options, described["inputs"], cells, length)
-    for name, found in exported.items():
+    predicted = _predicted(network, options, inputs, cells)
+    for name, found in zip(names, session.run(names, feed), strict=True):
         if name == STATE_OUT or found.dtype == object:
             continue
         expected = _numbers(predicted, name, found.shape)
-        size = np.nanmax(np.abs(np.append(expected, _largest_deviation(network))))
+        size = np.nanmax(np.abs(np.append(expected, _largest_deviation(network.preprocessor))))
         if not np.allclose(found, expected, rtol=0, atol=_TOLERANCE * size, equal_nan=True):
             raise SparkseqError(
                 f"export: the ONNX model's {name} differs from predict's on a made-up sequence, so nothing was "
@@ -52,23 +51,26 @@ def check(network: Network, options: Options, content: bytes) -> None:
             )
 
 
-def _made_up(network: Network, inputs: dict[str, Any], length: int) -> dict[str, list[Any]]:
+def _made_up(preprocessor: Preprocessor, inputs: dict[str, Any]) -> dict[str, list[Any]]:
     """Each input's cells, with a null and an unseen value among them. Whatever may order the events rises."""
-    random, preprocessor = np.random.default_rng(0), network.preprocessor
-    step = preprocessor.history.span / length if preprocessor.history else 1e6 * _HOUR
-    rising = np.cumsum(random.uniform(0.5, 1.5, length + 1)) * step
+    random, spec = np.random.default_rng(0), preprocessor.spec
+    length = min(_LENGTH, spec.max_length or _LENGTH)
+    steps = np.cumsum(random.uniform(0.5, 1.5, length + 1))
+    gap = preprocessor.history.span / length if preprocessor.history else 1
     cells = {}
     for name, described in inputs.items():
         codec, count = preprocessor.codecs.get(name), length if described["per"] == "token" else 1
-        is_order = name in preprocessor.spec.order_by or name == AS_OF
+        is_order = name in spec.order_by or name not in spec.inputs
+        places = steps[-count:] if count == 1 and name not in spec.order_by else steps[:count]  # `as_of` comes last.
         values: list[Any]
         if isinstance(codec, Vocabulary):
             known = [codec.values[index] for index in codec.commonest_first()[:length]]
             drawn = random.choice(np.array([*known, "never seen in training"], object), (count, 2))
             values = drawn.tolist() if described["bag"] else drawn[:, 0].tolist()
-        elif described["type"] == "time" or is_order:
-            places = rising[-1:] if name == AS_OF else rising[:count]
-            values = (_SOME_TIME + places.round() / 1e6 if described["type"] == "time" else places).tolist()
+        elif described["type"] == "time":
+            values = (_SOME_TIME + places * max(gap / 1e6, _MINUTE)).round().tolist()
+        elif is_order:
+            values = (places * gap).tolist()
         else:
             assert isinstance(codec, Scale)
             values = codec.decode(random.standard_normal((count, codec.width), np.float32)).to_pylist()
@@ -78,40 +80,42 @@ def _made_up(network: Network, inputs: dict[str, Any], length: int) -> dict[str,
     return cells
 
 
-def _feed(name: str, described: dict[str, Any], cells: list[Any]) -> list[tuple[str, np.ndarray]]:
-    if "null" not in described:
-        return [(name, np.array([np.full(np.shape(cells[0]), np.nan) if own is None else own for own in cells]))]
+def _feed(name: str, described: dict[str, Any], cells: list[Any]) -> dict[str, np.ndarray]:
+    if described["type"] in ("number", "time"):
+        return {name: np.array([np.full(np.shape(cells[0]), np.nan) if own is None else own for own in cells])}
     if not described["bag"]:
-        return [(name, np.array([described["null"] if own is None else own for own in cells], object))]
+        return {name: np.array([described["null"] if own is None else own for own in cells], object)}
     bags = [own or [] for own in cells]
-    feed = [(name, np.array([value for bag in bags for value in bag], object))]
+    feed = {name: np.array([value for bag in bags for value in bag], object)}
     if described["per"] == "token":
-        feed.append((SIZES.format(name), np.array(list(map(len, bags)), np.int64)))
+        feed[SIZES.format(name)] = np.array(list(map(len, bags)), np.int64)
     return feed
 
 
-def _predicted(
-    network: Network, options: Options, inputs: dict[str, Any], cells: dict[str, list[Any]], length: int
-) -> pa.Table:
-    """By a model that takes its inputs as the graph does: as one key's events, with any text already split."""
+def _predicted(network: Network, options: Options, inputs: dict[str, Any], cells: dict[str, list[Any]]) -> pa.Table:
+    length = max(map(len, cells.values()))
+    columns = {_POSITION: pa.array(range(length))}
+    for name, own in cells.items():
+        columns[name] = pa.array(own * (length // len(own)))
+        if inputs[name]["type"] == "time":
+            columns[name] = columns[name].cast(pa.int64()).cast(pa.timestamp("s"))
+    spec = network.preprocessor.spec
+    as_of = columns.pop(AS_OF)[0].as_py() if spec.history and spec.as_of else None
+    return _for_raw_events(network).predict(pa.table(columns), per=options.per, prefix=options.prefix, as_of=as_of)
+
+
+def _for_raw_events(network: Network) -> Model:
+    """One that takes its inputs as the graph does: as one key's events, with any text already split."""
     spec = network.preprocessor.spec
     fields = list(spec.fields)
     for index, (name, column) in enumerate(spec.inputs.items()):
         kind = COLUMN_TYPES["category" if column.type == "text" else column.type]
-        fields[index] = replace(spec.stored[name], column=kind(per=column.per, table=column.table))
+        plain = kind.model_validate({"per": column.per, "table": column.table})
+        fields[index] = replace(spec.stored[name], column=plain)
     order_by = moment_columns(network.preprocessor) if spec.history else [_POSITION]
     twin = copy.copy(network)
     twin.preprocessor = network.preprocessor.with_spec(replace(spec, fields=fields, group_by=[], order_by=order_by))
-
-    columns = {_POSITION: pa.array(range(length))}
-    for name, own in cells.items():
-        if inputs[name]["type"] == "time":
-            own = [None if time is None else round(time * 1e6) for time in own]
-        columns[name] = pa.array(
-            own * (length // len(own)), pa.timestamp("us") if inputs[name]["type"] == "time" else None
-        )
-    as_of = columns.pop(AS_OF)[0].as_py() if spec.history and spec.as_of else None
-    return Model(twin).predict(pa.table(columns), per=options.per, prefix=options.prefix, as_of=as_of)
+    return Model(twin)
 
 
 def _numbers(predicted: pa.Table, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -123,7 +127,7 @@ def _numbers(predicted: pa.Table, name: str, shape: tuple[int, ...]) -> np.ndarr
     return np.array([[own[field] for own in listed] + [np.nan] * (shape[1] - len(listed)) for listed in lists])
 
 
-def _largest_deviation(network: Network) -> float:
+def _largest_deviation(preprocessor: Preprocessor) -> float:
     """Or 1. A target's rounding errors go by its spread, even where a prediction is near 0."""
-    codecs = (network.preprocessor.codecs[name] for name in network.preprocessor.spec.targets)
+    codecs = (preprocessor.codecs[name] for name in preprocessor.spec.targets)
     return max([1.0, *(max(codec.deviation) for codec in codecs if isinstance(codec, Scale))])

@@ -19,8 +19,8 @@ ML = "ai.onnx.ml"
 _OPSETS = {"": 17, ML: 2}
 _IR_VERSION = 8
 _END = np.iinfo(np.int64).max
-_MOST_BYTES = 2**31 - 2**20
-"""Protocol Buffers' limit, less some room for the metadata."""
+_MOST_BYTES = 2**31 - 2**26
+"""Protocol Buffers' limit, less some room for the labels and the metadata."""
 
 Operand = Any
 """A `Value`, or a number, an array or a tensor, which becomes a constant."""
@@ -190,6 +190,7 @@ class Graph:
         """An input that is None is left out. Each output is a `variable`, or the type of a new one."""
         results = [own if isinstance(own, Value) else self.variable(own) for own in outputs]
         names = [own.name if own else "" for own in inputs]
+        attributes.setdefault("name", results[0].name)  # Older runtimes fail when they fuse nodes that have none.
         self._nodes.append(helper.make_node(kind, names, [own.name for own in results], **attributes))
         return results
 
@@ -220,12 +221,14 @@ class Graph:
             if needed.intersection(node.output):
                 needed.update(node.input)
                 nodes.append(node)
-        constants = [numpy_helper.from_array(own, name) for name, own in self._constants.items() if name in needed]
-        if (size := sum(own.ByteSize() for own in (*constants, *nodes))) > _MOST_BYTES:
+        arrays = {name: own for name, own in self._constants.items() if name in needed}
+        size = sum(own.nbytes for own in arrays.values()) + sum(node.ByteSize() for node in nodes)
+        if size > _MOST_BYTES:
             raise InputError(
                 f"export: the model takes {size / 2**30:.1f} GB, and one ONNX file holds 2.\n"
                 "Train it with a lower model.embedding, or a lower max_vocab for its largest input."
             )
+        constants = [numpy_helper.from_array(own, name) for name, own in arrays.items()]
         graph = helper.make_graph(nodes[::-1], "sparkseq", self._inputs, self._outputs, constants)
         opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)

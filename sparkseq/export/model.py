@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 import torch
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 import sparkseq
 from sparkseq.columns.category import Category
@@ -87,16 +87,16 @@ def to_onnx(network: Network, options: Options) -> onnx.ModelProto:
     columns = Columns(graph, network.preprocessor, options.bags)
     state = State(graph, is_carried=bool(network.preprocessor.history) or network.is_streamable)
     pers = [task.per_when_asked(options.per) for task in network.tasks]
-    by_task = (
-        _of_a_history(network, columns, state)
-        if network.preprocessor.history
-        else _of_a_sequence(network, columns, state, pers)
-    )
+    if network.preprocessor.history:
+        by_task = _of_a_history(network, columns, state)
+    else:
+        by_task = _of_a_sequence(network, columns, state, pers)
+    tokens = "kept_tokens" if network.preprocessor.spec.shortens else TOKENS
     for task, per, outputs in zip(network.tasks, pers, by_task, strict=True):
-        rows = 1 if per == "sequence" else "kept_tokens" if network.preprocessor.spec.max_length else TOKENS
+        rows = 1 if per == "sequence" else tokens
         for name, (value, dims) in outputs.items():
             graph.output(options.prefix + task.column_prefix + name, value, [rows, *dims])
-    state.close(digest_of(network) + network.preprocessor.document.model_dump_json().encode())
+    state.close(digest_of(network))
 
     model = graph.model()
     model.producer_name, model.producer_version = "sparkseq", sparkseq.__version__
@@ -136,11 +136,11 @@ def _of_a_history(network: Network, columns: Columns, state: State) -> list[head
     timeline = read_timeline(preprocessor, columns, state)
     tokens = read_moments(network, columns, timeline, state)
     anew = State(tokens.graph, is_carried=False)
-    whole = pooled = pool(network, encode(network, tokens, anew), anew)
+    pooled = pool(network, encode(network, tokens, anew), anew)
+    whole = pooled
     if network.members:
-        summaries = summaries_of(
-            preprocessor, columns, read_totals(preprocessor, columns, timeline, state), timeline.now
-        )
+        totals = read_totals(preprocessor, columns, timeline, state)
+        summaries = summaries_of(preprocessor, columns, totals, timeline.now)
         whole = members_of(network, columns, summaries, pooled, timeline.has_events)
     return [
         _predict(network, task, target, pooled if isinstance(task, Embed) else whole)
@@ -158,7 +158,8 @@ def _predict(network: Network, task: Task, target: Target, vectors: Value) -> he
 
 
 def _described(network: Network, columns: Columns, pers: list[Per], prefix: str) -> dict[str, Any]:
-    spec, tasks = network.preprocessor.spec, []
+    spec = network.preprocessor.spec
+    tasks: list[dict[str, Any]] = []
     for (task, target), per in zip(network.tasks.with_targets(network.preprocessor), pers, strict=True):
         tasks.append({"type": task.type, "target": task.target, "per": per, "prefix": prefix + task.column_prefix})
         if target.has_labels and not isinstance(task, Next):  # The order of `probabilities`, which `next` has not.

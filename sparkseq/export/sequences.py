@@ -44,7 +44,8 @@ def read_sequence(network: Network, columns: Columns, state: State, answers_each
         else repeated(vectors_of(network, name, own, 1), length)
         for name, own in encoded.items()
     ]
-    return Sequence(concat(vectors, axis=1)[:length], encoded, before > 0)
+    tokens = concat(vectors, axis=1)[:length]  # That is all of them, but only if `length` passes its checks.
+    return Sequence(tokens, encoded, before > 0)
 
 
 def _shorten(spec: DataSpec, columns: Columns, length: Value, before: Value, answers_each_token: bool) -> Value:

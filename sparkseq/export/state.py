@@ -1,6 +1,7 @@
 """What a graph carries from one call to the next, as one vector of doubles.
 
 It holds a tag of the model, the size of each part, and then the parts. An empty vector stands for their first values.
+Services store it, so the parts and their order never change within a version of the format.
 """
 
 import hashlib

@@ -61,6 +61,12 @@ def read_timeline(preprocessor: Preprocessor, columns: Columns, state: State) ->
 def _add_inputs(preprocessor: Preprocessor, columns: Columns) -> None:
     spec, layout = preprocessor.spec, preprocessor.history
     assert layout
+    ranks = dict(zip(preprocessor.summaries, layout.ranks, strict=False))
+    if layout.kind == "numbers" and ranks and ranks["since_first"].knots == [0]:
+        raise InputError(
+            f'export: no time passed along "{spec.order_by[0]}" in training, so data.order_by seems to be text that '
+            "sorts by the alphabet.\nTrain with a time or a number as the order, or with data.summaries: false."
+        )
     add = columns.add_time if layout.kind == "times" else columns.add_number
     for name in moment_columns(preprocessor):
         if name not in spec.inputs:

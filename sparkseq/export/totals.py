@@ -19,7 +19,7 @@ from sparkseq.export.state import State
 from sparkseq.export.timeline import Timeline
 
 _BEYOND = 1e300
-"""Any value that a signal can have."""
+"""More than any value of a signal."""
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,15 @@
 
 import datetime
 import re
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import tokenizers
 import torch
 
+from sparkseq.export.check import check
 from sparkseq.export.model import Options, to_onnx
 from tests.export.service import Service
 
@@ -90,14 +93,26 @@ def shaken(model):
 
 
 def serve(model, **options):
-    return Service(to_onnx(model._network, Options(**options)).SerializeToString())
+    content = to_onnx(model._network, Options(**options)).SerializeToString()
+    check(model._network, Options(**options), content)
+    return Service(content)
+
+
+@cache
+def _pieces(description, text):
+    compiled = tokenizers.Tokenizer.from_str(description).compile()
+    (encoded,) = compiled.encode_batch([text], add_special_tokens=False, padding=None, truncation=None)
+    pieces = {number: piece for piece, number in compiled.get_vocab().items()}
+    return [pieces[number] for number in encoded.ids]
 
 
 def _raw(cell, column):
+    if "tokenizer" in column and isinstance(cell, str):
+        return list(_pieces(column["tokenizer"], cell))
     if column["type"] == "text" and isinstance(cell, str):
         return re.findall(r"\w+|[^\w\s]+", cell)
     if isinstance(cell, list):
-        return [_raw(own, column | {"type": "split"}) for own in cell]
+        return [_raw(own, column) for own in cell]
     return cell.replace(tzinfo=datetime.UTC).timestamp() if isinstance(cell, datetime.datetime) else cell
 
 

@@ -194,8 +194,9 @@ def test_a_long_sequence_is_cut_as_in_training(overlong):
 def test_rows_that_are_sequences(task, data):
     job = support.config({"text": "text", "words": "category", "sizes": "number"}, task, data=data)
     rows = support.sentences(10, seed=1).select(["text", "words", "sizes"]).to_pylist()
-    rows.append({"text": "W1, novel w2 " * 500, "words": ["w3", None, "new", ""] * 500, "sizes": [None, -1e9] * 1_000})
-    rows[-1]["words"] = [own or None for own in rows[-1]["words"]]
+    rows.append(
+        {"text": "W1, novel w2 " * 500, "words": ["w3", None, "new", "w0"] * 500, "sizes": [None, -1e9] * 1_000}
+    )
     assert_exports_rightly(shaken(support.untrained_model(support.sentences(), job)), pa.Table.from_pylist(rows), None)
 
 
@@ -214,6 +215,31 @@ def test_summaries_with_other_settings(data, model):
     assert_exports_rightly(shaken(fitted), STRANGE, bags=("tags",))
 
 
+def test_summaries_on_an_axis_of_numbers_with_inputs_from_the_label_table_alone():
+    def by_line(table, labels):
+        return labels.set_column(1, "cutoff", [np.random.default_rng(0).uniform(0, len(table), len(labels)).round()])
+
+    data = {"order_by": ["line"], "labels": {"source": by_line(TRAINING, cases.labels(TRAINING)), "as_of": "cutoff"}}
+    task = {"type": "regress", "target": "age"}
+    model = support.fit(TRAINING, inputs={"plan": "category", "joined": "time"}, task=task, data=EVENTS | data)
+    assert_exports_rightly(shaken(model), STRANGE, labels=by_line(STRANGE, STRANGE_LABELS))
+
+
+def test_frames_with_heavy_tails_and_a_target_that_is_a_vector():
+    def table(seed):
+        random = np.random.default_rng(seed)
+        frames = [random.lognormal(0, 3 + seed, (size, 2, 3)).tolist() for size in range(1, 40)]
+        return pa.table({"a.frame": frames, "as_of": frames, "target": random.normal(9, 4, (len(frames), 2)).tolist()})
+
+    job = support.config({"a.frame": "number", "as_of": "number"}, {"type": "regress", "target": "target"})
+    model = shaken(support.untrained_model(table(0), job))
+    codecs = model._network.preprocessor.codecs
+    assert codecs["a.frame"].quantiles
+    # As after a warm start from a model that only read the column.
+    vars(codecs["target"])["quantiles"] = {1: codecs["a.frame"].quantiles[0]}
+    assert_exports_rightly(model, table(1), None)
+
+
 def test_a_moment_keeps_its_last_256_ids():
     at_once = STRANGE.filter(pc.equal(STRANGE["user"], 1))
     at_once = at_once.set_column(1, "at", [[cases.START] * len(at_once)])
@@ -227,7 +253,7 @@ def test_values_are_known_by_their_other_spellings_and_an_empty_string_that_is_a
     assert assert_exports_rightly(model, given, None).described["inputs"]["words"]["null"] == "(null)"
 
 
-@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v6"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v5", "v6"])
 def test_a_model_that_an_earlier_release_stored_exports(tmp_path, version):
     folder = STORED / version
     export_model(str(folder / "run"), str(tmp_path / "model.onnx"))
