@@ -1,8 +1,16 @@
 """The keys of a config's `mlflow` section."""
 
+from typing import Annotated
+
+from pydantic import StringConstraints
+
 from sparkseq.settings import Settings
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 
 
 class MlflowConfig(Settings):
-    experiment: str
+    experiment: Name
     """The experiment that the run is logged in. It is made if it does not exist."""
+    registered_model_name: Name | None = None
+    """The name under which the model is added to MLflow's registry, as its next version. By default, it is not."""

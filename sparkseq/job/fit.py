@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from sparkseq.job.sections import config_with_tables, plain_sections
 from sparkseq.job.tables import placed_spec
 from sparkseq.run.life_cycle import Flags
 from sparkseq.run.run_folder import RunFolder
+from sparkseq.tracking.tracker import Tracker, check_mlflow
 from sparkseq.worker.in_process import own_torch_state
 
 _READ_IT = "Read it, as with pandas.read_parquet, and pass the table. To have Spark read it, use `sparkseq run`."
@@ -34,39 +35,51 @@ def fit(
     data: dict[str, Any] | None = None,
     model: dict[str, Any] | None = None,
     train: dict[str, Any] | None = None,
+    mlflow: dict[str, Any] | None = None,
     output: str | Path | None = None,
     overwrite: bool = False,
 ) -> Model:
     """Train a model on a pandas DataFrame or an Arrow table.
 
-    `inputs`, `task`, `data`, `model` and `train` are a config's sections. `data` has no `train`, and its
+    `inputs`, `task`, `data`, `model`, `train` and `mlflow` are a config's sections. `data` has no `train`, and its
     `validation`, `test` and the `source` of its `labels` may be tables too.
 
     With `output`, that folder keeps the whole run, and the same call resumes it. Another config, or other rows, are
     refused there unless `overwrite` is set. Without `output`, nothing is left on disk.
     """
     _check_is_table(frame)
-    sections = plain_sections({"inputs": inputs, "task": task, "data": data, "model": model, "train": train})
+    sections = plain_sections(
+        {"inputs": inputs, "task": task, "data": data, "model": model, "train": train, "mlflow": mlflow}
+    )
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sparkseq-")) if output is None else output
         config, tables = config_with_tables(frame, sections, os.fspath(folder), _is_table, "table")
         _check_sources(config, tables)
+        check_mlflow(config)
         with own_torch_state(may_use_gpu=config.train.device != "cpu"), _errors_in_python():
             observer = LoggingObserver()
-            observer.finished(_job(config, tables, observer, output is not None, overwrite).train())
+            with _job(config, tables, observer, output is not None, overwrite) as job:
+                observer.finished(job.train())
             return load(config.output)
 
 
-def _job(config: Config, tables: dict[str, Any], observer: LoggingObserver, is_kept: bool, overwrite: bool) -> Job:
+@contextmanager
+def _job(
+    config: Config, tables: dict[str, Any], observer: LoggingObserver, is_kept: bool, overwrite: bool
+) -> Iterator[Job]:
     engine = MemoryEngine(config, tables)
     launcher = LocalLauncher(config.train)
-    if not is_kept:
-        return Job(config, engine, launcher, observer, Flags())
+    if not (is_kept or config.mlflow):
+        yield Job(config, engine, launcher, observer, Flags())
+        return
 
     from sparkseq.job.reporter import Reporter
 
-    flags = Flags(overwrite=overwrite, tables_digest=engine.digest(placed_spec(engine, config)))
-    return Job(config, engine, launcher, observer, flags, Reporter(RunFolder(config.output), observer.warn))
+    run = RunFolder(config.output)
+    flags = Flags(overwrite, tables_digest=engine.digest(placed_spec(engine, config))) if is_kept else Flags()
+    tracker = Tracker(run, config.mlflow, observer.say, observer.warn, is_kept) if config.mlflow else None
+    with closing(tracker) if tracker else nullcontext():
+        yield Job(config, engine, launcher, observer, flags, Reporter(run, observer.warn, tracker))
 
 
 def _is_table(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from sparkseq.config.files import from_yaml, to_yaml
 from sparkseq.config.schema import Config
 from sparkseq.dataset import manifest, preprocessor
 from sparkseq.errors import InputError
-from sparkseq.formats import Format
+from sparkseq.formats import Format, checksum
 from sparkseq.model import store
 from sparkseq.run import lease
 from sparkseq.run.contents import Contents, PlainFile, PlainFolder, PreparedData, Run
@@ -50,6 +51,14 @@ class RunFolder:
         with suppress(FileNotFoundError, InputError):  # On HDFS, a crash can leave it half written.
             return bool(self.root.read_json(METRICS))
         return False
+
+    def identity(self) -> str:
+        """It stays as the run resumes or its folder moves, and is new for a run that replaces it."""
+        begun = FORMAT.read(self.root)
+        if "id" in begun:
+            return begun["id"]
+        launched = [attempt["began"] for attempt in self.attempts()[:1]]  # An earlier release began it.
+        return checksum(json.dumps([begun, launched]).encode())[:32]
 
     def newest_checkpoint(self) -> str | None:
         return max(filter(CHECKPOINT_NAME.fullmatch, self.checkpoints.names()), default=None)
@@ -145,7 +154,7 @@ class RunFolder:
             ownership.sweep(self.root / name, files)
         for name in _FILES:
             self.root.remove(name)
-        begun = {"given": config.stored(exclude_unset=True), "robust_fit": True}
+        begun = {"id": uuid.uuid4().hex, "given": config.stored(exclude_unset=True), "robust_fit": True}
         if tables_digest:
             begun["tables"] = tables_digest
         FORMAT.write(self.root, begun)

@@ -16,6 +16,7 @@ from sparkseq.spark.engine import SparkEngine
 from sparkseq.spark.io import paths
 from sparkseq.spark.launch.launcher import SparkLauncher
 from sparkseq.spark.session import is_configured
+from sparkseq.tracking.tracker import Tracker, check_mlflow
 
 
 def spark_job(
@@ -30,10 +31,13 @@ def spark_job(
     `dataframes` has the tables that the caller holds as DataFrames, by their key in `data`. Where the session would
     be an embedded one, the driver prepares small files itself.
     """
+    check_mlflow(config)
     spark = cache(spark)
     config = paths.located(spark, config)
     on_driver = None if dataframes or is_configured() else SmallFileEngine.of(config)
     engine = on_driver or SparkEngine(spark, config, dataframes or {}, observer)
     launcher = SparkLauncher(spark, config, observer)
-    reporter = Reporter(RunFolder(config.output), observer.warn)
+    run = RunFolder(config.output)
+    tracker = Tracker(run, config.mlflow, observer.say, observer.warn) if config.mlflow else None
+    reporter = Reporter(run, observer.warn, tracker)
     return Job(config, engine, launcher, observer, Flags(overwrite=overwrite), reporter)
