@@ -253,6 +253,17 @@ def test_curves_show_while_it_trains_and_a_killed_run_resumes_into_the_same_run(
     assert_is_whole(client, "killed", tmp_path)
 
 
+def test_a_fit_that_fails_is_marked_so_while_its_program_goes_on(client, monkeypatch):
+    def fail(*_):
+        wait_for(_slowly(lambda: runs_in(client, "failed")))
+        raise InputError("it diverged.")
+
+    monkeypatch.setattr("sparkseq.training.logger.TrainingLogger.write_history", fail)
+    with pytest.raises(InputError, match="it diverged"):
+        fit(None, "failed")
+    wait_for(_slowly(lambda: runs_in(client, "failed")[0].info.status == "FAILED"), seconds=120)
+
+
 def _slowly(condition):
     """The server shares the cores with what is waited for."""
     return lambda: threading.Event().wait(0.5) or condition()
@@ -270,7 +281,11 @@ def test_a_missing_extra_is_refused_before_any_work(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("section", "message"),
-    [("churn", "mlflow: expected `key: value` pairs"), ({"experiment": " "}, "mlflow.experiment: ")],
+    [
+        ("churn", "mlflow: expected `key: value` pairs"),
+        ({"experiment": " "}, "mlflow.experiment: "),
+        ({"experiment": "a", "registered_model_name": "team/churn"}, "mlflow.registered_model_name: .* has a /"),
+    ],
 )
 def test_a_mistake_in_the_section_is_refused(section, message):
     with pytest.raises(InputError, match=message):
