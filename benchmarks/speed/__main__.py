@@ -21,7 +21,7 @@ from sparkseq.nn.kernel.library import library
 from sparkseq.worker.process import ALLOCATOR
 
 _TRAINING = ("defaults", "training", "threads", "operations", "exchange", "labels", "layers")
-PARTS = (*_TRAINING, "serving", "pipeline", "fit", "scale", "series", "stores")
+PARTS = (*_TRAINING, "serving", "exported", "pipeline", "fit", "scale", "series", "stores")
 
 
 def main() -> None:

@@ -225,6 +225,27 @@ def vectors(
 
 
 @app.command()
+def export(
+    model: ModelPath,
+    output: Annotated[str, typer.Argument(metavar="FILE", help="A new .onnx file.")],
+    per: Annotated[
+        Literal["token", "sequence"] | None,
+        typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
+    ] = None,
+    prefix: Annotated[str, typer.Option(help="Goes before the name of each prediction's output.")] = "",
+    bags: Annotated[
+        list[str] | None, typer.Option("--bag", metavar="COLUMN", help="A category input that holds arrays.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model as one ONNX file, which takes raw columns and needs only ONNX Runtime."""
+    from sparkseq.cli.export import export_model
+
+    print(export_model(model, output, per, prefix, tuple(bags or ()), overwrite))
+    print(f"The model is in {scrubbed(output)}")
+
+
+@app.command()
 def inspect(
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH...", help="A prepared data set, a model or a run; or several runs.")
