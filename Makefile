@@ -20,7 +20,7 @@ demo: java setup data/flights.csv
 URGENT := tests/cluster $(addprefix tests/integration/test_,commands.py connect.py object_store.py spark_3.py survival.py)
 RANKS := tests/distributed/test_rendezvous.py tests/run/test_lease.py $(addprefix tests/worker/test_,faults.py ranks.py)
 EARLY := $(addprefix tests/,autoconfig columns config dataset distributed examples files forecast inference job)
-EARLY += $(addprefix tests/,model nn report run spark tasks training)
+EARLY += $(addprefix tests/,export model nn report run spark tasks tracking training tuning)
 IDLE_PYTEST := env OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:cacheprovider
 
 test: java

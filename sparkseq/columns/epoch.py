@@ -14,7 +14,7 @@ Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _USUAL_SECONDS = 315_532_800, 4_102_444_800
 """From 1980 to 2100. No number lies in that span in two units."""
-_LAST_SECOND = 253_402_300_800
+LAST_SECOND = 253_402_300_800
 """Of the year 9999."""
 
 
@@ -40,7 +40,7 @@ def microseconds(numbers: pa.Array, unit: Unit | None) -> pa.Array:
         )
     rates = rates.clip(min=1)
     arrays.refuse(
-        np.abs(floats / rates) > _LAST_SECOND,
+        np.abs(floats / rates) > LAST_SECOND,
         lambda i: f"{numbers[i]} {unit} after 1970 is not a time before the year 10,000",
         "Check the column's unit.",
     )

@@ -16,7 +16,7 @@ from sparkseq.settings import Settings, added_key
 Shape = tuple[int, ...]
 
 # The model computes in float32. Beyond this, a value's square overflows there.
-_LARGEST = 1e18
+LARGEST = 1e18
 
 
 def observe(values: pa.Array, statistics: Statistics, ids: Hashes | None = None) -> None:
@@ -129,7 +129,7 @@ class Scale(Settings):
         standard = (dense - self.mean) / self.deviation
         for feature, quantiles in self.quantiles.items():
             standard[:, self._span(feature)] = quantiles.encode(dense[:, self._span(feature)])
-        return standard.clip(-_LARGEST, _LARGEST).astype(np.float32)
+        return standard.clip(-LARGEST, LARGEST).astype(np.float32)
 
     def decode(self, standard: NDArray[np.float32]) -> pa.Array:
         """(rows, width) standardised floats as values of this shape, in their own units."""

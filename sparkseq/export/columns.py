@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns.category import as_text
-from sparkseq.columns.epoch import _LAST_SECOND
+from sparkseq.columns.epoch import LAST_SECOND
 from sparkseq.columns.subwords import Subwords
 from sparkseq.columns.text import Text
 from sparkseq.columns.time import Time
@@ -93,7 +93,7 @@ class Columns:
     def add_time(self, name: str, is_aligned: bool) -> None:
         self._describe(name, "time", is_aligned)
         given = self._input(name, np.float64, is_aligned)
-        given = given.unless(given.op("Abs") > _LAST_SECOND, f"{name}: a time is too large to be seconds since 1970")
+        given = given.unless(given.op("Abs") > LAST_SECOND, f"{name}: a time is too large to be seconds since 1970")
         self.numbers[name] = (given * 1e6).op("Round")[:, None]
 
     def _add_category(self, name: str, vocabulary: Vocabulary, is_aligned: bool, is_bag: bool) -> None:

@@ -23,7 +23,7 @@ from sparkseq.nn import (
     RNNCell,
     RNNEncoder,
 )
-from sparkseq.nn.layers.attention_pooling import _HIGHEST_SCORE
+from sparkseq.nn.layers.attention_pooling import HIGHEST_SCORE
 
 _ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu"}
 
@@ -63,7 +63,7 @@ def pool(network: Network, outputs: Value, state: State) -> Value:
     weights = outputs[:, :1] * 0 + 1
     if attention := network.attention:
         scores = linear(outputs, attention.hidden).op("Tanh") @ attention.query[:, None]
-        weights = ((scores / _HIGHEST_SCORE).op("Tanh") * _HIGHEST_SCORE).op("Exp")
+        weights = ((scores / HIGHEST_SCORE).op("Tanh") * HIGHEST_SCORE).op("Exp")
     sums = state.recall(np.zeros((1, width + 1)))
     sums = state.keep(sums, sums + concat([weights * outputs, weights], axis=1).to(np.float64).sum())
     return (sums[:, :-1] / sums[:, -1:]).to(np.float32)

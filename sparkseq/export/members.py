@@ -10,7 +10,7 @@ from sparkseq.export.functions import concat, interpolate, repeated
 from sparkseq.export.graph import Value
 from sparkseq.export.inputs import vectors_of
 from sparkseq.export.scales import standardised
-from sparkseq.model.members import _CATEGORY_GAIN, Members, RankScale
+from sparkseq.model.members import CATEGORY_GAIN, Members, RankScale
 from sparkseq.model.network import Network
 
 
@@ -33,7 +33,7 @@ def members_of(network: Network, columns: Columns, summaries: Value, pooled: Val
         is_own = name in preprocessor.spec.label_inputs
         categories.append(vectors_of(network, name, ids if is_own else _null_unless(has_events.reshape(1), ids), 1))
     if categories:
-        hidden += concat(categories, axis=1) @ (_CATEGORY_GAIN * members.embedded.flatten(1))
+        hidden += concat(categories, axis=1) @ (CATEGORY_GAIN * members.embedded.flatten(1))
     hidden += pooled @ functional.pad(members.pooled.weight.T, (0, len(members.bias) - members.pooled.out_features))
     each = (hidden.op("Relu").reshape(members.count, 1, members.width) @ members.second + members.second_bias).op(
         "Relu"

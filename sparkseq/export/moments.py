@@ -5,8 +5,8 @@ import numpy as np
 from sparkseq.columns.scale import Scale
 from sparkseq.columns.time import Time
 from sparkseq.columns.vocabulary import MISSING
-from sparkseq.dataset.history.encoding import _LARGEST
-from sparkseq.dataset.history.moments import _LARGEST_BAG
+from sparkseq.dataset.history.encoding import LARGEST
+from sparkseq.dataset.history.moments import LARGEST_BAG
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.export.columns import Columns, Ids
 from sparkseq.export.functions import arange, concat, counts_by, full, nan_to_zero, sums_by
@@ -76,7 +76,7 @@ def _bags(column: Ids, tokens: Value, earlier: Value, kept: Value, state: State)
     owners = tokens.take(concat([past_owners, column.tokens + earlier]))
     bags = Ids(concat([past_ids, column.ids]), owners).filter(owners >= 0)
     ends = counts_by(bags.tokens, kept + 1).cumsum()
-    bags = bags.filter(arange(bags.ids.rows) >= ends.take(bags.tokens) - _LARGEST_BAG)
+    bags = bags.filter(arange(bags.ids.rows) >= ends.take(bags.tokens) - LARGEST_BAG)
     state.keep(past_ids, bags.ids)
     state.keep(past_owners, bags.tokens)
     with_blank = bags.ids.rows + kept.equals(0).to(np.int64)
@@ -86,5 +86,5 @@ def _bags(column: Ids, tokens: Value, earlier: Value, kept: Value, state: State)
 def _timing(moments: Value, timeline: Timeline, span: float) -> Value:
     """As `_timing` of `model/tokens.py` gives it."""
     ages = (timeline.now - moments[:, :1]).clip(0).where(timeline.has_events, 0)
-    timing = (concat([ages, moments[:, 1:_TIMING]], axis=1) / [span, span, 1]).clip(high=_LARGEST)
+    timing = (concat([ages, moments[:, 1:_TIMING]], axis=1) / [span, span, 1]).clip(high=LARGEST)
     return ((timing * [20, 100, 1] + 1).op("Log") * [1, 1, 0.5] - [2, 1, 0.5]).to(np.float32)

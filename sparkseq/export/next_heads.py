@@ -18,9 +18,9 @@ from sparkseq.model.network import Network
 from sparkseq.tasks.next.label_head import NextLabel
 from sparkseq.tasks.next.number_head import NextNumber
 from sparkseq.tasks.next.task import Next
-from sparkseq.tasks.next.time_head import _LONGEST, NextTime
+from sparkseq.tasks.next.time_head import LONGEST, NextTime
 from sparkseq.tasks.next.trails import LAGS
-from sparkseq.tasks.outputs.shared_labels import _SCALE, _SHORTEST, SharedLabels
+from sparkseq.tasks.outputs.shared_labels import SCALE, SHORTEST, SharedLabels
 from sparkseq.tasks.target import Target
 
 
@@ -76,7 +76,7 @@ def _number(head: NextNumber, target: Target, points: _Points) -> tuple[Outputs,
 def _time(head: NextTime, target: Target, points: _Points) -> tuple[Outputs, Value]:
     gaps = linear(points.vectors, head.output)
     logarithms = gaps.to(np.float64) * target.scale.deviation[0] + target.scale.mean[0]
-    seconds = logarithms.clip(0, _LONGEST).op("Exp") - 1
+    seconds = logarithms.clip(0, LONGEST).op("Exp") - 1
     return {"prediction": Output(seconds.reshape(-1))}, (gaps - points.following[:, :1]).op("Abs")
 
 
@@ -86,7 +86,7 @@ def _label(
     graph, labels = ids.graph, target.vocabulary.values
     queries = linear(points.vectors, head.query)
     if isinstance(head.output, SharedLabels):
-        queries = queries * _SCALE / ((queries * queries).sum(1) + _SHORTEST**2).op("Sqrt")
+        queries = queries * SCALE / ((queries * queries).sum(1) + SHORTEST**2).op("Sqrt")
     logits = queries @ head.output.weight.T + head.output.bias
     classes = (ids - FIRST_ID).clip(-1)
     if head.repeats:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sparkseq.columns.robust import Quantiles
-from sparkseq.columns.scale import _LARGEST, Scale
+from sparkseq.columns.scale import LARGEST, Scale
 from sparkseq.columns.time import CYCLES
 from sparkseq.export.functions import concat, interpolate, signed_log1p
 from sparkseq.export.graph import Value
@@ -23,7 +23,7 @@ def time_features(microseconds: Value, earlier: Value) -> Value:
 def standardised(dense: Value, scale: Scale) -> Value:
     """(tokens, width) doubles as floats. NaN stays."""
     standard = _by_quantiles(dense, (dense - scale.mean) / scale.deviation, scale, _encode)
-    return standard.clip(-_LARGEST, _LARGEST).where(dense.is_known, np.nan).to(np.float32)
+    return standard.clip(-LARGEST, LARGEST).where(dense.is_known, np.nan).to(np.float32)
 
 
 def in_own_units(standard: Value, scale: Scale) -> Value:

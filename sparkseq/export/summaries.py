@@ -4,7 +4,7 @@ import numpy as np
 
 from sparkseq.columns.time import Time
 from sparkseq.dataset.history.layout import EVENTS, GAPS, MOMENTS, HistoryLayout
-from sparkseq.dataset.history.summaries import _DAY
+from sparkseq.dataset.history.summaries import DAY
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.export.columns import Columns
 from sparkseq.export.functions import concat
@@ -22,7 +22,7 @@ def summaries_of(preprocessor: Preprocessor, columns: Columns, totals: Totals, n
     """(1, summaries), with NaN where the history has none."""
     spec, layout = preprocessor.spec, preprocessor.history
     assert layout
-    unit = _DAY if layout.kind == "times" else 1
+    unit = DAY if layout.kind == "times" else 1
     statistics = _Statistics(totals.signals, now, layout, unit)
     found = _of_the_timing(statistics, layout.span, unit)
     for name in layout.numbers:

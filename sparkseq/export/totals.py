@@ -10,7 +10,7 @@ import numpy as np
 
 from sparkseq.columns.vocabulary import FIRST_ID, MISSING, Vocabulary
 from sparkseq.dataset.history.layout import EVENTS, FIRST_INPUT, HistoryLayout
-from sparkseq.dataset.history.totals import _SKETCH
+from sparkseq.dataset.history.totals import SKETCH
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.export.columns import Columns, Ids
 from sparkseq.export.functions import concat, counts_by, distinct, repeated, sums_by
@@ -111,6 +111,6 @@ def _of_a_category(
     counts, recent, seen = state.recall(np.zeros(size)), state.recall(np.zeros(size)), state.recall([-1], np.int64)
     counts = state.keep(counts, counts + counts_by(slots, size).to(np.float64))
     recent = state.keep(recent, recent * recency[:1] + sums_by(slots, recency[1:].take(column.tokens), size))
-    marks = column.ids.op("Mod", _SKETCH).where(~column.ids.equals(MISSING), -1)
+    marks = column.ids.op("Mod", SKETCH).where(~column.ids.equals(MISSING), -1)
     seen = state.keep(seen, distinct(concat([seen, marks])))
     return CategoryTotals((seen.rows - 1).to(np.float64), counts[:-1], recent[:-1])

@@ -12,6 +12,7 @@ from sparkseq.errors import InputError
 from sparkseq.model.inputs import embedding_width
 from sparkseq.model.lookahead import reads_ahead
 from sparkseq.nn import Cell, Layer, Recurrent, RNNDecoder, RNNEncoder, build
+from sparkseq.nn.layers.recurrent import stop_timing
 from sparkseq.nn.sizes import inferring
 from sparkseq.tasks.task_list import TaskList
 
@@ -34,7 +35,7 @@ def make_encoder(config: ModelConfig, tasks: TaskList, truncate: int | None = No
     """With its input size still unset, so that it can be checked before any data is read."""
     encoder = _described(config)
     if not config.encoder:
-        _stop_timing(encoder)
+        stop_timing(encoder)
     normalises = any(isinstance(part, Recurrent) and part.batch_norm for part in encoder.modules())
     if (task := tasks.causal) and (encoder.looks_ahead or normalises):
         what = "reading in both directions" if encoder.looks_ahead else "batch normalisation"
@@ -59,15 +60,8 @@ def make_decoder(config: ModelConfig, signs: int) -> RNNDecoder:
     dropped = nn.Sequential(embedding, nn.Dropout(config.dropout))
     with _config_context("model"):
         decoder = RNNDecoder(config.cell, input_size=embedding.embedding_dim, embedding=dropped, **_options(config))
-    _stop_timing(decoder)
+    stop_timing(decoder)
     return decoder
-
-
-def _stop_timing(layer: Layer) -> None:
-    """A run times its own phases, and reads no layer's `times`."""
-    for part in layer.modules():
-        if isinstance(part, Recurrent):
-            part._totals.is_wanted = False
 
 
 def grid_dims(encoder: Layer) -> int:

@@ -19,7 +19,7 @@ from sparkseq.tasks.metrics.sums import Metrics
 PARTS = 3
 """Of each ranked feature: the positive part of its score, the negative part, and the mark for a missing value."""
 _PART_GAINS = (1.5, 1.5, 1.0)
-_CATEGORY_GAIN = 2.0
+CATEGORY_GAIN = 2.0
 """With these gains, all that the lasso weighs has about the same spread."""
 _SMOOTHING = 1e-6
 """It rounds the lasso's corner. At a sharp one, Adam would blow rounding errors up into whole steps."""
@@ -93,7 +93,7 @@ class Members(nn.Module):
         if self.training and self._noise:
             ranked = ranked.add(torch.randn_like(ranked), alpha=self._noise)
         hidden = self.bias.addmm(ranked.flatten(1), self.ranked.view(-1, len(self.bias)))
-        hidden = hidden.addmm(embedded, self.embedded.flatten(1), alpha=_CATEGORY_GAIN)
+        hidden = hidden.addmm(embedded, self.embedded.flatten(1), alpha=CATEGORY_GAIN)
         from_encoder = self.pooled(self.dropout(pooled))
         hidden = hidden + functional.pad(from_encoder, (0, len(self.bias) - self.pooled.out_features))
         hidden = self.dropout(hidden.relu()).view(len(hidden), self.count, self.width).transpose(0, 1)

@@ -27,7 +27,7 @@ TIMING, SUMMARIES = "timing", "summaries"
 AGE, GAP, EVENT_COUNT = TIMING_FEATURES = range(3)
 """Of each token: its time before the moment of prediction and after the token before, in spans, and its events."""
 
-_LARGEST = 1e30
+LARGEST = 1e30
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class SummarisedHistories:
     @cached_property
     def matrix(self) -> NDArray[np.float32]:
         """(histories, summaries)"""
-        return self._values.clip(-_LARGEST, _LARGEST).astype(np.float32)
+        return self._values.clip(-LARGEST, LARGEST).astype(np.float32)
 
     @cached_property
     def witnesses(self) -> Ints:
@@ -94,7 +94,7 @@ class SummarisedHistories:
         ages = np.maximum(self.nows.repeat(self.histories.lengths) - moments.times, 0)
         timing = np.column_stack([ages / self.layout.span, moments.gaps / self.layout.span, moments.events])
         return {
-            TIMING: _lists(self._at_tokens(np.minimum(timing, _LARGEST), 0), self.lengths),
+            TIMING: _lists(self._at_tokens(np.minimum(timing, LARGEST), 0), self.lengths),
             SUMMARIES: _lists(self.matrix, np.ones_like(self.lengths)),
         }
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Flags, Floats, Ints
 
-_LARGEST_BAG = 256
+LARGEST_BAG = 256
 """A moment keeps this many of a category's ids: its last. The summaries count them all."""
 
 
@@ -55,7 +55,7 @@ class Moments:
         bags = []
         for own in self.bags:
             sizes = summed(arrays.lengths_of(own))
-            kept = np.minimum(sizes, _LARGEST_BAG)
+            kept = np.minimum(sizes, LARGEST_BAG)
             bags.append(arrays.nest(arrays.take(arrays.flat(own), arrays.spans(sizes.cumsum() - kept, kept)), kept))
         return Moments(
             self.times[firsts], self.gaps[firsts], summed(self.events), summed(self.sums), summed(self.counts), bags

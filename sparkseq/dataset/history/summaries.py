@@ -12,7 +12,7 @@ from sparkseq.dataset.history.layout import EVENTS, GAPS, MOMENTS, HistoryLayout
 from sparkseq.dataset.history.totals import Totals, fading
 from sparkseq.examples.spec import DataSpec
 
-_DAY = 86_400e6
+DAY = 86_400e6
 _WINDOWS = ("recent", "latest")
 """The names of the half-lives."""
 
@@ -94,7 +94,7 @@ class Summariser:
 
     def _in_days(self, durations: Floats) -> Floats:
         """Or, where the order is plain numbers, in their own unit."""
-        return durations / _DAY if self.layout.kind == "times" else durations
+        return durations / DAY if self.layout.kind == "times" else durations
 
     def _age(self, field: str, signal: int) -> Floats:
         return np.maximum(self.nows - self._known[f"{field}_time"][:, signal], 0)

@@ -15,7 +15,7 @@ from sparkseq.dataset.history.layout import EVENTS, FIRST_INPUT, HALF_LIVES, His
 
 Totals = np.ndarray
 
-_SKETCH = 512
+SKETCH = 512
 """A category's ids are marked as seen modulo this. In a larger vocabulary, the marks undercount the distinct values."""
 
 _FEW_VALUES = 1 << 14
@@ -44,7 +44,7 @@ def _record(signals: int, slots: int, categories: int) -> np.dtype:
         *((name, "<f8", (signals,)) for name in of_signals),
         *((name, "<f8", (signals, len(HALF_LIVES))) for name in ("recent_count", "recent_sum")),
         *((name, "<f8", (slots,)) for name in ("value_count", "value_recent", "value_at")),
-        ("seen", "?", (categories, _SKETCH)),
+        ("seen", "?", (categories, SKETCH)),
     ]
     return np.dtype(fields)
 
@@ -78,7 +78,7 @@ def of_stretches(
         np.add.at(totals["value_recent"], cells, recency[events])
         np.maximum.at(totals["value_at"], cells, positions[events].astype(np.float64))
     for index, (events, own) in enumerate(ids.values()):
-        totals["seen"][stretches[events], index, own % _SKETCH] = True
+        totals["seen"][stretches[events], index, own % SKETCH] = True
     return totals
 
 

@@ -13,7 +13,7 @@ from sparkseq.nn.sizes import Shape
 from sparkseq.nn.state import State, checked_state
 
 _HIDDEN = 64
-_HIGHEST_SCORE = 15.0
+HIGHEST_SCORE = 15.0
 """Bounded scores need no running maximum, so the sums over the pieces of a sequence simply add up."""
 
 
@@ -41,7 +41,7 @@ class AttentionPooling(Layer):
             expected = f"(batch, time, {self.output_size})"
             raise ValueError(f"{self.name}: expected input of shape {expected}, got {tuple(x.values.shape)}")
         scores = (upcast(self.hidden(x.filled(0))).tanh() * self.query).sum(dim=2, keepdim=True)
-        return Padded((_HIGHEST_SCORE * (scores / _HIGHEST_SCORE).tanh()).exp(), x.lengths).filled(0)
+        return Padded((HIGHEST_SCORE * (scores / HIGHEST_SCORE).tanh()).exp(), x.lengths).filled(0)
 
     def forward(self, x: Sequences, state: State = None) -> tuple[Any, State]:
         batch, restore = as_padded(x, self.name)

@@ -14,14 +14,14 @@ from sparkseq.tasks.next.transitions import Guess, NextHead, Transitions
 from sparkseq.tasks.outputs.quantities import known_errors
 from sparkseq.tasks.target import Target
 
-_LONGEST = 26.0
+LONGEST = 26.0
 """Of a gap's logarithm: about 6,000 years."""
 
 
 def seconds(gaps: Tensor, target: Target) -> Tensor:
     """From the first feature of a time, which is the standardised logarithm of its gap."""
     logarithms = gaps.double() * target.scale.deviation[0] + target.scale.mean[0]
-    return logarithms.sign() * logarithms.abs().clamp(max=_LONGEST).expm1()
+    return logarithms.sign() * logarithms.abs().clamp(max=LONGEST).expm1()
 
 
 class NextTime(NextHead):

@@ -8,9 +8,9 @@ from sparkseq.nn.layers.embedding import EmbeddingTable
 from sparkseq.tasks.outputs.labels import LabelLayer
 from sparkseq.tasks.target import Target
 
-_SCALE = 14.0
+SCALE = 14.0
 """Of the cosines: a temperature of about 0.07, as is usual in contrastive learning."""
-_SHORTEST = 0.01
+SHORTEST = 0.01
 """A vector that is shorter is not stretched to a length of 1, so one of zeros has a gradient."""
 
 
@@ -42,7 +42,7 @@ class SharedLabels(LabelLayer, EmbeddingTable):
 
     def scaled(self, vectors: Tensor) -> Tensor:
         """As they are multiplied by `weight`."""
-        return _SCALE * _unit(vectors)
+        return SCALE * _unit(vectors)
 
     def rows(self, classes: Tensor) -> tuple[Tensor, Tensor]:
         ids = classes + FIRST_ID
@@ -54,4 +54,4 @@ class SharedLabels(LabelLayer, EmbeddingTable):
 
 
 def _unit(vectors: Tensor) -> Tensor:
-    return vectors * (torch.linalg.vector_norm(vectors, dim=1, keepdim=True).square() + _SHORTEST**2).rsqrt()
+    return vectors * (torch.linalg.vector_norm(vectors, dim=1, keepdim=True).square() + SHORTEST**2).rsqrt()
