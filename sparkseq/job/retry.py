@@ -16,7 +16,9 @@ def retrying(
     attempt: Callable[[bool], T], retries: int, warn: Callable[[str], None], mark: Callable[[], object] = lambda: None
 ) -> T:
     """`attempt` is told whether it is a retry. Failures count in a row: anew whenever `mark` has changed."""
-    failures, last_mark, is_retry = 0, mark(), False
+    failures = 0
+    last_mark = mark()
+    is_retry = False
     while True:
         try:
             return attempt(is_retry)
@@ -32,4 +34,5 @@ def retrying(
                 ) from error
             warn(f"{str(error).splitlines()[0]} Trying again, {failures + 1} of {retries}.")
             time.sleep(_PAUSES[min(failures, len(_PAUSES) - 1)])
-            failures, is_retry = failures + 1, True
+            failures += 1
+            is_retry = True

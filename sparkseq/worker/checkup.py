@@ -42,7 +42,8 @@ def examine(launch_spec: LaunchSpec, rank_info: RankInfo, milestones: Milestones
 
 
 def _seconds_to_sum(collective: Collective, numbers: int) -> float:
-    tensor, laps = torch.zeros(numbers, device=collective.device), []
+    tensor = torch.zeros(numbers, device=collective.device)
+    laps = []
     for _ in range(1 + _REPEATS):  # The first brings the ranks into step.
         began = time.perf_counter()
         collective.sum(tensor)[0].item()

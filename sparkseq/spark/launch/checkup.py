@@ -45,7 +45,7 @@ def examine(spark: SparkSession, output: str | None, workers: int | None) -> Ite
     if cluster.is_this_machine(spark):
         yield Finding("warning", "Cluster", "only this machine is checked. For a cluster, submit jobs/doctor.py to it.")
     try:
-        workers, hosts = _load_state(spark, workers)
+        workers, hosts = _workers_and_hosts(spark, workers)
     except SparkseqError as error:
         yield Finding("failed", "Workers", str(error))
         return
@@ -65,7 +65,7 @@ def _in_time(spark: SparkSession, action: Callable[[], Any], seconds: float, lat
         return result.result()
 
 
-def _load_state(spark: SparkSession, workers: int | None) -> tuple[int, dict[str, dict[str, str | None]]]:
+def _workers_and_hosts(spark: SparkSession, workers: int | None) -> tuple[int, dict[str, dict[str, str | None]]]:
     """The number of workers, and what each of their hosts has installed."""
     cluster.check_settings(spark, workers or 1, "--workers")
     _in_time(spark, spark.range(1, numPartitions=1).collect, _EXECUTOR_SECONDS, _NO_EXECUTOR)
@@ -120,7 +120,7 @@ def compare_versions(driver: dict[str, str | None], hosts: dict[str, dict[str, s
     findings = []
     for name, own in driver.items():
         found = {host: versions[name] for host, versions in hosts.items()}
-        (first, expected), *_ = found.items() if name == "Horovod" else [("the driver", own)]
+        first, expected = next(iter(found.items())) if name == "Horovod" else ("the driver", own)
         if others := [host for host, version in found.items() if essence(name, version) != essence(name, expected)]:
             more = f" ({len(others)} hosts differ)" if len(others) > 1 else ""
             status = "failed" if name == "sparkseq" or (name != "Horovod" and not found[others[0]]) else "warning"
@@ -169,7 +169,8 @@ def _left_as_found(folder: Folder) -> Iterator[None]:
     missing: list[Folder] = []
     with suppress(OSError):  # The first write meets it again, and explains it.
         while folder.name and not folder.has():
-            missing, folder = [*missing, folder], folder.parent
+            missing.append(folder)
+            folder = folder.parent
     try:
         yield
     finally:
@@ -181,10 +182,12 @@ def _left_as_found(folder: Folder) -> Iterator[None]:
 def _sums(spark: SparkSession, workers: int, has_horovod: bool) -> Iterator[Finding]:
     """`auto` takes Horovod if it can, and else says why not. Then it has tried torch already."""
     no_horovod = "Run `sparkseq install-horovod` in the executors' environment; until then, torch trains."
+    backends = {"auto": "Horovod", "torch": "torch"}
     if not has_horovod:
+        del backends["auto"]
         yield Finding("absent", "Horovod", f"not every executor has it. {no_horovod}")
     has_devices, last_fault = False, ""
-    for backend, part in [("auto", "Horovod")] * has_horovod + [("torch", "torch")]:
+    for backend, part in backends.items():
         try:
             ranks = _try_backend(spark, workers, backend)
         except SparkseqError as error:
