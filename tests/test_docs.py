@@ -83,16 +83,8 @@ def test_the_configs_that_users_start_from_are_valid():
 def test_the_config_page_is_what_the_schema_gives_and_has_every_key():
     page = (ROOT / "docs/config.md").read_text()
     assert config_tables.with_tables(page) == page, "run `python docs/config_tables.py`"
-    sections = [
-        Source,
-        DataConfig,
-        ModelConfig,
-        TrainConfig,
-        MlflowConfig,
-        TuneConfig,
-        *TASKS.values(),
-        *COLUMN_TYPES.values(),
-    ]
+    sections = [Source, DataConfig, ModelConfig, TrainConfig, MlflowConfig, TuneConfig]
+    sections += [*TASKS.values(), *COLUMN_TYPES.values()]
     keys = {key for section in sections for key in section.model_fields} - {"type", "target_type"}
     assert [key for key in keys if f"| `{key}` |" not in page] == []
 
