@@ -1,0 +1,38 @@
+import re
+import shlex
+from contextlib import ExitStack
+
+import pandas as pd
+import pytest
+
+import sparkseq
+from tests import mlflow_server, support
+
+GUIDE = (support.ROOT / "docs/production.md").read_text()
+
+
+def test_the_guide_leads_from_a_table_to_a_served_model(cli, example_tables, tmp_path, monkeypatch):
+    monkeypatch.chdir(example_tables)
+    (served_uri,) = re.findall(r"mlflow models serve -m (\S+) --env-manager local", GUIDE)
+    names = {}
+    with ExitStack() as stack:
+        stack.enter_context(mlflow_server.logging_to(stack.enter_context(mlflow_server.tracking_server(tmp_path)).uri))
+        for language, example in re.findall(r"```(sh|python)\n(.*?)```", GUIDE, re.DOTALL):
+            if "/invocations" in example:
+                post = stack.enter_context(mlflow_server.served(served_uri))
+                example = example.replace("http://127.0.0.1:5001/invocations", *post.args)
+            if language == "python":
+                exec(example, names)
+                continue
+            for line in example.replace("--trials 20", "--trials 3 train.epochs=3").splitlines():  # To spare the suite.
+                assert "drift" not in cli(*shlex.split(line)[1:]).err
+        champion = names["registry"].get_model_version_by_alias("churn", "champion")
+
+    assert min(names["old"], names["new"]) > 0.8
+    is_promoted = names["new"] >= names["old"]
+    assert int(champion.version) == (2 if is_promoted else 1)
+    in_service = sparkseq.load("runs/june" if is_promoted else "runs/may")
+    (expected,) = in_service.predict(names["history"], as_of="2024-06-01").positive_probability
+    assert names["answer"]["positive_probability"] == pytest.approx(expected, abs=1e-6)
+    in_table = pd.read_csv("risks.csv").set_index("user").positive_probability[names["history"].user.iloc[0]]
+    assert names["risk"][0] == pytest.approx(in_table, abs=1e-4)
