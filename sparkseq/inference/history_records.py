@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,8 +16,7 @@ from sparkseq.columns.scale import Scale
 from sparkseq.dataset.history import totals
 from sparkseq.dataset.history.histories import Histories
 from sparkseq.dataset.history.moments import Moments
-from sparkseq.errors import InputError
-from sparkseq.inference.state_table import check_version, digest_of, of_another_model
+from sparkseq.inference.state_table import digest_of, unreadable
 from sparkseq.model.network import Network
 
 _VERSION = (2).to_bytes(2, "little")
@@ -38,7 +38,9 @@ class HistoryRecords:
         self.spec = replace(preprocessor.spec, fields=own, label_table=False)
         """Of the events alone."""
         assert preprocessor.history
-        self.layout, self._header = preprocessor.history, _VERSION + digest_of(network)
+        self.layout = preprocessor.history
+        self.model = digest_of(network)
+        self._header = _VERSION + self.model
         codecs = (preprocessor.codecs[name] for name in filter(self.spec.is_aligned, self.spec.inputs))
         numbers = np.empty((0, sum(codec.width for codec in codecs if isinstance(codec, Scale))))
         bags = [pa.array([], pa.large_list(pa.int32()))] * len(self.layout.values)
@@ -66,13 +68,10 @@ class HistoryRecords:
         return Past(histories, [json.loads(record["constants"].tobytes()) for record in records])
 
     def _unpacked(self, packed: bytes | None) -> Record:
-        if not (packed and packed.startswith(self._header)):
-            check_version(packed[0] if packed else 0)
-            raise of_another_model()
-        try:
-            return safetensors.numpy.load(zlib.decompress(packed[len(self._header) :]))
-        except zlib.error:
-            raise InputError("state: it is damaged.\nStart again from the whole history, with no state.") from None
+        if packed and packed.startswith(self._header):
+            with suppress(zlib.error):
+                return safetensors.numpy.load(zlib.decompress(packed[len(self._header) :]))
+        raise unreadable(packed or b"", self.model)
 
 
 def _record(own_totals: totals.Totals, moments: Moments, shared: list[Any] | None) -> Record:

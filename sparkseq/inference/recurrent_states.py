@@ -9,7 +9,7 @@ from sparkseq.columns.arrays import Flags, Ints
 from sparkseq.dataset.batch import Batch
 from sparkseq.errors import InputError
 from sparkseq.examples.examples import Examples
-from sparkseq.inference.state_table import StateTable, check_version, digest_of, of_another_model
+from sparkseq.inference.state_table import StateTable, digest_of, unreadable
 from sparkseq.model.network import Network
 from sparkseq.nn.state import leaves, map_state
 from sparkseq.tasks.encoder_output import StreamState
@@ -64,12 +64,13 @@ class Records:
 
     def from_arrow(self, cells: pa.Array) -> np.ndarray:
         data, sizes = arrays.text_bytes(arrays.as_type(cells, pa.large_binary()).view(pa.large_string()))
-        if (sizes >= 2).all():
-            check_version(data[arrays.starts_of(sizes)].max(initial=0))
-        records = data.view(self.dtype) if (sizes == self.dtype.itemsize).all() else None
-        if records is None or (records["model"] != np.void(self.model)).any():
-            raise of_another_model()
-        return records
+        is_readable = sizes == self.dtype.itemsize
+        if is_readable.all():
+            records = data.view(self.dtype)
+            is_readable = (records["version"] == _VERSION) & (records["model"] == np.void(self.model))
+            if is_readable.all():
+                return records
+        raise unreadable(cells[int(is_readable.argmin())].as_py() or b"", self.model)
 
 
 class RecurrentStates(StateTable):

@@ -21,8 +21,9 @@ from sparkseq.inference import state_keys
 from sparkseq.model.network import Network
 from sparkseq.nn.store import snapshot
 
-NEWEST_VERSION = 2
 STATE = "state_bytes"
+_NEWEST_VERSION = 2
+_HEADER_BYTES = 10
 
 
 class StateTable(ABC):
@@ -111,12 +112,28 @@ def digest_of(network: Network) -> bytes:
     return hashlib.sha256(safetensors.torch.save(snapshot(network))).digest()[:8]
 
 
-def check_version(version: int) -> None:
-    if version > NEWEST_VERSION:
-        raise InputError(
-            f"state: this release reads states up to version {NEWEST_VERSION}.\nUpgrade sparkseq to use it."
+def model_of(record: bytes) -> bytes:
+    """The digest in a record's header."""
+    return record[2:_HEADER_BYTES]
+
+
+def version_of(record: bytes) -> int:
+    return int.from_bytes(record[:2], "little")
+
+
+def is_later_version(version: int, newest: int) -> bool:
+    """Whether a later release may have written it. Two bytes of anything else seldom make so small a number."""
+    return newest < version <= newest + 16
+
+
+def unreadable(record: bytes, model: bytes) -> InputError:
+    """Why the model with this digest cannot read a record."""
+    version, hint = version_of(record), "Start again from the whole history, with no state."
+    if is_later_version(version, _NEWEST_VERSION):
+        return InputError(
+            f"state: it has version {version}, and this release reads up to version {_NEWEST_VERSION}.\n"
+            "Upgrade sparkseq to use it."
         )
-
-
-def of_another_model() -> InputError:
-    return InputError("state: it was made by another model.\nStart again from the whole history, with no state.")
+    if 1 <= version <= _NEWEST_VERSION and len(record) > _HEADER_BYTES and model_of(record) != model:
+        return InputError(f"state: it was made by another model.\n{hint}")
+    return InputError(f"state: it is damaged.\n{hint}")

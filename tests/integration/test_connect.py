@@ -6,8 +6,10 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
+from sparkseq import load
 from sparkseq.spark.versions import IS_SPARK_3
 from tests import processes, support
+from tests.events import MINUTE, assert_predicted, milliseconds, per_token, visits
 
 pytestmark = pytest.mark.skipif(IS_SPARK_3, reason="Spark Connect needs Spark 4")
 
@@ -15,10 +17,10 @@ CLIENT = """
 import json, sys
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.sql import SparkSession
-from sparkseq import SequenceEstimator
+from sparkseq import SequenceEstimator, SequenceModel
 from sparkseq.cli import main
 
-config, folder = sys.argv[1:]
+config, folder, stored = sys.argv[1:]
 table = f"{folder}/train.parquet"
 for status, *command in [
     (2, "run", config, "train.workers=3"),
@@ -42,7 +44,13 @@ sections = {name: given[name] for name in ("inputs", "task", "model", "train")}
 stage = SequenceEstimator(**sections, data={"validation": 0}, work_dir=f"{folder}/work")
 Pipeline(stages=[stage]).fit(rows).save(f"{folder}/pipeline")
 PipelineModel.load(f"{folder}/pipeline").transform(rows).drop("rawPrediction").write.parquet(f"{folder}/transformed")
+
+spark.conf.set("spark.sql.shuffle.partitions", 1)
+events = spark.readStream.schema(spark.read.parquet(f"{folder}/events").schema).parquet(f"{folder}/events")
+writer = SequenceModel.load(stored).transform(events.withWatermark("at", "10 minutes")).writeStream
+writer.trigger(availableNow=True).start(f"{folder}/streamed", checkpointLocation=f"{folder}/state").awaitTermination()
 """
+STORED = support.ROOT / "tests" / "stored" / "stream-v1"
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +60,8 @@ def used(tmp_path_factory):
     data = {"train": support.parquet(support.sentences(), folder / "train.parquet")}
     job = support.settings(output=folder / "run", data=data, train={"workers": 2, "backend": "horovod"})
     (folder / "job.json").write_text(json.dumps(job))
+    (folder / "events").mkdir()
+    pq.write_table(visits(), folder / "events" / "0.parquet")
     settings = {
         "connect.grpc.binding.address": "127.0.0.1",
         "connect.grpc.binding.port": port,
@@ -69,7 +79,8 @@ def used(tmp_path_factory):
     with processes.Started(*command, env=environment, cwd=folder) as server:
         server.until(lambda: "Spark Connect server started" in server.said)
         remote = environment | {"SPARK_REMOTE": f"sc://127.0.0.1:{port}", "JAVA_HOME": "/no/java/here"}
-        with processes.Started(sys.executable, "-c", CLIENT, folder / "job.json", folder, env=remote) as client:
+        arguments = [folder / "job.json", folder, STORED]
+        with processes.Started(sys.executable, "-c", CLIENT, *arguments, env=remote) as client:
             return folder, client.finish()
 
 
@@ -82,6 +93,12 @@ def test_the_commands_and_the_estimator_give_what_they_give_without_spark(used, 
     for name in ("predicted", "transformed"):
         found = pq.read_table(folder / name).sort_by("id")["probability"]
         support.assert_close(found.to_pylist(), model.predict(support.sentences())["probability"].to_pylist())
+
+
+def test_a_stream_answers_the_events_that_its_watermark_has_passed(used):
+    times = milliseconds(visits()).to_numpy()
+    passed = visits().filter(times < times.max() - 10 * MINUTE)
+    assert_predicted(pq.read_table(used[0] / "streamed").to_pylist(), per_token(load(STORED), passed))
 
 
 def test_each_rank_gets_the_gpu_and_the_threads_that_spark_assigned(used):

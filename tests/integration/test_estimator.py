@@ -144,8 +144,6 @@ def test_event_rows_and_a_label_table_may_be_data_frames(spark, tmp_path):
     assert {row.user: row.label_index for row in by_user} == {f"u{n}": float(n % 2 == 0) for n in range(30)}
     with pytest.raises(InputError, match="data: it holds a DataFrame"):
         stage.save(str(tmp_path / "stage"))
-    with pytest.raises(InputError, match="no key's events are ever complete"):
-        model.transform(spark.readStream.schema(events.schema).parquet(str(tmp_path)))
 
 
 def test_a_model_that_fit_saved_is_a_stage_too(frame, tmp_path):

@@ -9,16 +9,17 @@ from py4j.protocol import Py4JError
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
 from sparkseq.config.files import make_source
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
-from sparkseq.examples.spec import matching
+from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.inference.items import allowed_table
 from sparkseq.inference.request import Request, moment
+from sparkseq.inference.scorer import Scorer
 from sparkseq.model import store
 from sparkseq.run.run_folder import METRICS
 from sparkseq.spark.frames import column, with_fields
@@ -27,6 +28,7 @@ from sparkseq.spark.io.reading import ReadRequest
 from sparkseq.spark.ml.params import FORMAT, TransformParams, check_frame, check_savable, restore_params, save_params
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.spark.scoring import SparkScorer
+from sparkseq.spark.streams import StreamScorer
 from sparkseq.spark.versions import try_cast
 from sparkseq.storage import Folder, InMemoryFolder
 from sparkseq.tasks.target import Target
@@ -56,44 +58,54 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)
-        spec, labels = self._preprocessor.spec, self._value("label_table")
+        spec, spark = self._preprocessor.spec, dataset.sparkSession
+        scorer: SparkScorer
         if dataset.isStreaming and spec.events:
-            raise InputError(
-                "transform: this model reads event rows, and in a stream no key's events are ever complete.\n"
-                "Call sparkseq.load(...).advance in foreachBatch, or train on rows that are whole sequences."
-            )
-        own_columns = [name for name, field in spec.targets.items() if not (field.is_shifted or spec.series)]
-        if spec.events and labels is None and all(task.per == "sequence" for task in self._tasks):
-            for name in own_columns:
-                with suppress(InputError):  # A key's row gets the target, which may be a field of a struct, or absent.
-                    dataset = with_fields(dataset, [name])
-        targets = tuple(name for name in own_columns if matching(name, dataset.columns))
+            expire_after, resets = self._value("expire_after"), bool(self._value("reset_states"))
+            scorer = StreamScorer(self._files, self._request(), self._value("device"), expire_after, resets)
+        else:
+            dataset, targets = self._with_targets(dataset)
+            scorer = SparkScorer(self._files, [], self._request(targets), self._value("device"))
+        if _is_table(allowed := self._value("allowed")):
+            table = allowed if isinstance(allowed, DataFrame) else make_source(allowed, "allowed")
+            _warn(scorer.allow(spark, table, "allowed"))
+        _warn(scorer.local.warnings)
+        answered = scorer.predict(dataset, self._label_table(spark, scorer.local.spec))
+        return self._with_columns_for_evaluators(answered, scorer.local)
+
+    def _request(self, targets: tuple[str, ...] = ()) -> Request:
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per", "steps")}
         asked |= {name: bool(self._value(name)) for name in ("explain", "evidence", "summaries", "queries")}
-        allowed = self._value("allowed")
-        if is_listed := not isinstance(allowed, DataFrame | str | dict):
+        if not _is_table(allowed := self._value("allowed")):
             asked["allowed"] = allowed_table(self._tasks, allowed)
-        request = Request(**asked, label_table=labels is not None, targets=targets, as_of=moment(self._value("as_of")))
-        scorer = SparkScorer(self._files, [], request, self._value("device"))
-        warnings = []
-        if not is_listed:
-            given = allowed if isinstance(allowed, DataFrame) else make_source(allowed, "allowed")
-            warnings += scorer.allow(dataset.sparkSession, given, "allowed")
-        warnings += scorer.local.warnings
-        if not (labels is None or isinstance(labels, DataFrame)):
-            own, source = scorer.local.spec, make_source(labels, "label_table")
-            needs = ReadRequest("label_table", own.label_names(with_targets=False))
-            table = sources.read(dataset.sparkSession, source, own, needs, types_others=True)
-            labels = table.frame
-            warnings += table.warnings
-        for warning in warnings:
-            logging.getLogger("sparkseq").warning("warning: %s", warning)
-        answered = scorer.predict(dataset, labels)
+        has_labels = self._value("label_table") is not None
+        return Request(**asked, label_table=has_labels, targets=targets, as_of=moment(self._value("as_of")))
+
+    def _with_targets(self, dataset: DataFrame) -> tuple[DataFrame, tuple[str, ...]]:
+        """A key's row gets the targets that its events have. One that is a field of a struct becomes a column."""
+        spec = self._preprocessor.spec
+        names = [name for name, field in spec.targets.items() if not (field.is_shifted or spec.series)]
+        if spec.events and self._value("label_table") is None and all(task.per == "sequence" for task in self._tasks):
+            for name in names:
+                with suppress(InputError):  # It may be absent.
+                    dataset = with_fields(dataset, [name])
+        return dataset, tuple(name for name in names if matching(name, dataset.columns))
+
+    def _label_table(self, spark: SparkSession, spec: DataSpec) -> DataFrame | None:
+        labels = self._value("label_table")
+        if labels is None or isinstance(labels, DataFrame):
+            return labels
+        needs = ReadRequest("label_table", spec.label_names(with_targets=False))
+        table = sources.read(spark, make_source(labels, "label_table"), spec, needs, types_others=True)
+        _warn(table.warnings)
+        return table.frame
+
+    def _with_columns_for_evaluators(self, answered: DataFrame, scorer: Scorer) -> DataFrame:
         numeric: dict[str, Column] = {}
         for task, target in self._tasks.with_targets(self._preprocessor):
-            if task.has_class_probabilities and (task.per == "sequence" or spec.events):
-                numeric |= _for_evaluators(answered, request.prefix + task.column_prefix, target)
-        scorer.local.check_free(numeric, answered.columns)
+            if task.has_class_probabilities and (task.per == "sequence" or scorer.spec.events):
+                numeric |= _for_evaluators(answered, scorer.request.prefix + task.column_prefix, target)
+        scorer.check_free(numeric, answered.columns)
         return answered.withColumns(numeric) if numeric else answered
 
     def write(self) -> MLWriter:
@@ -103,6 +115,16 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     @classmethod
     def read(cls) -> MLReader["SequenceModel"]:
         return _Reader()
+
+
+def _is_table(allowed: object) -> bool:
+    """Rather than a list."""
+    return isinstance(allowed, DataFrame | str | dict)
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        logging.getLogger("sparkseq").warning("warning: %s", warning)
 
 
 def _for_evaluators(answered: DataFrame, prefix: str, target: Target) -> dict[str, Column]:

@@ -36,6 +36,8 @@ class TransformParams(Params):
     allowed = param("allowed", "for next: the only values that may be predicted, as a list, a DataFrame or a source")
     steps = param("steps", "for next: continue each sequence to its end, by at most this many", TypeConverters.toInt)
     queries = param("queries", "for next: whether to add the vector that ranks the items", TypeConverters.toBoolean)
+    expire_after = param("expire_after", 'in a stream: forget a key after a silence such as "30 days"')
+    reset_states = param("reset_states", "in a stream: forget what another model read", TypeConverters.toBoolean)
 
     def __init__(self) -> None:
         super().__init__()
