@@ -24,6 +24,7 @@ from sparkseq.spark import event_cells
 from sparkseq.spark.failures import reported
 from sparkseq.spark.frames import arrow_schema, column, map_batches, numbered_columns, spark_schema
 from sparkseq.spark.scoring import SparkScorer
+from sparkseq.spark.versions import keep_state_offsets_whole
 from sparkseq.storage import Folder
 
 _DELAY = "spark.watermarkDelayMs"
@@ -48,7 +49,7 @@ class StreamScorer(SparkScorer):
         return warnings
 
     def predict(self, frame: DataFrame, labels: DataFrame | None = None) -> DataFrame:
-        """Each event once, with its prediction and the `FLAGS`. The query's progress counts them."""
+        """Each event once, with its prediction and the `FLAGS`. The query's progress counts the flagged."""
         scorer, prefix = self.local, self._request.prefix
         flags = [field.with_name(prefix + field.name) for field in FLAGS]
         added = pa.schema([*scorer.added(frame.columns), *flags])
@@ -123,7 +124,6 @@ def _never_late(watermarked: StructField) -> Column:
 def _counted(answered: DataFrame, prefix: str) -> DataFrame:
     return answered.observe(
         f"{prefix}sparkseq",
-        F.count(F.lit(1)).alias("events"),
         F.count(column(prefix + SKIP_REASON)).alias("skipped"),
         F.count_if(column(prefix + IS_LATE)).alias("late"),
     )
@@ -138,6 +138,11 @@ class _Update:
     events: pa.Schema
     answers: pa.Schema
     has_watermark: bool
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker unpickles it before it reads any row."""
+        keep_state_offsets_whole()
+        self.__dict__.update(state)
 
     @cached_property
     def _scorer(self) -> EventScorer:

@@ -1,4 +1,4 @@
-"""All that differs between Spark 3.5 and Spark 4. The rest of the package calls only what both have."""
+"""All that differs between the versions of Spark. The rest of the package calls only what they all have."""
 
 import atexit
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +14,7 @@ from pyspark.errors import PySparkException
 from pyspark.resource import ResourceProfile
 from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas import serializers
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import DataType, StructType
 
@@ -108,6 +109,26 @@ def end_barrier_timers_at_exit() -> None:
     jvm: Any = pyspark.SparkContext._jvm if IS_SPARK_3 else None
     if jvm:
         atexit.register(end)
+
+
+@cache
+def keep_state_offsets_whole() -> None:
+    """In a Python worker, before `applyInPandasWithState` reads a row.
+
+    Spark 3.5 and 4.0 send each key's offsets in a struct column that is padded with nulls, and convert it to pandas.
+    Current pyarrow makes floats of them there, and the task fails once a key has two rows.
+    """
+    serializer: Any = getattr(serializers, "ApplyInPandasWithStateSerializer", None)
+    original = getattr(serializer, "arrow_to_pandas", None)
+    if original is None:
+        return
+
+    def arrow_to_pandas(self: Any, values: pa.ChunkedArray, *args: Any, **options: Any) -> Any:
+        if pa.types.is_struct(values.type) and {"keyRowAsUnsafe", "startOffset"} <= set(values.type.names):
+            return values.to_pandas(integer_object_nulls=True)
+        return original(self, values, *args, **options)
+
+    serializer.arrow_to_pandas = arrow_to_pandas
 
 
 def with_profile(

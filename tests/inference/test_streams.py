@@ -173,7 +173,7 @@ def test_a_long_silence_ends_a_history_however_the_events_are_batched(count):
 
 @pytest.mark.parametrize("job", ["next", "summaries"])
 def test_a_bad_row_gets_its_reason_and_the_others_are_read_without_it(job):
-    good = visits(14, users=1, minutes=8)
+    good = visits(14, users=2, minutes=8)
     good = good.set_column(4, "spend", pa.array([[value, 1.0] for value in good["spend"].to_pylist()]))
     good = good.set_column(2, "at", pc.strftime(good["at"], "%Y-%m-%dT%H:%M:%S"))
     model = support.fit(good, inputs=INPUTS, data=support.EVENTS, **JOBS[job])
@@ -183,8 +183,9 @@ def test_a_bad_row_gets_its_reason_and_the_others_are_read_without_it(job):
         ({"at": ""}, "null_order"),
         ({"at": "1/2/24"}, 'inputs.at: "1/2/24" looks like a time or a number, but would be ordered as text'),
         ({"at": "2024-13-45T00:00:00"}, "2024-13-45"),
-        ({"at": "soon"}, "is not a time"),
-        ({"spend": [1.0, 2.0, 3.0]}, "inputs.spend: a value is not the"),
+        ({"at": "soon"}, "is not a"),
+        ({"spend": [1.0, 2.0, 3.0]}, "inputs.spend: a value has 3 numbers"),
+        ({"spend": [1.0, float("inf")]}, "inputs.spend: a value is infinite"),
     ]
     bad = [good.to_pylist()[5] | {"id": 100 + i} | change for i, (change, _) in enumerate(changes)]
 

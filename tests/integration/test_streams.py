@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import signal
@@ -136,8 +137,8 @@ def test_late_events_are_counted_idle_keys_expire_and_other_columns_come_through
     answers = to_arrow(scored.drop(*others, "rawPrediction")).to_pylist()
     assert_predicted(answers, at_each_event(load(models / "churn"), events))
 
-    counts = [own["observedMetrics"]["sparkseq"] for own in progress]
-    assert [sum(own[name] for own in counts) for name in ("events", "skipped", "late")] == [34, 4, 2]
+    counts = [own["observedMetrics"]["sparkseq"] for own in progress if own["numInputRows"]]
+    assert [sum(own[name] for own in counts) for name in ("skipped", "late")] == [4, 2]
     states = [own["stateOperators"][0] for own in progress]
     assert (states[0]["numRowsTotal"], states[-1]["numRowsTotal"]) == (3, 0)
 
@@ -161,9 +162,8 @@ def test_the_manuals_example_runs(models, spark, tmp_path):
     shutil.copytree(models / "next", tmp_path / "runs" / "next_event")
     arrive(tmp_path / "arriving", [pa.concat_tables([visits(), heartbeat(visits(), 40)])])
     (example,) = support.blocks("docs/streams.md", "python")
-    for folder in ("arriving", "scored", "checkpoint", "runs"):  # The session's working directory is not this test's.
-        example = example.replace(f'"{folder}', f'"{tmp_path}/{folder}')
-    exec(example, {})
+    # The session's working directory is not this test's.
+    exec(re.sub(r'"(arriving|scored|checkpoint|runs/\w+)"', rf'"{tmp_path}/\1"', example), {})
     assert_predicted(answers_in(spark, tmp_path), per_token(load(models / "next"), visits()))
 
 

@@ -3,7 +3,7 @@
 import tempfile
 import uuid
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import Any
 
 from pyspark.ml import Estimator
 from pyspark.ml.param import TypeConverters
@@ -51,11 +51,7 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
-        self._update(params)
-
-    def setParams(self, **params: Any) -> Self:
-        self._update(params)
-        return self
+        self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> SequenceModel:
         check_frame(dataset)

@@ -3,7 +3,7 @@
 import json
 import logging
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark.ml import Model
@@ -51,10 +51,6 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     def labels(self) -> Any:
         """A categorical target's labels in the order of `probabilities`, else None. For named tasks, a dict."""
         return self._tasks.labels(self._preprocessor)
-
-    def setParams(self, **params: Any) -> Self:
-        self._update(params)
-        return self
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)

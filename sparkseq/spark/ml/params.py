@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.util import DefaultParamsReader
@@ -43,11 +43,11 @@ class TransformParams(Params):
         super().__init__()
         self._setDefault(prefix="", embeddings=False, device="auto")
 
-    def _update(self, values: dict[str, Any]) -> None:
-        for name in values:
+    def setParams(self, **params: Any) -> Self:
+        for name in params:
             if name not in (names := [own.name for own in self.params]):
                 raise InputError(f'{type(self).__name__} has no Param "{name}".\n{suggest(name, names, "Its Params")}')
-        self._set(**values)
+        return self._set(**params)
 
     def _value(self, name: str) -> Any:
         return self.getOrDefault(name) if self.isDefined(name) else None
