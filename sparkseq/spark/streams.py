@@ -15,6 +15,7 @@ from pyspark.sql.types import BinaryType, StructField, StructType, TimestampType
 
 from sparkseq.config.data import Source
 from sparkseq.errors import InputError
+from sparkseq.examples.spec import DataSpec
 from sparkseq.inference.event_scorer import EventScorer
 from sparkseq.inference.key_state import KeyState
 from sparkseq.inference.key_stream import FLAGS, IS_LATE, SKIP_REASON, TIME, KeyStream, StreamSettings
@@ -35,6 +36,8 @@ _SECONDS = {"second": 1, "minute": 60, "hour": 3_600, "day": 86_400, "week": 604
 
 
 class StreamScorer(SparkScorer):
+    """The events are packed into cells, go through each key's `KeyStream` in a stateful function, and are unpacked."""
+
     def __init__(
         self, folder: Folder, request: Request, device: str, expire_after: object, resets_states: bool
     ) -> None:
@@ -48,35 +51,33 @@ class StreamScorer(SparkScorer):
         self.local = EventScorer(self.local.network, self._request)
         return warnings
 
-    def predict(self, frame: DataFrame, labels: DataFrame | None = None) -> DataFrame:
+    def predict_stream(self, frame: DataFrame) -> DataFrame:
         """Each event once, with its prediction and the `FLAGS`. The query's progress counts the flagged."""
-        scorer, prefix = self.local, self._request.prefix
-        flags = [field.with_name(prefix + field.name) for field in FLAGS]
-        added = pa.schema([*scorer.added(frame.columns), *flags])
-        scorer.check_free([field.name for field in flags], frame.columns)
+        flags = [field.with_name(self._request.prefix + field.name) for field in FLAGS]
+        added = pa.schema([*self.local.added(frame.columns), *flags])
+        self.local.check_free([field.name for field in flags], frame.columns)
         watermarked = _watermarked(frame)
         if self._expire_after and watermarked is None:
             raise InputError(
                 "expire_after: it is measured by the watermark, and this stream has none.\nCall withWatermark first."
             )
 
-        events = _with_time(self._checked(frame, None, with_targets=False)[0], watermarked)
+        with_fields, _ = self._checked(frame, None, with_targets=False)
+        events = _with_time(with_fields, watermarked)
         schema = pa.schema([field.with_nullable(True) for field in arrow_schema(events)])
         answers = pa.schema([*list(schema)[: len(frame.columns)], *added])
         settings = StreamSettings(frame.columns, self._expire_after, self._resets_states)
         update = _Update(self._loader(frame.sparkSession), settings, schema, answers, watermarked is not None)
 
-        packed, keys = _packed(events, schema, scorer)
+        packed, keys = _packed(events, schema, self.local.spec)
         timeout = GroupStateTimeout.NoTimeout
         if watermarked is not None:
-            packed = packed.withColumn("never_late", _never_late(frame.schema[watermarked]))
+            packed = packed.select("*", _never_late(frame.schema[watermarked]))
             timeout = GroupStateTimeout.EventTimeTimeout
         cells = packed.groupBy(*keys).applyInPandasWithState(update, _CELLS, _STATE, "append", timeout)
-        own = [StructField(field.name, field.dataType) for field in frame.schema]
-        answered = map_batches(
-            cells, partial(event_cells.unpack, answers), StructType(own + spark_schema(added).fields)
-        )
-        return _counted(answered, prefix)
+        fields = frame.schema.fields + spark_schema(added).fields
+        answered = map_batches(cells, partial(event_cells.unpack, answers), StructType(fields))
+        return _counted(answered, self._request.prefix)
 
 
 def _milliseconds(duration: object) -> int:
@@ -102,9 +103,9 @@ def _with_time(events: DataFrame, watermarked: int | None) -> DataFrame:
     return numbered_columns(events).select("*", time).toDF(*events.columns, TIME)
 
 
-def _packed(events: DataFrame, schema: pa.Schema, scorer: Scorer) -> tuple[DataFrame, list[str]]:
+def _packed(events: DataFrame, schema: pa.Schema, spec: DataSpec) -> tuple[DataFrame, list[str]]:
     """Each event's keys and its cell; and the names of those keys. With no `group_by`, all share one."""
-    located = scorer.spec.locate(scorer.spec.group_by, events.columns)
+    located = spec.locate(spec.group_by, events.columns)
     positions = [events.columns.index(name) for name in located.values()]
     keys = [StructField(f"key{i}", events.schema[position].dataType) for i, position in enumerate(positions)]
     packed = map_batches(events, partial(event_cells.pack, schema, positions), StructType(keys + _CELLS.fields))

@@ -136,6 +136,17 @@ def test_an_answer_for_a_whole_sequence_is_that_for_the_events_so_far(job, optio
         assert_predicted(Query(model, 10, **options).run(arriving(events, count, lag=10)), expected)
 
 
+def test_an_input_of_the_label_table_is_read_from_each_event_and_may_change():
+    labels = pa.table({"user": [2**60 + user for user in range(6)], "age": range(6), "left": [True, False] * 3})
+    data, task = support.EVENTS | {"labels": {"source": labels}}, CHURN | {"target": "left"}
+    model = support.fit(visits(60, users=6), inputs=INPUTS | {"age": "number"}, task=task, data=data)
+    events = visits(6, users=1, minutes=1_000)
+    young, old = (at_each_event(model, events.append_column("age", pa.repeat(age, 6))) for age in (0, 5))
+    assert young != old
+    answers = Query(model).push(events.append_column("age", pa.array([0, 0, 5, 5, 5, 5])))
+    assert_predicted(answers, old | {0: young[0], 1: young[1]})
+
+
 def test_a_table_with_no_key_is_one_series():
     model, events = model_of("one series"), visits(12, users=1)
     answers = Query(model, 10, per="sequence").run(arriving(events, 2, lag=10))

@@ -54,20 +54,25 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)
-        spec, spark = self._preprocessor.spec, dataset.sparkSession
-        scorer: SparkScorer
-        if dataset.isStreaming and spec.events:
-            expire_after, resets = self._value("expire_after"), bool(self._value("reset_states"))
-            scorer = StreamScorer(self._files, self._request(), self._value("device"), expire_after, resets)
-        else:
-            dataset, targets = self._with_targets(dataset)
-            scorer = SparkScorer(self._files, [], self._request(targets), self._value("device"))
+        if dataset.isStreaming and self._preprocessor.spec.events:
+            return self._transform_stream(dataset)
+        dataset, targets = self._with_targets(dataset)
+        scorer = SparkScorer(self._files, [], self._request(targets), self._value("device"))
+        self._allow_and_warn(scorer, dataset.sparkSession)
+        answered = scorer.predict(dataset, self._label_table(dataset.sparkSession, scorer.local.spec))
+        return self._with_columns_for_evaluators(answered, scorer.local)
+
+    def _transform_stream(self, stream: DataFrame) -> DataFrame:
+        expire_after, resets = self._value("expire_after"), bool(self._value("reset_states"))
+        scorer = StreamScorer(self._files, self._request(), self._value("device"), expire_after, resets)
+        self._allow_and_warn(scorer, stream.sparkSession)
+        return self._with_columns_for_evaluators(scorer.predict_stream(stream), scorer.local)
+
+    def _allow_and_warn(self, scorer: SparkScorer, spark: SparkSession) -> None:
         if _is_table(allowed := self._value("allowed")):
             table = allowed if isinstance(allowed, DataFrame) else make_source(allowed, "allowed")
             _warn(scorer.allow(spark, table, "allowed"))
         _warn(scorer.local.warnings)
-        answered = scorer.predict(dataset, self._label_table(spark, scorer.local.spec))
-        return self._with_columns_for_evaluators(answered, scorer.local)
 
     def _request(self, targets: tuple[str, ...] = ()) -> Request:
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per", "steps")}
