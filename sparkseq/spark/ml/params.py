@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.util import DefaultParamsReader
@@ -36,16 +36,18 @@ class TransformParams(Params):
     allowed = param("allowed", "for next: the only values that may be predicted, as a list, a DataFrame or a source")
     steps = param("steps", "for next: continue each sequence to its end, by at most this many", TypeConverters.toInt)
     queries = param("queries", "for next: whether to add the vector that ranks the items", TypeConverters.toBoolean)
+    expire_after = param("expire_after", 'in a stream: forget a key after a silence such as "30 days"')
+    reset_states = param("reset_states", "in a stream: forget what another model read", TypeConverters.toBoolean)
 
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(prefix="", embeddings=False, device="auto")
 
-    def _update(self, values: dict[str, Any]) -> None:
-        for name in values:
+    def setParams(self, **params: Any) -> Self:
+        for name in params:
             if name not in (names := [own.name for own in self.params]):
                 raise InputError(f'{type(self).__name__} has no Param "{name}".\n{suggest(name, names, "Its Params")}')
-        self._set(**values)
+        return self._set(**params)
 
     def _value(self, name: str) -> Any:
         return self.getOrDefault(name) if self.isDefined(name) else None
