@@ -38,6 +38,8 @@ def spark_job(
     engine = on_driver or SparkEngine(spark, config, dataframes or {}, observer)
     launcher = SparkLauncher(spark, config, observer)
     run = RunFolder(config.output)
-    tracker = Tracker(run, config.mlflow, observer.say, observer.warn) if config.mlflow else None
+    tracker = None
+    if config.mlflow:  # Each fit of a DataFrame has a new folder, so none is ever run again.
+        tracker = Tracker(run, config.mlflow, observer.say, observer.warn, is_kept=not dataframes)
     reporter = Reporter(run, observer.warn, tracker)
     return Job(config, engine, launcher, observer, Flags(overwrite=overwrite), reporter)

@@ -33,7 +33,7 @@ class Tracker:
         warn: Callable[[str], None],
         is_kept: bool = True,
     ) -> None:
-        """`is_kept` is whether the run's folder outlasts the job."""
+        """`is_kept` is whether the user has named the run's folder, and so can run the job there again."""
         self._run = run
         self._settings = settings
         self._say = say

@@ -11,12 +11,17 @@ from tests import mlflow_server, support
 GUIDE = (support.ROOT / "docs/production.md").read_text()
 
 
-def test_the_guide_leads_from_a_table_to_a_served_model(cli, example_tables, tmp_path, monkeypatch):
+@pytest.fixture(scope="module", autouse=True)
+def _mlflow(tmp_path_factory):
+    with mlflow_server.tracking_server(tmp_path_factory.mktemp("mlflow")) as server, mlflow_server.logging_to(server.uri):
+        yield
+
+
+def test_the_guide_leads_from_a_table_to_a_served_model(cli, example_tables, monkeypatch):
     monkeypatch.chdir(example_tables)
     (served_uri,) = re.findall(r"mlflow models serve -m (\S+) --env-manager local", GUIDE)
     names = {}
     with ExitStack() as stack:
-        stack.enter_context(mlflow_server.logging_to(stack.enter_context(mlflow_server.tracking_server(tmp_path)).uri))
         for language, example in re.findall(r"```(sh|python)\n(.*?)```", GUIDE, re.DOTALL):
             if "/invocations" in example:
                 post = stack.enter_context(mlflow_server.served(served_uri))
@@ -36,3 +41,13 @@ def test_the_guide_leads_from_a_table_to_a_served_model(cli, example_tables, tmp
     assert names["answer"]["positive_probability"] == pytest.approx(expected, abs=1e-6)
     in_table = pd.read_csv("risks.csv").set_index("user").positive_probability[names["history"].user.iloc[0]]
     assert names["risk"][0] == pytest.approx(in_table, abs=1e-4)
+
+
+def test_the_estimator_logs_its_fit(spark):
+    import mlflow
+
+    sections = {key: support.settings()[key] for key in ("inputs", "task", "model", "train")}
+    estimator = sparkseq.SequenceEstimator(**sections, data={"validation": 0.3}, mlflow={"experiment": "stage"})
+    model = estimator.fit(spark.createDataFrame(support.sentences().select(["words", "label"]).to_pylist()))
+    (run,) = mlflow.search_runs(experiment_names=["stage"], output_format="list")
+    assert run.data.metrics["validation/loss"] == model.metrics["validation"]["loss"]

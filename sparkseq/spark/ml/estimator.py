@@ -28,7 +28,7 @@ from sparkseq.spark.ml.params import (
 from sparkseq.spark.ml.saving import StageWriter
 from sparkseq.storage import Folder, InMemoryFolder
 
-_SECTIONS = ("data", "inputs", "task", "model", "train")
+_SECTIONS = ("data", "inputs", "task", "model", "train", "mlflow")
 _TUNED = {"lr": "train", "epochs": "train", "hidden": "model", "layers": "model", "dropout": "model"}
 
 
@@ -42,6 +42,7 @@ class SequenceEstimator(Estimator[SequenceModel], TransformParams, MLWritable, M
     task = param("task", "its type, target and options")
     model = param("model", "a config's model section; its encoder may be a registered layer")
     train = param("train", "a config's train section")
+    mlflow = param("mlflow", "a config's mlflow section")
     work_dir = param("work_dir", "a folder that all executors reach, in which each fit keeps its run")
     lr = param("lr", "overrides train.lr", TypeConverters.toFloat)
     epochs = param("epochs", "overrides train.epochs", TypeConverters.toInt)
