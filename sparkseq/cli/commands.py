@@ -33,6 +33,9 @@ Labels = Annotated[
     str | None,
     typer.Option(metavar="SOURCE", help="A label table. Each of its rows is scored on the events before its as_of."),
 ]
+AsOf = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Score each key, or forecast it, from its rows before this.")
+]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes a GPU that Spark assigns.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Spark's log.")]
 
@@ -135,8 +138,7 @@ def evaluate(
 
     inputs = _inputs(model, modules, table, labels, device)
     metrics, warnings = scoring.evaluate(lambda: get_session(verbose=verbose), inputs)
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    _warn(warnings)
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -155,9 +157,7 @@ def predict(
         typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
     ] = None,
     labels: Labels = None,
-    as_of: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Score each key, or forecast it, from its rows before this.")
-    ] = None,
+    as_of: AsOf = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main inputs.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="Add the events that mattered most.")] = False,
     summaries: Annotated[bool, typer.Option("--summaries", help="Add the summaries of each history.")] = False,
@@ -185,10 +185,34 @@ def predict(
         prefix, embeddings, per, labels is not None, (), moment(as_of), explain, evidence, summaries, steps, queries
     )
     spark = partial(get_session, verbose=verbose)
-    for warning in scoring.predict(spark, inputs, request, output, overwrite):
-        print(f"warning: {warning}", file=sys.stderr)
+    _warn(scoring.predict(spark, inputs, request, output, overwrite))
     where = paths.predictions(spark, output)
     print(f"The predictions are in {scrubbed(where if '://' in where else output)}")
+
+
+@app.command()
+def drift(
+    model: ModelPath,
+    table: Input,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    labels: Labels = None,
+    as_of: AsOf = None,
+    modules: Modules = None,
+    verbose: Verbose = False,
+) -> None:
+    """Compare a table's inputs with those that a model was trained on."""
+    _start_jvm(verbose)
+    from sparkseq.inference.request import moment
+    from sparkseq.spark import scoring
+    from sparkseq.spark.session import get_session
+
+    inputs = _inputs(model, modules, table, labels, "cpu")
+    figures, warnings = scoring.drift(partial(get_session, verbose=verbose), inputs, moment(as_of))
+    _warn(warnings)
+    if as_json:
+        print(json.dumps(figures.to_pylist()))
+    else:
+        print(figures.to_pandas().to_string(index=False, na_rep="", float_format="{:.6g}".format))
 
 
 @app.command()
@@ -243,6 +267,11 @@ def install_horovod() -> None:
     from sparkseq.install.horovod_build import install
 
     install(lambda message: print(message, flush=True))
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
 
 
 def _start_jvm(verbose: bool) -> None:

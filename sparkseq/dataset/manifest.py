@@ -18,7 +18,7 @@ FORMAT = Format("prepared data set", "manifest.json", version=6)
 VECTORS = "vectors.safetensors"
 """Of the inputs that are pretrained, if there are any: the vector of each token."""
 FILES = re.compile(
-    r"manifest\.json|encoding\.json|vectors\.safetensors|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow"
+    r"(manifest|encoding|drift)\.json|vectors\.safetensors|(train|validation|test)-\d{5,}(-[0-9a-f]{16})?\.arrow"
 )
 
 

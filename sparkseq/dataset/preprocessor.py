@@ -1,7 +1,7 @@
 """A data spec, and what was learned from the training split: all that turns examples into numbers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -13,6 +13,7 @@ from sparkseq.columns.category import Category
 from sparkseq.columns.column import Codec
 from sparkseq.dataset import documents
 from sparkseq.dataset.documents import Baseline, TargetLengths
+from sparkseq.dataset.drift.reference import Reference
 from sparkseq.dataset.history.encoding import SummarisedHistories, summary_inputs
 from sparkseq.dataset.history.histories import read_histories
 from sparkseq.dataset.history.layout import HistoryLayout
@@ -47,6 +48,8 @@ class Preprocessor:
     history: HistoryLayout | None = None
     """Where the spec has histories, what is summarised of them."""
     series: SeriesLayout | None = None
+    reference: Reference | None = field(default=None, compare=False)
+    """What the inputs were like in training. It is only carried here, in a file of its own."""
 
     @classmethod
     def fit(cls, statistics: DatasetStatistics, inherit: Inherit = dict) -> Self:
@@ -131,13 +134,14 @@ class Preprocessor:
         )
 
     def files(self) -> dict[str, bytes]:
-        return {FILE: self.document.model_dump_json().encode()}
+        return {FILE: self.document.model_dump_json().encode()} | (self.reference.files() if self.reference else {})
 
     @classmethod
     def load(cls, folder: Folder, kind: Format) -> Self:
         """From a folder of this kind."""
         try:
             stored = documents.read(kind.read_file(folder, FILE))
+            reference = Reference.load(folder, kind)
         except InputError:
             raise
         except (FileNotFoundError, ValueError) as error:
@@ -150,6 +154,7 @@ class Preprocessor:
             stored.baselines,
             stored.history,
             stored.series,
+            reference,
         )
 
 

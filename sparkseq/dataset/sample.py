@@ -8,25 +8,34 @@ import pyarrow as pa
 
 from sparkseq.dataset.cuts import one_by_one
 from sparkseq.dataset.manifest import Shard, Split, load_preprocessor
+from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.dataset.shards import read_block
 from sparkseq.storage import Folder
 
 _MOST_SHARDS = 4
 
 
-def sample_rows(folder: Folder, split: Split, rows: int) -> pa.RecordBatch:
-    """About this many, or all that its first few shards have. The split must have some."""
+def sample_rows(folder: Folder, split: Split, rows: int, preprocessor: Preprocessor | None = None) -> pa.RecordBatch:
+    """About this many, or all that its first few shards have. The split must have some.
+
+    Prepare gives the `preprocessor`, which the folder does not hold yet.
+    """
     blocks: list[pa.RecordBatch] = []
     for shard in split.shards[:_MOST_SHARDS]:
         if (wanted := rows - sum(map(len, blocks))) > 0:
-            blocks += share_of(folder, split, shard, min(wanted / sum(shard.rows) * (split.rows / split.sequences), 1))
+            share = min(wanted / sum(shard.rows) * (split.rows / split.sequences), 1)
+            blocks += share_of(folder, split, shard, share, preprocessor)
     return pa.concat_batches(blocks)
 
 
-def share_of(folder: Folder, split: Split, shard: Shard, share: float) -> Iterator[pa.RecordBatch]:
+def share_of(
+    folder: Folder, split: Split, shard: Shard, share: float, preprocessor: Preprocessor | None = None
+) -> Iterator[pa.RecordBatch]:
     """The same share of each bucket of one shard, with a row for each sequence."""
     blocks = _blocks(folder, split, shard, share)
-    return map(partial(one_by_one, preprocessor=load_preprocessor(folder)), blocks) if split.is_shared else blocks
+    if not split.is_shared:
+        return blocks
+    return map(partial(one_by_one, preprocessor=preprocessor or load_preprocessor(folder)), blocks)
 
 
 def _blocks(folder: Folder, split: Split, shard: Shard, share: float) -> Iterator[pa.RecordBatch]:

@@ -8,28 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
-from sparkseq.columns.statistics import Statistics
 from sparkseq.examples import tables
 from sparkseq.examples.rows import ROW_NUMBER
+from sparkseq.inference.drift.tally import Tally
 from sparkseq.inference.scorer import Scorer, unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
-from sparkseq.inference.unseen_values import small_vocabularies, unseen_value_warnings
 
 
-def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, list[str]]:
+def forecast_table(scorer: Scorer, frame: Any, table: pa.Table, tally: Tally) -> tuple[Any, list[str]]:
     """Sorted by key and time, with any warnings. `table` is `frame` as Arrow, with its rows numbered."""
     names, kept = table.column_names, scorer.kept(table.column_names)
     schema = pa.schema([*(table.schema.field(position) for position in kept), *scorer.added(names)])
     parts, sources = [schema.empty_table()], []
-    for rows, added in scorer.predict(tables.stream(table, None, scorer.spec), names):
+    for rows, added in scorer.predict(tables.stream(table, None, scorer.spec), names, tally=tally):
         parts.append(pa.table([*rows.select(kept).columns, *added], schema=schema))
         sources += rows[ROW_NUMBER].chunks
     forecasts = pa.concat_tables(parts).combine_chunks()
     placing = schema.names[: len(kept)]
     warnings = unread_row_warnings(_count_unplaced(table.select(kept)), placing)
     warnings += _warnings(forecasts, placing, scorer.request.prefix)
-    for name, vocabulary in small_vocabularies(scorer.preprocessor, names).items():
-        warnings += unseen_value_warnings(name, vocabulary, _value_counts(table[name]))
     if isinstance(frame, pa.RecordBatch):
         return pa.record_batch([column.combine_chunks() for column in forecasts.columns], schema=schema), warnings
     if isinstance(frame, pa.Table):
@@ -48,13 +45,6 @@ def forecast_table(scorer: Scorer, frame: Any, table: pa.Table) -> tuple[Any, li
 def _count_unplaced(places: pa.Table) -> int:
     is_empty = [arrays.missing(column) for column in places.columns]
     return int(np.any(is_empty, axis=0).sum())
-
-
-def _value_counts(values: pa.ChunkedArray) -> dict[str, int]:
-    statistics = Statistics()
-    for chunk in map(arrays.widened, values.chunks):
-        statistics.count(chunk.filter(~arrays.missing(chunk)))
-    return statistics.counts()
 
 
 def _warnings(forecasts: pa.Table, placing: list[str], prefix: str) -> list[str]:

@@ -1,7 +1,6 @@
 """A trained model, used on tables in memory. It needs neither Spark nor Java."""
 
 import logging
-from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +20,9 @@ from sparkseq.examples.rows import ROW_NUMBER
 from sparkseq.examples.spec import matching
 from sparkseq.examples.splits import AsOf
 from sparkseq.inference import items, saving
+from sparkseq.inference.drift.monitor import DriftMonitor
+from sparkseq.inference.drift.recent_warnings import RecentWarnings
+from sparkseq.inference.drift.tally import Tally
 from sparkseq.inference.extras import attributor_for
 from sparkseq.inference.forecast_tables import forecast_table
 from sparkseq.inference.frames import pandas_columns, taken_columns
@@ -28,7 +30,7 @@ from sparkseq.inference.history_records import HistoryRecords
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.recurrent_states import Records, RecurrentStates
 from sparkseq.inference.request import Request, moment
-from sparkseq.inference.scorer import Scorer, States, empty_history_warnings
+from sparkseq.inference.scorer import Scorer, States
 from sparkseq.inference.series_scorer import scorer_for
 from sparkseq.inference.state_table import STATE
 from sparkseq.model import store
@@ -57,6 +59,7 @@ class Model:
         """What its run has in `metrics.json`. Empty for a model's folder that was copied away from that."""
         self._network = network
         self._scorers: dict[Request, Scorer] = {}
+        self._recent_warnings = RecentWarnings()
 
     @property
     def labels(self) -> Any:
@@ -97,11 +100,15 @@ class Model:
         request = Request(prefix, embeddings, per, labels is not None, (), moment(as_of), explain, evidence, summaries)
         scorer = self._scorer(self._for_next(request, allowed, steps, queries))
         table, rows = _read(scorer, frame, labels, with_targets=False)
-        if not scorer.spec.series:
-            return _answered(scorer, frame if labels is None else labels, table, rows)
-        forecasts, warnings = forecast_table(scorer, frame, table)
+        tally = self._monitor.tally()
+        if scorer.spec.series:
+            predictions, warnings = forecast_table(scorer, frame, table, tally)
+        else:
+            predictions = _answered(scorer, frame if labels is None else labels, table, rows, tally)
+            warnings = scorer.empty_history_warnings(tally)
         _warn(warnings)
-        return forecasts
+        self._warn_of_drift("predict", tally, table)
+        return predictions
 
     def advance(
         self,
@@ -135,7 +142,9 @@ class Model:
             states: States = HistoryStates(self._history_records, table, rows, saved)
         else:
             states = RecurrentStates(self._records, table, saved)
-        predictions = _answered(scorer, frame if labels is None else labels, table, rows, states)
+        tally = self._monitor.tally()
+        predictions = _answered(scorer, frame if labels is None else labels, table, rows, tally, states)
+        self._warn_of_drift("advance", tally, table, are_whole=False)
         advanced = states.table()
         if as_of is not None and labels is None and len(advanced) > len(predictions):
             silent = len(advanced) - len(predictions)
@@ -168,8 +177,22 @@ class Model:
         """The task's metrics on a table that has the target, or on events and a label table that has it."""
         scorer = self._scorer(Request(label_table=labels is not None))
         scorer.check_evaluable()
-        rows = tables.stream(*_read(scorer, frame, labels, with_targets=True), scorer.spec)
-        return scorer.metrics(scorer.metric_sums(rows))
+        table, rows = _read(scorer, frame, labels, with_targets=True)
+        tally = self._monitor.tally()
+        metrics = scorer.metrics(scorer.metric_sums(tables.stream(table, rows, scorer.spec), tally))
+        self._warn_of_drift("evaluate", tally, table)
+        return metrics
+
+    def drift(self, frame: Any, labels: Any = None, *, as_of: Any = None) -> Any:
+        """How the inputs compare with training's: a row for each `input` and `check`, and whether it has `drifted`.
+
+        The rows are read as `predict` reads them.
+        """
+        scorer = self._scorer(Request(label_table=labels is not None, as_of=moment(as_of)))
+        tally = self._monitor.tally()
+        scorer.observe(tables.stream(*_read(scorer, frame, labels, with_targets=False), scorer.spec), tally)
+        _warn(scorer.empty_history_warnings(tally))
+        return _of_its_kind(self._monitor.figures(tally), frame)
 
     def save(self, path: str | Path) -> None:
         """Write it with its metrics into a folder. That replaces a model that was saved there, and nothing else."""
@@ -182,6 +205,15 @@ class Model:
     @cached_property
     def _history_records(self) -> HistoryRecords:
         return HistoryRecords(self._network)
+
+    @cached_property
+    def _monitor(self) -> DriftMonitor:
+        return DriftMonitor(self._network)
+
+    def _warn_of_drift(self, method: str, tally: Tally, table: pa.Table, are_whole: bool = True) -> None:
+        for subject, warning in self._monitor.warnings(tally, table.schema.names, are_whole).items():
+            if self._recent_warnings.is_news((method, subject), warning):
+                _warn([warning])
 
     def _for_next(self, request: Request, allowed: Any, steps: int | None, queries: bool) -> Request:
         if allowed is None and steps is None and not queries:
@@ -226,7 +258,7 @@ def _read(scorer: Scorer, frame: Any, labels: Any, with_targets: bool) -> tuple[
 
 
 def _answered(
-    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, states: States | None = None
+    scorer: Scorer, frame: Any, table: pa.Table, labels: pa.Table | None, tally: Tally, states: States | None = None
 ) -> Any:
     """`frame`, or the rows of it that stand for the groups, with the predictions beside it."""
     is_pandas = isinstance(frame, pd.DataFrame)
@@ -235,12 +267,10 @@ def _answered(
         frame, names = _with_fields(frame, names, table, scorer.spec.group_by)
     schema = scorer.added(names)
     numbers, parts = [np.empty(0, np.int64)], []
-    has_events: Counter[bool] = Counter()
-    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), names, states, has_events):
+    for rows, columns in scorer.predict(tables.stream(table, labels, scorer.spec), names, states, tally):
         numbers.append(rows[ROW_NUMBER].to_numpy())
         parts.append(pa.Table.from_arrays(columns, schema=schema))
     positions, added = np.concatenate(numbers), pa.concat_tables(parts or [schema.empty_table()])
-    _warn(empty_history_warnings(has_events[False], has_events.total()))
 
     if scorer.by_group and labels is None:
         keys = scorer.kept(names)

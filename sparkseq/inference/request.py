@@ -37,6 +37,8 @@ def moment(given: Any) -> AsOf | None:
     """From a time or a number, as a user gives `as_of`."""
     if given is None:
         return None
+    if isinstance(given, str) and not given.strip():
+        raise InputError(f"as_of: expected a time or a number, got {given!r}.")
     if isinstance(given, np.generic):
         given = str(given) if isinstance(given, np.datetime64) else given.item()
     try:

@@ -1,7 +1,6 @@
 """Predictions and metrics for a stream of rows: the same code in a Spark task and without Spark."""
 
 import copy
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -22,6 +21,7 @@ from sparkseq.examples.reading import read_examples
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.spec import matching
 from sparkseq.examples.splits import AsOf
+from sparkseq.inference.drift.tally import Tally
 from sparkseq.inference.extras import Extras
 from sparkseq.inference.history_states import HistoryStates
 from sparkseq.inference.items import Allowed
@@ -37,15 +37,6 @@ _CPU_BATCH = (8_192, 1 << 24)
 """The most tokens, and the most numbers in their outputs."""
 _GPU_BATCH = (65_536, 1 << 25)
 """Enough to outlast the Python that launches it, and little enough for several tasks to share a GPU."""
-
-
-def empty_history_warnings(empty: int, histories: int) -> list[str]:
-    if empty <= LARGE_SHARE * histories:
-        return []
-    return [
-        f"no event comes before {empty:,} of the {histories:,} predictions, so they rest on the label table alone. If "
-        "that is a surprise, check the moment of prediction, and that the tables spell their keys alike."
-    ]
 
 
 def unread_row_warnings(rows: int, places: Sequence[str]) -> list[str]:
@@ -113,6 +104,16 @@ class Scorer:
                 "is scored as of its own last event. Pass --as-of or --labels: as_of= or labels= in Python."
             ]
         return [*self._allowed.warnings, *self._extras.warnings]
+
+    def empty_history_warnings(self, tally: Tally) -> list[str]:
+        if tally.empty_histories <= LARGE_SHARE * tally.histories:
+            return []
+        outcome = "rest on the label table alone" if self.spec.history else "are null"
+        return [
+            f"no event comes before {tally.empty_histories:,} of the {tally.histories:,} predictions, so they "
+            f"{outcome}. If that is a surprise, check the moment of prediction, and that the tables spell their keys "
+            "alike."
+        ]
 
     def check(self, main: Schema, labels: Schema | None, with_targets: bool) -> None:
         numbers = [cutoff for cutoff in self._cutoffs if cutoff.instant.kind != "times"]  # Only those can be refused.
@@ -199,12 +200,9 @@ class Scorer:
         batches: Iterable[pa.RecordBatch],
         columns: Sequence[str],
         states: States | None = None,
-        tally: Counter[bool] | None = None,
+        tally: Tally | None = None,
     ) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
-        """Chunks of the rows that are answered, with what is `added` to a table that has these `columns`.
-
-        `tally` counts the histories by whether they have an event.
-        """
+        """Chunks of the rows that are answered, with what is `added` to a table that has these `columns`."""
         chosen = self._chosen(columns)
         for examples in read_examples(batches, self._sharing, False, self._cutoffs):
             rows = (examples.subjects if self.by_group else examples.rows).table
@@ -215,9 +213,9 @@ class Scorer:
                     name = examples.rows.own_name(target)
                     labels = examples.rows.table[name].take(examples.last_labelled_rows(target))
                     rows = rows.set_column(rows.column_names.index(name), name, labels)
-            if tally is not None and examples.prefixes and not states:
-                tally.update((examples.lengths > 0).tolist())
-            offered = self._spread(examples, states)
+            if tally and self.by_group and not states:
+                tally.count_histories(examples)
+            offered = self._spread(examples, states, tally)
             yield rows, [offered[position] for position in chosen]
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
@@ -226,14 +224,26 @@ class Scorer:
             encoded = self.preprocessor.encode(examples)
             yield from (batch for _, batch in by_length(encoded, self.preprocessor, self._batch_tokens))
 
-    def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
+    def observe(self, batches: Iterable[pa.RecordBatch], tally: Tally) -> None:
+        """Tally these rows as `predict` would, without running the network."""
+        for examples in read_examples(batches, self._sharing, False, self._cutoffs):
+            if isinstance(examples, EventRows) and examples.groups.surplus:
+                continue
+            if self.by_group:
+                tally.count_histories(examples)
+            tally.add(examples, self.preprocessor.encode(examples))
+
+    def metric_sums(self, batches: Iterable[pa.RecordBatch], tally: Tally | None = None) -> MetricSums:
         total, skipped = self.network.metric_sums(), torch.zeros(len(SKIP_REASONS), dtype=torch.float64)
         without_events = 0
         for examples in read_examples(batches, self._sharing, with_targets=True):
             for reason, rows in examples.skipped.items():
                 skipped[list(SKIP_REASONS).index(reason)] += rows.sum()
             without_events += int((examples.lengths == 0).sum())
-            for _, batch in by_length(self.preprocessor.encode(examples), self.preprocessor, self._batch_tokens):
+            encoded = self.preprocessor.encode(examples)
+            if tally:
+                tally.add(examples, encoded)
+            for _, batch in by_length(encoded, self.preprocessor, self._batch_tokens):
                 total = add(total, self.network.metric_sums(batch, self._batch_tokens))
         return total | {"skipped": skipped, "without_events": torch.tensor(without_events)}
 
@@ -244,9 +254,9 @@ class Scorer:
         counts["without_events"] = float(total["without_events"])
         return self.network.metrics(total) | {name: round(rows) for name, rows in counts.items() if rows}
 
-    def _spread(self, examples: Examples, states: States | None) -> list[pa.Array]:
+    def _spread(self, examples: Examples, states: States | None, tally: Tally | None) -> list[pa.Array]:
         """Predictions at their rows, and nulls where nothing was scored."""
-        by_task, extras = self._predict(examples, states)
+        by_task, extras = self._predict(examples, states, tally)
         columns = []
         for per, predictions in zip(self._pers, by_task, strict=True):
             at_rows = self._tokens_at_rows if per == "token" else self._sequences_at_rows
@@ -271,7 +281,9 @@ class Scorer:
             return columns
         return [arrays.nest(column, examples.whole_lengths, null=examples.whole_lengths == 0) for column in columns]
 
-    def _predict(self, examples: Examples, states: States | None) -> tuple[list[pa.RecordBatch], list[pa.Array]]:
+    def _predict(
+        self, examples: Examples, states: States | None, tally: Tally | None
+    ) -> tuple[list[pa.RecordBatch], list[pa.Array]]:
         """Each task's predictions, and any further columns, in the order of the sequences."""
         recurrent = states if isinstance(states, RecurrentStates) else None
         has_past = recurrent.open(examples) if recurrent else np.zeros(len(examples.lengths), bool)
@@ -281,6 +293,8 @@ class Scorer:
         else:
             summarised = self.preprocessor.summarise(examples)
             encoded = self.preprocessor.encode(examples, summarised)
+        if tally:
+            tally.add(examples, encoded)
 
         if not len(encoded):
             return self._nothing, [pa.nulls(0, field.type) for field in self._extras.fields()]

@@ -17,6 +17,7 @@ from sparkseq.errors import InputError
 from sparkseq.examples.row_counts import SKIP_REASONS
 from sparkseq.examples.series.grid import Grid
 from sparkseq.examples.series.rows import read_grids
+from sparkseq.inference.drift.tally import Tally
 from sparkseq.inference.request import Request
 from sparkseq.inference.scorer import Scorer, States
 from sparkseq.model.network import Network
@@ -41,8 +42,8 @@ class SeriesScorer(Scorer):
 
     def __init__(self, network: Network, request: Request) -> None:
         asked = {"labels": request.label_table} | {key: getattr(request, key) for key in _NOT_FOR_FORECASTS}
-        for key in filter(asked.__getitem__, asked):
-            raise InputError(f"{key}: a forecast does not offer it.\nLeave it out.")
+        if refused := [key for key, is_asked in asked.items() if is_asked]:
+            raise InputError(f"{refused[0]}: a forecast does not offer it.\nLeave it out.")
         super().__init__(network, request)
         assert network.preprocessor.series
         assert network.tasks.forecast
@@ -65,13 +66,13 @@ class SeriesScorer(Scorer):
         batches: Iterable[pa.RecordBatch],
         columns: Sequence[str],
         states: States | None = None,
-        tally: Counter[bool] | None = None,
+        tally: Tally | None = None,
     ) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
         """Each row that is answered is its series' first, with the time that is forecast."""
         steps = np.arange(self._layout.horizon)
         for grid in read_grids(batches, self.spec):
-            origins = grid.period_from(self.request.as_of) if self.request.as_of else grid.ends
-            encoded = self._encoded(grid)
+            origins = self._origins(grid)
+            encoded = self._encoded(grid, origins, tally)
             for chosen in self._in_batches(np.flatnonzero(grid.lengths)):
                 windows = encoded.cut(chosen, origins[chosen], grid.lengths[chosen])
                 series, periods = chosen.repeat(len(steps)), (origins[chosen, None] + steps).ravel()
@@ -84,8 +85,18 @@ class SeriesScorer(Scorer):
                 times = arrays.as_type(times, rows.table[order].type)
                 yield rows.table.set_column(rows.table.column_names.index(order), order, times), added
 
-    def _encoded(self, grid: Grid) -> EncodedSeries:
-        return EncodedSeries(encode_series(grid, self.preprocessor.codecs, self._layout.events), self.preprocessor)
+    def observe(self, batches: Iterable[pa.RecordBatch], tally: Tally) -> None:
+        for grid in read_grids(batches, self.spec):
+            self._encoded(grid, self._origins(grid), tally)
+
+    def _origins(self, grid: Grid) -> Ints:
+        return grid.period_from(self.request.as_of) if self.request.as_of else grid.ends
+
+    def _encoded(self, grid: Grid, origins: Ints, tally: Tally | None) -> EncodedSeries:
+        encoded = encode_series(grid, self.preprocessor.codecs, self._layout.events)
+        if tally:
+            tally.add_series(grid, encoded, origins)
+        return EncodedSeries(encoded, self.preprocessor)
 
     def _in_batches(self, series: Ints) -> Iterator[Ints]:
         return (series[start : start + self._batch] for start in range(0, len(series), self._batch))
@@ -113,12 +124,12 @@ class SeriesScorer(Scorer):
         listed = pa.array([own[2:] or None for own in names], pa.large_string())
         return [listed] if self._layout.may_be_missing else []
 
-    def metric_sums(self, batches: Iterable[pa.RecordBatch]) -> MetricSums:
+    def metric_sums(self, batches: Iterable[pa.RecordBatch], tally: Tally | None = None) -> MetricSums:
         """Of each series' last horizons, one for each backtest. A horizon with no past is not scored."""
         total, horizon = self.network.metric_sums(), self._layout.horizon
         skipped: Counter[str] = Counter()
         for grid in read_grids(batches, self.spec):
-            encoded = self._encoded(grid)
+            encoded = self._encoded(grid, grid.ends, tally)
             begins = grid.ends - horizon * ((grid.ends - 1) // horizon).clip(0, self._backtests)
             groups = grid.groups
             for reason, rows in {

@@ -13,6 +13,7 @@ from sparkseq.config.schema import Config
 from sparkseq.config.unused_keys import unused_keys
 from sparkseq.dataset import shards, statistics_rows
 from sparkseq.dataset.data_warnings import data_warnings, skipped_row_warnings, vocabulary_warnings
+from sparkseq.dataset.drift.fitting import measured_reference
 from sparkseq.dataset.history.ranks import Ranks
 from sparkseq.dataset.leaks import leak_warnings
 from sparkseq.dataset.manifest import Manifest, Shard, Split, load_preprocessor, remove_prepared
@@ -108,6 +109,7 @@ class Preparation(Generic[Table, Snapshot]):
             for warning in leak_warnings(sample, preprocessor):
                 self.observer.warn(warning)
                 warnings.append(warning)
+        reference = measured_reference(self.run.data, splits["train"], preprocessor)
         manifest = Manifest(
             splits=splits,
             targets=statistics.first_targets(),
@@ -118,7 +120,7 @@ class Preparation(Generic[Table, Snapshot]):
             calendar=str(preprocessor.series or ""),
             warnings=warnings,
         )
-        manifest.save(self.run.data, preprocessor, stored_vectors(pretrained))
+        manifest.save(self.run.data, replace(preprocessor, reference=reference), stored_vectors(pretrained))
         return manifest
 
     def _with_frequency(self, snapshot: Snapshot, spec: DataSpec) -> DataSpec:

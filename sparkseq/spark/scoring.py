@@ -3,12 +3,12 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import torch
-from pyspark import TaskContext
+from pyspark import Accumulator, AccumulatorParam, TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
@@ -19,15 +19,18 @@ from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.distributed.devices import choose_for_task
 from sparkseq.errors import InputError, suggest
 from sparkseq.examples.spec import matching
+from sparkseq.examples.splits import AsOf
 from sparkseq.files.predictions import Columns
+from sparkseq.inference.drift.monitor import DriftMonitor
+from sparkseq.inference.drift.tally import Tally
 from sparkseq.inference.items import allowed_columns, label_heads
 from sparkseq.inference.request import Request
 from sparkseq.inference.scorer import Scorer
 from sparkseq.inference.series_scorer import scorer_for
 from sparkseq.model.store import FORMAT, load_network, model_folder
 from sparkseq.model.user_modules import import_modules, is_file
-from sparkseq.spark.cluster import is_this_machine
-from sparkseq.spark.data_warnings import data_warnings, forecast_row_warnings, unmatched_label_warnings
+from sparkseq.spark.cluster import is_connect, is_this_machine
+from sparkseq.spark.data_warnings import data_warnings, forecast_row_warnings
 from sparkseq.spark.failures import translated
 from sparkseq.spark.frames import column, described, held, map_batches, spark_schema, with_fields
 from sparkseq.spark.grouping import grouped, with_one_row_for_no_key
@@ -44,7 +47,8 @@ from sparkseq.storage import Folder, InMemoryFolder, absolute
 from sparkseq.tasks.metrics import sums
 
 _DEVICES = ("auto", "cpu", "cuda")
-_SUMS = pa.schema([("sums", pa.binary())])
+_TALLY = pa.schema([("tally", pa.binary())])
+_SUMS = _TALLY.append(pa.field("sums", pa.binary()))
 _latest: dict[tuple[str, torch.device], Scorer] = {}
 
 
@@ -114,7 +118,22 @@ def evaluate(spark: Callable[[], SparkSession], inputs: Inputs) -> tuple[sums.Me
     scorer.local.check_evaluable()
     inputs.check(spark)
     tables = inputs.read(spark(), scorer.local.preprocessor, with_targets=True, types_others=False)
-    return scorer.evaluate(*(table.frame for table in tables)), [line for own in tables for line in own.warnings]
+    frames, tally = [table.frame for table in tables], scorer.monitor.tally()
+    metrics = scorer.evaluate(*frames, tally=tally)
+    warnings = [line for table in tables for line in table.warnings]
+    return metrics, [*warnings, *scorer.monitor.warnings(tally, frames[0].columns).values()]
+
+
+@translated("drift")
+def drift(spark: Callable[[], SparkSession], inputs: Inputs, as_of: AsOf | None) -> tuple[pa.Table, list[str]]:
+    """How a source's inputs compare with training's, and any other warnings."""
+    request = Request(label_table=bool(inputs.labels), as_of=as_of)
+    scorer = SparkScorer(inputs.model_folder(spark), inputs.modules, request, "cpu")
+    inputs.check(spark)
+    tables = inputs.read(spark(), scorer.local.preprocessor, with_targets=False, types_others=False)
+    tally = scorer.observe(*(table.frame for table in tables))
+    warnings = [line for table in tables for line in table.warnings]
+    return scorer.monitor.figures(tally), warnings + scorer.local.empty_history_warnings(tally)
 
 
 @translated("predict")
@@ -143,19 +162,33 @@ def predict(
     sink.output.check_is_not_read([], [*files, *(Folder.at(uri) for own in frames for uri in own.inputFiles())])
     answered = with_fields(frames[-1], scorer.local.spec.group_by).columns
     warnings = [*notes, *scorer.local.warnings, *(line for table in tables for line in table.warnings)]
-    predictions, columns = scorer.predict(*frames), Columns(answered, scorer.local.added(answered).names)
+    # The tasks tally what they predict. Spark Connect has no accumulators, so there the tally takes a pass of its own.
+    tallies = None if is_connect(spark()) else spark().sparkContext.accumulator(dict[int, bytes](), _ByPartition())
+    predictions = scorer.predict(*frames, tallies=tallies)
+    columns = Columns(answered, scorer.local.added(answered).names)
     if scorer.local.spec.series:  # They are looked through before they are written, and should be made once.
         with held(predictions, "predict") as forecasts:
             warnings += forecast_row_warnings(forecasts, scorer.local.spec, request.prefix)
             sink.write(forecasts, columns)
     else:
         sink.write(predictions, columns)
-    if inputs.labels:
-        events, labels = (with_fields(frame, scorer.local.spec.group_by) for frame in frames)
-        warnings += unmatched_label_warnings(events, labels, scorer.local.spec)
+    tally = scorer.observe(*frames) if tallies is None else scorer.total(tallies.value.values())
+    warnings += scorer.local.empty_history_warnings(tally)
+    warnings += scorer.monitor.warnings(tally, frames[0].columns).values()
     return warnings + data_warnings(
         with_fields(frames[0], scorer.local.spec.names(with_targets=False)), scorer.local.preprocessor
     )
+
+
+class _ByPartition(AccumulatorParam[dict[int, bytes]]):
+    """A task that Spark runs again replaces its tally, and does not add to it."""
+
+    def zero(self, value: dict[int, bytes]) -> dict[int, bytes]:
+        return {}
+
+    def addInPlace(self, value1: dict[int, bytes], value2: dict[int, bytes]) -> dict[int, bytes]:
+        value1.update(value2)
+        return value1
 
 
 class SparkScorer:
@@ -169,6 +202,10 @@ class SparkScorer:
         import_modules(self._modules, b"")
         self.local = scorer_for(load_network(folder), request)
         self._own_layers = pack_layers(self.local.network.encoder, modules)
+
+    @cached_property
+    def monitor(self) -> DriftMonitor:
+        return DriftMonitor(self.local.network)
 
     def allow(self, spark: SparkSession, table: DataFrame | Source, key: str) -> list[str]:
         """Limit the predictions to a table's values, which the driver collects. Returns any warnings of its reader."""
@@ -193,8 +230,10 @@ class SparkScorer:
             folder = InMemoryFolder.copy_of(folder)
         return partial(_load, uuid.uuid4().hex, folder, self._modules, self._request, self._device, self._own_layers)
 
-    def predict(self, frame: DataFrame, labels: DataFrame | None = None) -> DataFrame:
-        """Lazy: the model runs when the result is used."""
+    def predict(
+        self, frame: DataFrame, labels: DataFrame | None = None, *, tallies: Accumulator[dict[int, bytes]] | None = None
+    ) -> DataFrame:
+        """Lazy: the model runs when the result is used. Each task then adds to `tallies`."""
         answered = frame if labels is None else labels
         frame, labels = self._checked(frame, labels, with_targets=False)
         if self.local.by_group and labels is None:
@@ -202,18 +241,37 @@ class SparkScorer:
         kept, added = self.local.kept(answered.columns), spark_schema(self.local.added(answered.columns))
         schema = StructType([answered.schema[index] for index in kept] + added.fields)
         rows = grouped(frame, labels, self.local.spec)
-        return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), answered.columns), schema)
+        return map_batches(rows, partial(_predict, self._loader(rows.sparkSession), answered.columns, tallies), schema)
 
-    def evaluate(self, frame: DataFrame, labels: DataFrame | None = None) -> sums.Metrics:
-        rows, total = (
-            grouped(*self._checked(frame, labels, with_targets=True), self.local.spec),
-            self.local.metric_sums([]),
-        )
+    def evaluate(
+        self, frame: DataFrame, labels: DataFrame | None = None, *, tally: Tally | None = None
+    ) -> sums.Metrics:
+        rows = grouped(*self._checked(frame, labels, with_targets=True), self.local.spec)
+        total = self.local.metric_sums([])
         with translated("the input"):
             work = partial(_sums, self._loader(rows.sparkSession))
-            for (part,) in map_batches(rows, work, spark_schema(_SUMS)).collect():
+            for tallied, part in map_batches(rows, work, spark_schema(_SUMS)).collect():
+                if tally:
+                    tally.add_bytes(tallied)
                 total = sums.add(total, sums.unflatten(torch.tensor(np.frombuffer(part)), total))
         return self.local.metrics(total)
+
+    def observe(self, frame: DataFrame, labels: DataFrame | None = None) -> Tally:
+        """One pass, which reads the rows as `predict` does, and does not run the network."""
+        rows = grouped(*self._checked(frame, labels, with_targets=False), self.local.spec)
+        with translated("the input"):
+            parts = map_batches(rows, partial(_observe, self._loader(rows.sparkSession)), spark_schema(_TALLY))
+            return self.total(tallied for (tallied,) in parts.collect())
+
+    def drift(self, frame: DataFrame, labels: DataFrame | None = None) -> pa.Table:
+        """The figures of `Model.drift`."""
+        return self.monitor.figures(self.observe(frame, labels))
+
+    def total(self, tallies: Iterable[bytes]) -> Tally:
+        total = self.monitor.tally()
+        for tallied in tallies:
+            total.add_bytes(tallied)
+        return total
 
     def _checked(
         self, frame: DataFrame, labels: DataFrame | None, with_targets: bool
@@ -241,16 +299,31 @@ def _load(query: str, folder: Folder, modules: list[str], request: Request, want
 
 
 def _predict(
-    load: Callable[[], Scorer], names: list[str], batches: Iterable[pa.RecordBatch]
+    load: Callable[[], Scorer],
+    names: list[str],
+    tallies: Accumulator[dict[int, bytes]] | None,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """`names` are the columns of the table that is answered."""
     scorer = load()
     kept = scorer.kept(names)
-    for rows, added in scorer.predict(batches, names):
+    tally = DriftMonitor(scorer.network).tally() if tallies else None
+    for rows, added in scorer.predict(batches, names, tally=tally):
         columns = rows.select(kept).columns + added
         yield from pa.table(columns, names=[str(i) for i in range(len(columns))]).to_batches()
+    if tallies and tally and (task := TaskContext.get()):
+        tallies.add({task.partitionId(): tally.to_bytes()})
 
 
 def _sums(load: Callable[[], Scorer], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    total = load().metric_sums(batches)
-    yield pa.record_batch([[sums.flatten(total).numpy().tobytes()]], schema=_SUMS)
+    scorer = load()
+    tally = DriftMonitor(scorer.network).tally()
+    total = scorer.metric_sums(batches, tally)
+    yield pa.record_batch([[tally.to_bytes()], [sums.flatten(total).numpy().tobytes()]], schema=_SUMS)
+
+
+def _observe(load: Callable[[], Scorer], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    scorer = load()
+    tally = DriftMonitor(scorer.network).tally()
+    scorer.observe(batches, tally)
+    yield pa.record_batch([[tally.to_bytes()]], schema=_TALLY)
