@@ -7,34 +7,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkseq.columns import key_spellings
-from sparkseq.columns.vocabulary import FEW_VALUES
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.examples.spec import DataSpec
-from sparkseq.inference.scorer import empty_history_warnings, unread_row_warnings
+from sparkseq.inference.scorer import unread_row_warnings
 from sparkseq.inference.series_scorer import MISSING_INPUTS, forecast_warnings
-from sparkseq.inference.unseen_values import small_vocabularies, unseen_value_warnings
 from sparkseq.spark.frames import column
-
-_MOST_VALUES = 100 * FEW_VALUES
 
 
 def data_warnings(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
-    return _misplaced(frame, preprocessor.spec) + _unseen_values(frame, preprocessor)
-
-
-def unmatched_label_warnings(events: DataFrame, labels: DataFrame, spec: DataSpec) -> list[str]:
-    """Label rows whose key has no event at all. Keys of two types are left alone: Spark compares those otherwise."""
-    if not (spec.history and spec.group_by):
-        return []
-    own, theirs = (
-        frame.select(*map(column, spec.locate(spec.group_by, frame.columns).values())).toDF(
-            *map("k{}".format, range(len(spec.group_by)))
-        )
-        for frame in (labels, events)
-    )
-    if own.dtypes != theirs.dtypes:
-        return []
-    return empty_history_warnings(own.dropna().join(theirs, own.columns, "left_anti").count(), own.count())
+    return _misplaced(frame, preprocessor.spec)
 
 
 def forecast_row_warnings(forecasts: DataFrame, spec: DataSpec, prefix: str) -> list[str]:
@@ -64,17 +45,3 @@ def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
 
 def _count_spellings(key: str) -> Column:
     return F.struct(*(F.count_if(column(key).rlike(like)).alias(name) for name, like in key_spellings.PATTERNS.items()))
-
-
-def _unseen_values(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
-    dtypes, vocabularies = dict(frame.dtypes), small_vocabularies(preprocessor, frame.columns)
-    names = [name for name in vocabularies if not dtypes[name].startswith("array")]
-    if not names:
-        return []
-    cells = F.explode(F.create_map(*(part for name in names for part in (F.lit(name), column(name).cast("string")))))
-    counts = frame.select(cells).groupBy("key", "value").count().orderBy(F.desc("count"), "value")
-    rows, sentences = counts.limit(_MOST_VALUES).collect(), []
-    for name in names:
-        own = {value: count for key, value, count in rows if key == name}
-        sentences += unseen_value_warnings(name, vocabularies[name], own)
-    return sentences
