@@ -11,6 +11,7 @@ from sparkseq import ownership
 from sparkseq.config.files import from_yaml, to_yaml
 from sparkseq.config.schema import Config
 from sparkseq.dataset import manifest, preprocessor
+from sparkseq.dataset.drift import reference
 from sparkseq.errors import InputError
 from sparkseq.formats import Format
 from sparkseq.model import store
@@ -23,7 +24,7 @@ FORMAT = Format("run", "run.json", version=1)
 CONFIG, METRICS, HISTORY, PROGRESS = "config.yaml", "metrics.json", "history.jsonl", "progress.json"
 ATTEMPTS, REPORT, TENSORBOARD = "attempts.json", "report.html", "tensorboard"
 CHECKPOINT_NAME = re.compile(r"step-\d+-epoch-\d+(-(?P<checksum>[0-9a-f]+))?\.safetensors")
-MODEL_FILES = ownership.named(store.FORMAT.file, store.WEIGHTS, preprocessor.FILE)
+MODEL_FILES = ownership.named(store.FORMAT.file, store.WEIGHTS, preprocessor.FILE, reference.FORMAT.file)
 
 _FILES = (METRICS, REPORT, HISTORY, PROGRESS, ATTEMPTS, CONFIG)
 """Of the training, at the top of the folder. The first marks the run finished."""
