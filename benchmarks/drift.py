@@ -84,7 +84,7 @@ def engines(data: Path) -> Case:
     return Case(train, job, test, number="sensor4", is_cut=False, keys=["engine"])
 
 
-def cases(data: Path) -> Case:
+def hospital_cases(data: Path) -> Case:
     events = pd.read_parquet(data / "sepsis/events.parquet")
     inputs = {"at": "time", "activity": "category", "department": "category", "Age": "number", "CRP": "number"}
     job = {"inputs": inputs, "task": {"type": "next", "target": "activity"}, "data": _events(["case"], ["position"])}
@@ -125,7 +125,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "online_retail-later": partial(retail, later=True),
     "physionet2012": stays,
     "turbofan": engines,
-    "sepsis": cases,
+    "sepsis": hospital_cases,
     "diginetica-later": sessions,
     "imdb": partial(rows, "imdb", "review", "text", "sentiment"),
     "snips": partial(rows, "snips", "words", "category", "intent"),
@@ -232,10 +232,7 @@ def latency(name: str, case: Case) -> None:
 
         return call
 
-    for owner, methods in {
-        Tally: ("add", "add_series", "count_histories"),
-        DriftMonitor: ("tally", "warnings"),
-    }.items():
+    for owner, methods in (Tally, ("add", "add_series", "count_histories")), (DriftMonitor, ("tally", "warnings")):
         for method in methods:
             setattr(owner, method, timed(getattr(owner, method)))
     times = []

@@ -149,9 +149,8 @@ def test_the_figures_are_each_keys_share_averaged_and_do_not_depend_on_the_chunk
     assert share == pytest.approx((known.amount > upper).groupby(known.user).mean().mean(), abs=1e-4)
     assert keys == known.user.nunique()
     assert upper == pytest.approx(histories.tables(300)[0].amount.quantile(0.75), rel=0.02)
-    assert figures.share["amount", "missing"] == pytest.approx(
-        events.amount.isna().groupby(events.user).mean().mean(), abs=1e-6
-    )
+    missing = events.amount.isna().groupby(events.user).mean().mean()
+    assert figures.share["amount", "missing"] == pytest.approx(missing, abs=1e-6)
 
     monkeypatch.setattr("sparkseq.examples.tables._CHUNK_ROWS", 500)
     pd.testing.assert_frame_equal(trained("next").drift(pa.Table.from_pandas(events)).to_pandas(), whole)

@@ -59,7 +59,7 @@ class Gauge:
         lengths = readings.lengths
         has_length = lengths > 0  # A history with no event has a warning of its own.
         parts = [readings.inputs[name] for name in self._names]
-        parts.append(Reading(lengths[has_length, None], has_length))
+        parts.append(Reading(lengths[has_length, None], has_length.astype(np.int64)))
         kinds = np.concatenate([limits.kinds(part.values) for limits, part in zip(self._limits, parts, strict=True)])
         counts = np.concatenate([part.counts for part in parts])
         size = len(counts) * len(_KINDS)

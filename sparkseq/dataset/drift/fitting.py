@@ -22,7 +22,9 @@ from sparkseq.dataset.sample import sample_rows
 from sparkseq.examples.spec import matching
 from sparkseq.storage import Folder
 
-_MOST_SEQUENCES, _MOST_NUMBERS = 5_000, 1 << 22
+_FEWEST_SAMPLED, _MOST_SAMPLED = 8, 5_000
+_MOST_NUMBERS = 1 << 22
+"""Of the sample, unless that would leave too few sequences."""
 _TAIL = 0.02
 """The middle of a feature's values leaves out this share at each end."""
 _REACH = 3
@@ -96,7 +98,7 @@ def has_few_values(name: str, preprocessor: Preprocessor) -> bool:
 def _sampled(folder: Folder, train: Split, preprocessor: Preprocessor) -> Readings:
     width = sum(codec.width for codec in preprocessor.codecs.values())
     affordable = int(_MOST_NUMBERS / width / max(train.mean_length(None), 1))
-    sample = sample_rows(folder, train, min(max(affordable, _FEWEST_SEQUENCES), _MOST_SEQUENCES), preprocessor)
+    sample = sample_rows(folder, train, min(max(affordable, _FEWEST_SAMPLED), _MOST_SAMPLED), preprocessor)
     return _windows(sample, preprocessor) if preprocessor.series else read_sequences(sample, preprocessor)
 
 
@@ -150,9 +152,8 @@ def _number_profile(name: str, scale: Scale, values: np.ndarray, preprocessor: P
     if name in preprocessor.spec.inputs and not np.isnan(means).all():  # A window scales its target for itself.
         lower, upper = np.nanquantile(means, [0.25, 0.75], method="nearest")
         quartiles = _as_float(lower), _as_float(upper)
-    return Profile(
-        range=_measured_range(scale, known), quartiles=quartiles, zero=_as_float(zero) if is_sparse else None
-    )
+    limits = _measured_range(scale, known)
+    return Profile(range=limits, quartiles=quartiles, zero=_as_float(zero) if is_sparse else None)
 
 
 def _measured_range(scale: Scale, known: np.ndarray) -> tuple[list[float], list[float]]:
@@ -162,7 +163,7 @@ def _measured_range(scale: Scale, known: np.ndarray) -> tuple[list[float], list[
     least, low, median, high, most = np.broadcast_to(levels, (len(levels), scale.width))
     # A feature of mostly one value has all its others in the tails.
     middle = np.stack([np.where(low < median, low, least), median, np.where(high > median, high, most)])
-    return _encoded_range(scale, *_widened(*scale.in_own_units(middle)))
+    return _encoded_range(scale, *_widened(*scale.in_own_units(middle.astype(np.float32))))
 
 
 def _inferred_range(scale: Scale) -> tuple[list[float], list[float]]:
@@ -226,8 +227,8 @@ def _shares_of(shares: Floats) -> Shares:
 
 def _all_or_none(share: float) -> Shares:
     """The widest spread that this mean can have."""
-    having = round(share * _MOST_SEQUENCES)
-    return Shares(mean=share, histogram=[_MOST_SEQUENCES - having, *[0] * (BINS - 1), having])
+    having = round(share * _MOST_SAMPLED)
+    return Shares(mean=share, histogram=[_MOST_SAMPLED - having, *[0] * (BINS - 1), having])
 
 
 def _open_to_new(inputs: dict[str, Profile], preprocessor: Preprocessor) -> dict[str, Profile]:

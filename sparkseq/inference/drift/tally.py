@@ -58,10 +58,10 @@ class Tally:
         else:
             lengths = examples.whole_lengths[examples.used + examples.skipped["no_events"] > 0]
         self.histories += len(lengths)
-        self.empty_histories += len(lengths) - np.count_nonzero(lengths)
+        self.empty_histories += len(lengths) - int(np.count_nonzero(lengths))
 
     def to_bytes(self) -> bytes:
-        histories = [int(self.histories), int(self.empty_histories)]
+        histories = [self.histories, self.empty_histories]
         return json.dumps([self.sums.tolist(), self.unseen_rows, self.unseen_values, histories]).encode()
 
     def add_bytes(self, other: bytes) -> None:
