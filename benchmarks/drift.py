@@ -12,7 +12,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from sparkseq.inference.drift.tally import Tally
 
 SAMPLES = {1: 200, 10: 30, 100: 10, None: 1}
 """For each number of keys, how many samples are drawn. None is all the keys."""
-FAULTY_SAMPLES = {1: 25, 10: 5, None: 1}
+FAULTY_SAMPLES = {1: 50, 10: 10, None: 1}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,10 @@ class Case:
     category: str | None = None
     is_cut: bool = True
     """Whether short sequences would be drift for it."""
-    keys: list[str] = field(default_factory=list)
+
+    @property
+    def keys(self) -> list[str]:
+        return self.job.get("data", {}).get("group_by", [])
 
 
 def _events(keys: list[str], order: list[str], **more: Any) -> dict[str, Any]:
@@ -61,7 +64,7 @@ def retail(data: Path, later: bool = False) -> Case:
     keys = _events(["customer"], ["at", "line"], labels={"source": labels[is_train], "as_of": "as_of"})
     job = {"inputs": inputs, "task": {"type": "classify", "target": "churned"}, "data": keys}
     fresh = labels[labels.split == "test"] if later else labels[(labels.split == "train") & ~is_train]
-    return Case(events, job, events, fresh, "unit_price", "product", keys=["customer"])
+    return Case(events, job, events, fresh, "unit_price", "product")
 
 
 def stays(data: Path) -> Case:
@@ -73,7 +76,7 @@ def stays(data: Path) -> Case:
     inputs |= {"gender": "category", "icu_type": "category"}
     keys = _events(["stay"], ["minute"], labels={"source": read("train_stays")})
     job = {"inputs": inputs, "task": {"type": "classify", "target": "died"}, "data": keys}
-    return Case(events, job, read("test_events"), read("test_stays"), "HR", keys=["stay"])
+    return Case(events, job, read("test_events"), read("test_stays"), "HR")
 
 
 def engines(data: Path) -> Case:
@@ -81,7 +84,7 @@ def engines(data: Path) -> Case:
     inputs = {name: "number" for name in train if name.startswith(("setting", "sensor"))}
     task = {"type": "regress", "target": "remaining_capped", "per": "token"}
     job = {"inputs": inputs, "task": task, "data": _events(["engine"], ["cycle"])}
-    return Case(train, job, test, number="sensor4", is_cut=False, keys=["engine"])
+    return Case(train, job, test, number="sensor4", is_cut=False)
 
 
 def hospital_cases(data: Path) -> Case:
@@ -89,27 +92,27 @@ def hospital_cases(data: Path) -> Case:
     inputs = {"at": "time", "activity": "category", "department": "category", "Age": "number", "CRP": "number"}
     job = {"inputs": inputs, "task": {"type": "next", "target": "activity"}, "data": _events(["case"], ["position"])}
     is_test = events.split == "test"
-    return Case(events[~is_test], job, events[is_test], None, "Age", "activity", False, ["case"])
+    return Case(events[~is_test], job, events[is_test], None, "Age", "activity", is_cut=False)
 
 
 def sessions(data: Path) -> Case:
     train, test = (pd.read_parquet(data / f"diginetica/{name}.parquet") for name in ("train", "test"))
     keys = _events(["session"], ["position"], validation=0)
     job = {"inputs": {"item": "category"}, "task": {"type": "embed"}, "data": keys | {"summaries": False}}
-    return Case(train[train.session % 4 == 0], job, test, category="item", keys=["session"])
+    return Case(train[train.session % 4 == 0], job, test, category="item")
 
 
 def rows(name: str, column: str, kind: str, target: str, data: Path) -> Case:
     train, test = (pd.read_parquet(data / f"{name}/{split}.parquet") for split in ("train", "test"))
     train, test = (table.sample(min(len(table), 3_000), random_state=0) for table in (train, test))
     job = {"inputs": {column: kind}, "task": {"type": "classify", "target": target}}
-    return Case(train, job, test, None, *((column, None) if kind == "number" else (None, column)))
+    return Case(train, job, test, number=column) if kind == "number" else Case(train, job, test, category=column)
 
 
 def series(name: str, keys: list[str], order: str, target: str, horizon: int, data: Path) -> Case:
     train, test = (pd.read_parquet(data / f"{name}/{split}.parquet") for split in ("train", "test"))
     job = {"task": {"type": "forecast", "target": target, "horizon": horizon}, "data": _events(keys, [order])}
-    return Case(train, job, pd.concat([train, test]), number=target, keys=keys)
+    return Case(train, job, pd.concat([train, test]), number=target)
 
 
 def juice(data: Path) -> Case:
@@ -117,7 +120,7 @@ def juice(data: Path) -> Case:
     task = {"type": "forecast", "target": "units", "horizon": 3}
     job = {"inputs": _ahead("price", "deal", "feature"), "task": task}
     job["data"] = _events(["store", "brand"], ["week_start"])
-    return Case(sales[sales.week <= 135], job, sales, number="price", keys=["store", "brand"])
+    return Case(sales[sales.week <= 135], job, sales, number="price")
 
 
 CASES: dict[str, Callable[[Path], Case]] = {

@@ -265,6 +265,8 @@ class SparkScorer:
 
     def drift(self, frame: DataFrame, labels: DataFrame | None = None) -> pa.Table:
         """The figures of `Model.drift`."""
+        if frame.isStreaming:
+            raise InputError("drift: a stream has no end to sum up to.\nPass a table, or call it in foreachBatch.")
         return self.monitor.figures(self.observe(frame, labels))
 
     def total(self, tallies: Iterable[bytes]) -> Tally:

@@ -121,6 +121,15 @@ def test_a_later_year_is_no_drift():
     assert not drifted(trained(), EVENTS.assign(at=EVENTS["at"] + year), later)
 
 
+def test_the_earliest_of_trainings_dates_is_no_drift_though_its_histories_are_the_shortest(example_tables, monkeypatch):
+    monkeypatch.chdir(example_tables)
+    clicks, sections = support.arguments_of("churn")
+    model = sparkseq.fit(clicks, **sections, **BRIEF)
+    assert not drifted(model, clicks, as_of="2024-02-01")
+    assert not drifted(model, clicks, as_of="2024-07-01")
+    assert drifted(model, clicks, as_of="2024-01-10") == {("user", "short")}
+
+
 def test_cut_histories_are_drift_unless_they_are_new_events_or_the_model_learned_every_prefix(caplog):
     latest = EVENTS.groupby("user").tail(2)
     moments = LABELS.drop_duplicates("user").assign(cutoff=pd.Timestamp("2024-04-01"))
@@ -304,6 +313,16 @@ def test_the_other_stored_models_find_no_drift_in_their_own_rows(version):
 def test_a_stored_reference_gives_the_figures_that_it_did():
     figures = load(STORED / "drift-v1" / "model").drift(pq.read_table(STORED / "drift-v1" / "input.parquet"))
     support.assert_close(figures.to_pylist(), json.loads((STORED / "drift-v1" / "figures.json").read_text()))
+
+
+def test_the_example_of_the_drift_page_says_what_the_page_does(example_tables, monkeypatch, caplog, capsys):
+    monkeypatch.chdir(example_tables)
+    names = {}
+    for example in support.blocks("docs/drift.md", "python"):
+        exec(example, names)
+    said, printed = support.blocks("docs/drift.md", "text")
+    assert caplog.messages == said.splitlines()
+    assert capsys.readouterr().out.split() == printed.split()
 
 
 def _rewrite(model: Path, content: bytes | None, listed: bool = True):

@@ -1,6 +1,7 @@
 """Spark's tasks tally the drift that a model finds without Spark."""
 
 import json
+import re
 
 import pandas as pd
 import pyarrow as pa
@@ -51,6 +52,8 @@ def test_one_users_few_events_are_enough(cli, churn, tmp_path):
     given = parquet(events[:4].assign(amount=events.amount * 100), tmp_path / "events"), tmp_path / "out"
     moment = parquet(labels[:1].assign(cutoff=pd.Timestamp("2024-04-01")), tmp_path / "labels")
     assert '"amount" has drifted' in cli("predict", churn[1], *given, "--labels", moment).err
+    shown = cli("drift", churn[1], given[0], "--labels", moment).out
+    assert re.search(r"amount +range .* 1 +True", shown)
 
 
 def test_a_dataframe_of_series_gets_the_figures_of_a_table_in_memory(spark, tmp_path):

@@ -77,7 +77,7 @@ class _Limits:
         self._zero = profile.zero
         self._lowest, self._highest = np.array(profile.range or ([-np.inf], [np.inf]), np.float32)
         lowest, highest = self._lowest.min(), self._highest.max()
-        lower, upper = profile.quartiles or (lowest, highest)
+        lower, upper = profile.usual or (lowest, highest)
         # A value on a limit is within it, and NaN sorts after infinity. So a place among these is a kind.
         self._edges = np.array([lowest, lower, upper, highest, np.inf], np.float32)
         self._edges[2:] = np.nextafter(self._edges[2:], np.float32(np.inf))

@@ -116,9 +116,9 @@ def _checks_of(name: str, profile: Profile, preprocessor: Preprocessor) -> list[
     has_zeros = profile.zero is not None and name in preprocessor.spec.inputs
     applies = {
         "range": bool(profile.range),
-        "low": bool(profile.quartiles),
-        "high": bool(profile.quartiles),
-        "narrow": bool(profile.quartiles),
+        "low": bool(profile.usual),
+        "high": bool(profile.usual),
+        "narrow": bool(profile.usual),
         "zero": has_zeros,
         "nonzero": has_zeros,
         "missing": True,
@@ -153,7 +153,7 @@ def _number_profile(name: str, scale: Scale, values: np.ndarray, preprocessor: P
         lower, upper = np.nanquantile(means, [0.25, 0.75], method="nearest")
         quartiles = _as_float(lower), _as_float(upper)
     limits = _measured_range(scale, known)
-    return Profile(range=limits, quartiles=quartiles, zero=_as_float(zero) if is_sparse else None)
+    return Profile(range=limits, usual=quartiles, zero=_as_float(zero) if is_sparse else None)
 
 
 def _measured_range(scale: Scale, known: np.ndarray) -> tuple[list[float], list[float]]:
@@ -199,8 +199,9 @@ def _length_profile(lengths: Ints, preprocessor: Preprocessor) -> Profile:
     if not lengths.any():
         return Profile()
     lower, upper, high = np.quantile(lengths[lengths > 0], [0.25, 0.75, 1 - _TAIL], method="nearest")
-    # A key's events pile up as time goes on, so only far more of them are a change.
-    return Profile(quartiles=(lower, _REACH * high if preprocessor.spec.events else upper))
+    if preprocessor.spec.events:  # A key's events pile up as time goes on, so only far more of them are a change.
+        upper = _REACH * high
+    return Profile(usual=(min(max(lower, 2), upper), upper))  # Nothing is shorter than 1.
 
 
 def _each_left_out(reading: Reading, vocabulary: Vocabulary) -> Reading:

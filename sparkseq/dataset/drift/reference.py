@@ -30,8 +30,8 @@ class Profile(Settings):
 
     range: tuple[list[float], list[float]] | None = None
     """The lowest and the highest plausible value of each feature. A frame's features share one."""
-    quartiles: tuple[float, float] | None = None
-    """For a vector or a frame, those of the mean of its features."""
+    usual: tuple[float, float] | None = None
+    """The limits of the usual lengths, or a number's quartiles. For a vector, those of the mean of its features."""
     zero: float | None = None
     """What 0 is encoded to, in a column that has many. The range and the quartiles are then of its other values."""
     is_closed: bool = False

@@ -35,11 +35,13 @@ _CHECKS = list(CHECKS)
 _OF_LENGTHS = ("short", "long")
 _NEVER = 2.0
 """A threshold that no share reaches."""
+_DATED_EFFECT = 1.2
+"""For `short`, with dated label rows. On training's own first date, most histories were shorter than on the others."""
 _LEVEL = 0.001
 """The chance below which a share has drifted. It is divided among the inputs."""
-_RANGE_LEVEL, _FEWEST_INPUTS = 0.05, 5
-"""The same for values out of range, with at least this many inputs. Few inputs ever have such values, so it can be
-higher; and it must be, for one key to show a wrong unit in a column with a heavy tail."""
+_RANGE_LEVEL, _FEWEST_INPUTS = 0.2, 10
+"""The same for one key's values out of range, with at least this many inputs. It must be high, for one key to show a
+wrong unit in a column with a heavy tail. With more keys it falls to the other."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ class DriftMonitor:
         self._spec = spec = preprocessor.spec
         reference = preprocessor.reference or inferred_reference(preprocessor)
         self._is_measured = reference.sequences > 0
-        self._levels = dict.fromkeys(CHECKS, _LEVEL / len(reference.inputs))
-        self._levels["range"] = _RANGE_LEVEL / max(len(reference.inputs), _FEWEST_INPUTS)
+        self._level = _LEVEL / len(reference.inputs)
+        self._range_level = _RANGE_LEVEL / max(len(reference.inputs), _FEWEST_INPUTS)
         self._gauge = Gauge(reference.inputs, reference.length)
         self._listed = {
             name: row
@@ -110,7 +112,8 @@ class DriftMonitor:
 
     def _threshold(self, comparison: _Comparison) -> float:
         training = comparison.profile.shares[comparison.check].mean
-        threshold = significance.threshold(CHECKS[comparison.check], training)
+        is_dated = comparison.check == "short" and self._spec.as_of
+        threshold = significance.threshold(training, _DATED_EFFECT if is_dated else CHECKS[comparison.check].effect)
         # Where training's share is only a guess, most of the other values must have changed.
         return threshold if self._is_measured else max(threshold, (1 + training) / 2)
 
@@ -125,7 +128,7 @@ class DriftMonitor:
     def _is_significant(self, comparison: _Comparison, tally: Tally) -> bool:
         total, keys, values = tally.sums[:, *comparison.place].tolist()
         share, training = total / keys, comparison.profile.shares[comparison.check]
-        level = self._levels[comparison.check]
+        level = max(self._level, self._range_level / max(keys, 1)) if comparison.check == "range" else self._level
         if significance.chance_among_values(training.mean, share, values) > level:
             return False
         return significance.chance_among_keys(CHECKS[comparison.check], training, share, keys) <= level
@@ -134,8 +137,10 @@ class DriftMonitor:
         """Whether one unseen value is enough: training has probably seen all there are, or it respells one."""
         if comparison.profile.is_closed:
             return True
-        known = set(map(_folded, self._vocabulary(comparison.name).values))
-        return not known.isdisjoint(map(_folded, tally.unseen_values[comparison.name]))
+        values = self._vocabulary(comparison.name).values
+        known = set(map(_folded, values))
+        case_matters = len(known) < len(values)
+        return not (case_matters or known.isdisjoint(map(_folded, tally.unseen_values[comparison.name])))
 
     def _vocabulary(self, name: str) -> Vocabulary:
         codec = self._preprocessor.codecs[name]
@@ -145,14 +150,15 @@ class DriftMonitor:
     def _limits(self, comparison: _Comparison) -> tuple[float | None, float | None]:
         """In the input's own unit. A vector has none that would mean anything to its user."""
         profile, check = comparison.profile, comparison.check
-        if check in _OF_LENGTHS and profile.quartiles:
-            return (profile.quartiles[0], None) if check == "short" else (None, profile.quartiles[1])
+        if check in _OF_LENGTHS and profile.usual:
+            return (profile.usual[0], None) if check == "short" else (None, profile.usual[1])
         scale = self._preprocessor.codecs[comparison.name]
         if not (isinstance(scale, Scale) and scale.width == 1 and profile.range):
             return None, None
-        encoded = np.array([*profile.range[0], *profile.range[1], *(profile.quartiles or (0, 0))], np.float32)
+        encoded = np.array([*profile.range[0], *profile.range[1], *(profile.usual or (0, 0))], np.float32)
         values = scale.in_own_units(encoded[:, None])[:, 0]
-        digits = 5 - math.floor(math.log10(max(values[1] - values[0], 1)))  # The others come of rounding.
+        is_constant = encoded[1] - encoded[0] < 1e-5
+        digits = 5 if is_constant else 5 - math.floor(math.log10(values[1] - values[0]))  # The rest is float32's noise.
         lowest, highest, lower, upper = (values.round(digits) + 0.0).tolist()
         limits = {"range": (lowest, highest), "low": (lower, None), "high": (None, upper), "narrow": (lower, upper)}
         return limits.get(check, (None, None))

@@ -17,9 +17,9 @@ _ALL = 1 - 1e-9
 """A share of 1, summed from fractions."""
 
 
-def threshold(check: Check, training: float) -> float:
-    """The share that has the check's effect size. All the values count as one, however many training had."""
-    angle = min(math.asin(math.sqrt(training)) + check.effect / 2, math.pi / 2)
+def threshold(training: float, effect: float) -> float:
+    """The share that lies above training's by this Cohen's h. A share of 1 always does, however high training's."""
+    angle = min(math.asin(math.sqrt(training)) + effect / 2, math.pi / 2)
     return min(math.sin(angle) ** 2, _ALL)
 
 

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkseq.columns import arrays
 from sparkseq.columns.arrays import Floats, Ints
-from sparkseq.columns.statistics import Statistics
 from sparkseq.columns.vocabulary import UNSEEN, Vocabulary
 from sparkseq.dataset.drift.checks import CHECKS, Gauge
 from sparkseq.dataset.drift.readings import Readings, read_sequences, read_windows
@@ -83,10 +83,10 @@ class Tally:
         for name, place in self._listed.items():
             if not sums[0, place, _UNSEEN]:
                 continue
-            vocabulary, values, statistics = self._preprocessor.codecs[name], read(name), Statistics()
+            vocabulary, values = self._preprocessor.codecs[name], read(name)
             assert isinstance(vocabulary, Vocabulary)
-            statistics.count(values.flatten() if arrays.is_list(values.type) else values)
-            counts = statistics.counts()
+            found = pc.value_counts((values.flatten() if arrays.is_list(values.type) else values).drop_null())
+            counts = dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True))
             ids = vocabulary.ids_of(list(counts))
             if unseen := {value: counts[value] for value, id_ in zip(counts, ids, strict=True) if id_ == UNSEEN}:
                 self._add_unseen(name, sum(unseen.values()), unseen)
