@@ -196,10 +196,13 @@ def _as_float(number: np.float32) -> float:
 
 
 def _length_profile(lengths: Ints, preprocessor: Preprocessor) -> Profile:
+    """A key's events pile up as time goes on. So an early date's histories are short, and later ones ever longer."""
     if not lengths.any():
         return Profile()
-    lower, upper, high = np.quantile(lengths[lengths > 0], [0.25, 0.75, 1 - _TAIL], method="nearest")
-    if preprocessor.spec.events:  # A key's events pile up as time goes on, so only far more of them are a change.
+    tenth, lower, upper, high = np.quantile(lengths[lengths > 0], [0.1, 0.25, 0.75, 1 - _TAIL], method="nearest")
+    if preprocessor.spec.as_of:
+        lower = min(lower, tenth + 1)
+    if preprocessor.spec.events:
         upper = _REACH * high
     return Profile(usual=(min(max(lower, 2), upper), upper))  # Nothing is shorter than 1.
 

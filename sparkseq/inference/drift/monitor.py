@@ -35,8 +35,6 @@ _CHECKS = list(CHECKS)
 _OF_LENGTHS = ("short", "long")
 _NEVER = 2.0
 """A threshold that no share reaches."""
-_DATED_EFFECT = 1.2
-"""For `short`, with dated label rows. On training's own first date, most histories were shorter than on the others."""
 _LEVEL = 0.001
 """The chance below which a share has drifted. It is divided among the inputs."""
 _RANGE_LEVEL, _FEWEST_INPUTS = 0.2, 10
@@ -112,8 +110,7 @@ class DriftMonitor:
 
     def _threshold(self, comparison: _Comparison) -> float:
         training = comparison.profile.shares[comparison.check].mean
-        is_dated = comparison.check == "short" and self._spec.as_of
-        threshold = significance.threshold(training, _DATED_EFFECT if is_dated else CHECKS[comparison.check].effect)
+        threshold = significance.threshold(training, CHECKS[comparison.check].effect)
         # Where training's share is only a guess, most of the other values must have changed.
         return threshold if self._is_measured else max(threshold, (1 + training) / 2)
 
