@@ -98,7 +98,7 @@ class After(Settings):
     @classmethod
     def _instant(cls, given: Any) -> Any:
         given = given.isoformat() if isinstance(given, datetime.date) else given
-        if isinstance(given, bool) or not isinstance(given, str | int | float) or given == "":
+        if isinstance(given, bool) or not isinstance(given, str | int | float) or not str(given).strip():
             raise ValueError(f"expected a time or a number, got {given!r}.")
         try:
             TimeCutoff("", given if isinstance(given, str) else float(given)).instant  # noqa: B018

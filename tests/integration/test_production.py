@@ -13,7 +13,10 @@ GUIDE = (support.ROOT / "docs/production.md").read_text()
 
 @pytest.fixture(scope="module", autouse=True)
 def _mlflow(tmp_path_factory):
-    with mlflow_server.tracking_server(tmp_path_factory.mktemp("mlflow")) as server, mlflow_server.logging_to(server.uri):
+    with (
+        mlflow_server.tracking_server(tmp_path_factory.mktemp("mlflow")) as server,
+        mlflow_server.logging_to(server.uri),
+    ):
         yield
 
 

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+import pandas as pd
 from py4j.protocol import Py4JError
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
@@ -51,6 +52,16 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     def labels(self) -> Any:
         """A categorical target's labels in the order of `probabilities`, else None. For named tasks, a dict."""
         return self._tasks.labels(self._preprocessor)
+
+    def drift(self, dataset: DataFrame, labels: DataFrame | None = None, *, as_of: Any = None) -> pd.DataFrame:
+        """How the inputs compare with training's, as `Model.drift` gives it. It takes one pass over the rows."""
+        check_frame(dataset)
+        if dataset.isStreaming:
+            raise InputError(
+                "drift: the DataFrame is a stream, which has no end.\nCall it in foreachBatch, or on a table."
+            )
+        request = Request(label_table=labels is not None, as_of=moment(as_of))
+        return SparkScorer(self._files, [], request, "cpu").drift(dataset, labels).to_pandas()
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)
