@@ -7,10 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from sparkseq.inference.request import Request
-from sparkseq.spark.scoring import SparkScorer
+from sparkseq import SequenceModel
 from sparkseq.spark.versions import from_arrow
-from sparkseq.storage import Folder
 from tests import histories, series, support
 
 
@@ -60,7 +58,6 @@ def test_a_dataframe_of_series_gets_the_figures_of_a_table_in_memory(spark, tmp_
     model, sales = series.fit(series.sales(), series.INPUTS), series.sales(12, seed=1)
     model.save(tmp_path)
     table = pa.Table.from_pandas(sales.assign(price=sales.price / 100, weather="snow"))
-    scorer = SparkScorer(Folder.at(tmp_path / "model"), [], Request(), "cpu")
-    figures = scorer.drift(from_arrow(spark, table).repartition(3)).to_pylist()
-    support.assert_close(figures, model.drift(table).to_pylist())
-    assert {row["input"] for row in figures if row["drifted"]} == {"price", "weather"}
+    figures = SequenceModel.load(str(tmp_path)).drift(from_arrow(spark, table).repartition(3))
+    pd.testing.assert_frame_equal(figures, model.drift(table).to_pandas())
+    assert set(figures[figures.drifted].input) == {"price", "weather"}

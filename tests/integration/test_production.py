@@ -13,10 +13,8 @@ GUIDE = (support.ROOT / "docs/production.md").read_text()
 
 @pytest.fixture(scope="module", autouse=True)
 def _mlflow(tmp_path_factory):
-    with (
-        mlflow_server.tracking_server(tmp_path_factory.mktemp("mlflow")) as server,
-        mlflow_server.logging_to(server.uri),
-    ):
+    folder = tmp_path_factory.mktemp("mlflow")
+    with mlflow_server.tracking_server(folder) as server, mlflow_server.logging_to(server.uri):
         yield
 
 

@@ -57,9 +57,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
         """How the inputs compare with training's, as `Model.drift` gives it. It takes one pass over the rows."""
         check_frame(dataset)
         if dataset.isStreaming:
-            raise InputError(
-                "drift: the DataFrame is a stream, which has no end.\nCall it in foreachBatch, or on a table."
-            )
+            raise InputError("drift: the DataFrame is a stream, which has no end.\nCall it in foreachBatch.")
         request = Request(label_table=labels is not None, as_of=moment(as_of))
         return SparkScorer(self._files, [], request, "cpu").drift(dataset, labels).to_pandas()
 
