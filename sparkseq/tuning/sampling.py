@@ -3,10 +3,12 @@
 Each answer comes from a study that is made anew from the stored trials. So a search that resumes needs no database.
 """
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
@@ -16,7 +18,8 @@ from sparkseq.tasks.registry import lower_is_better
 from sparkseq.tuning.spaces import rounded
 from sparkseq.tuning.trials import Search, Trial, Values
 
-_RANDOM_TRIALS = 6
+_FIRST_TRIALS = 6
+"""After trial 0, these are spread over the space. So few draws at random could all miss one end of a range."""
 _DRAWS = 200
 """If this many give only values that were tried, the space is taken to be used up."""
 _TRIALS_TO_COMPARE = 3
@@ -26,19 +29,25 @@ _FIRST_TENTH, _LAST_TENTH = 4, 8
 
 def suggest(search: Search, seed: int) -> Values | None:
     """Values that no trial has had, or None if there are no more."""
+    tried = [trial.values for trial in search.trials]
+    if 1 <= len(tried) <= _FIRST_TRIALS:
+        values = _latin_hypercube(search.space, seed)[len(tried) - 1]
+        if values not in tried:
+            return values
+
     distributions = {key: _distribution(dimension) for key, dimension in search.space.items()}
-    seed = hash((seed, len(search.trials))) % 2**32
+    seed = hash((seed, len(tried))) % 2**32
     with _quiet():
         study = _study(search)
         study.sampler = optuna.samplers.TPESampler(
-            n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True, seed=seed
+            n_startup_trials=_FIRST_TRIALS, multivariate=True, constant_liar=True, seed=seed
         )
         for trial in search.trials:
             if params := _params(trial.values, search.space):
                 study.add_trials(_frozen(trial, search.metric, params, distributions))
         for draw in range(_DRAWS):
             values = _values(study.ask(distributions).params, search.space)
-            if all(values != trial.values for trial in search.trials):
+            if values not in tried:
                 return values
             if draw == 0:
                 study.sampler = optuna.samplers.RandomSampler(seed)
@@ -56,6 +65,26 @@ def should_prune(trial: Trial, search: Search) -> bool:
                 study.add_trials(_frozen(other, search.metric, {}, {}))
         (running,) = _frozen(trial, search.metric, {}, {})
         return optuna.pruners.MedianPruner(_TRIALS_TO_COMPARE).prune(study, running)
+
+
+def _latin_hypercube(space: Space, seed: int) -> list[Values]:
+    """Each key takes the middle of each sixth of its values once. Optuna's own even sampler would need SciPy."""
+    random = np.random.default_rng(seed)
+    shares = {key: (random.permutation(_FIRST_TRIALS) + 0.5) / _FIRST_TRIALS for key in space}
+    return [
+        _values({key: _param_at(float(shares[key][trial]), dimension) for key, dimension in space.items()}, space)
+        for trial in range(_FIRST_TRIALS)
+    ]
+
+
+def _param_at(share: float, dimension: Dimension) -> float:
+    if isinstance(dimension, list):
+        return int(share * len(dimension))
+    low, high = dimension.low, dimension.high
+    if isinstance(low, int):
+        high += 1  # So that the highest has its share once the result is rounded down.
+    value = low * (high / low) ** share if dimension.log else low + share * (high - low)
+    return math.floor(value) if isinstance(low, int) else value
 
 
 def _study(search: Search) -> optuna.Study:

@@ -65,6 +65,16 @@ def test_a_range_is_of_whole_numbers_only_for_a_key_that_counts(tmp_path):
     assert [type(bound) for bound in (decays.low, decays.high, epochs.low, epochs.high)] == [float, float, int, int]
 
 
+def test_the_first_six_trials_cover_each_key_evenly():
+    rates, layers = Range(low=1e-6, high=1.0, log=True), Range(low=1, high=2)
+    search = search_of({"rate": rates, "layers": layers, "cell": ["a", "b", "c"]}, Trial(number=0, values={}))
+    for number in range(1, 7):
+        search = search.with_trial(Trial(number=number, values=sampling.suggest(search, seed=0)))
+    tried = pd.DataFrame([trial.values for trial in search.trials[1:]])
+    assert sorted(tried.rate) == [3.16e-6, 3.16e-5, 3.16e-4, 3.16e-3, 3.16e-2, 0.316]
+    assert (sorted(tried.layers), sorted(tried.cell)) == ([1, 1, 1, 2, 2, 2], list("aabbcc"))
+
+
 @pytest.mark.parametrize(("metric", "sign"), [("accuracy", -1), ("mae", 1)])
 def test_later_suggestions_gather_near_the_best_value(metric, sign):
     search = search_of({"model.dropout": Range(low=0.0, high=1.0)}, metric=metric)
