@@ -8,7 +8,7 @@ import torch
 from pyspark.sql import SparkSession
 
 from sparkseq.config.schema import Config
-from sparkseq.dataset.manifest import Manifest
+from sparkseq.job.job import Job
 from sparkseq.job.observer import Observer
 from sparkseq.spark import cluster
 from sparkseq.spark.failures import translated
@@ -33,8 +33,8 @@ def tune(
     """`parallel` is how many trials run at once. By default, as many as the cluster has room for."""
     spark = cache(spark)
 
-    def prepare(own: Config) -> Manifest:
-        return spark_job(own, spark, observer, overwrite=True).prepare()
+    def job_for(own: Config) -> Job:
+        return spark_job(own, spark, observer, overwrite=True)
 
     def launcher_for(own: Config) -> tuple[SparkLauncher, int]:
         workers = min(parallel or _room(SparkLauncher(spark, own, observer), trials), trials)
@@ -42,7 +42,7 @@ def tune(
             cluster.check_settings(spark(), workers, "--parallel")
         return SparkLauncher(spark, own.with_keys("train", workers=workers, backend="auto"), observer), workers
 
-    return Tuner(paths.located(spark, config), prepare, launcher_for, observer, overwrite).tune(trials)
+    return Tuner(paths.located(spark, config), job_for, launcher_for, observer, overwrite).tune(trials)
 
 
 def _room(launcher: SparkLauncher, trials: int) -> int:

@@ -10,6 +10,7 @@ from sparkseq.config.tuning import Space
 from sparkseq.dataset.manifest import Manifest, load_preprocessor
 from sparkseq.errors import InputError, SparkseqError
 from sparkseq.job.attempts import Launcher, uses_gpus
+from sparkseq.job.job import Job
 from sparkseq.job.observer import Observer
 from sparkseq.job.state import JobState
 from sparkseq.run.config_changes import config_changes
@@ -34,8 +35,8 @@ class Tuner:
     """A run in the same output is never touched: the search has a folder of its own in it, with its own data."""
 
     given: Config
-    prepare: Callable[[Config], Manifest]
-    """Into that config's output, in place of anything there that will not do."""
+    job_for: Callable[[Config], Job]
+    """It is only to prepare, and may overwrite."""
     launcher_for: Callable[[Config], tuple[Launcher, int]]
     """Also gives how many trials are to run side by side."""
     observer: Observer
@@ -48,11 +49,12 @@ class Tuner:
         config, folder = self._without_test(), self._folder
         is_resumed = self._earlier_search() is not None
         state = JobState.read(folder, config, Flags(overwrite=True, prepare_only=True))
+        job = self.job_for(config)
+        RunFolder(self.given.output).claim()  # First, since checking the executors may leave a folder in it.
         launcher, workers = self.launcher_for(config)
         launcher.check()
         if not (is_resumed and folder.prepared_data()):
-            RunFolder(self.given.output).claim()
-            self.prepare(config)
+            job.prepare()
 
         with Lease(folder.root) as lease:
             manifest, preprocessor = Manifest.load(folder.data), load_preprocessor(folder.data)
@@ -77,7 +79,10 @@ class Tuner:
 
         if not ledger.search.best:
             first = ledger.search.trials[0].outcome
-            raise SparkseqError(f"no trial ran to its end. The config as it is gave: {first and first.failure}")
+            raise SparkseqError(
+                f"no trial ran to its end. The config as it is gave: {first and first.failure}\n"
+                "Mend that, and pass --overwrite."
+            )
         return ledger.search
 
     @property

@@ -4,9 +4,9 @@ import time
 
 import torch
 
+from sparkseq.credentials import scrubbed
 from sparkseq.distributed.milestones import Milestones
 from sparkseq.distributed.rank_info import RankInfo
-from sparkseq.errors import InputError
 from sparkseq.run.search_folder import Order, Outcome, SearchFolder
 from sparkseq.training.loop import Trainer
 from sparkseq.worker.launch_spec import LaunchSpec
@@ -66,8 +66,11 @@ def _outcome(folder: SearchFolder, number: int, launch_spec: LaunchSpec, setup: 
         trainer, _ = make_trainer(folder.trial(number), folder.data, launch_spec, setup)
         began -= trainer.state.seconds  # Of the steps before a crash.
         is_complete = _fit(trainer, orders)
-    except (InputError, torch.OutOfMemoryError) as error:  # These are the settings' doing, as when training diverges.
-        return Outcome(state="failed", seconds=time.monotonic() - began, failure=str(error).splitlines()[0])
+    except torch.AcceleratorError:  # No later trial could use the GPU either.
+        raise
+    except (ValueError, RuntimeError, MemoryError) as error:  # The settings' doing, as when training diverges.
+        failure = scrubbed(str(error)).partition("\n")[0] or type(error).__name__
+        return Outcome(state="failed", seconds=time.monotonic() - began, failure=failure)
     return Outcome(
         state="complete" if is_complete else "pruned",
         validation=trainer.state.best or {},

@@ -22,14 +22,14 @@ def config(output, space=RATES, data=None, **sections):
 def tuner(job, table, overwrite=False):
     observer = mock.Mock(spec=Observer)
 
-    def prepare(own):
+    def job_for(own):
         engine = MemoryEngine(own, {"train": table})
-        return Job(own, engine, LocalLauncher(own.train), observer, Flags(overwrite=True)).prepare()
+        return Job(own, engine, LocalLauncher(own.train), observer, Flags(overwrite=True))
 
     def launcher_for(own):
         return LocalLauncher(own.with_keys("train", workers=2).train), 2
 
-    return Tuner(job, prepare, launcher_for, observer, overwrite)
+    return Tuner(job, job_for, launcher_for, observer, overwrite)
 
 
 def said(searching):

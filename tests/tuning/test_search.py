@@ -2,7 +2,6 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -26,13 +25,14 @@ def finished(tmp_path_factory):
     job = searches.config(output, data={"test": 0.1}, train={"lr": 1e-5, "epochs": 4})
     searching = searches.tuner(job, TABLE)
 
-    def prepare_and_lose_the_test(own):
-        manifest = searching.prepare(own)
+    def lose_the_test(manifest):
+        assert manifest.splits["test"].shards
         for shard in manifest.splits["test"].shards:
             (output / "tuning" / "data" / shard.file).unlink()
-        return manifest
 
-    replace(searching, prepare=prepare_and_lose_the_test).tune(5)
+    searching.observer.prepared.side_effect = lose_the_test
+    searching.tune(5)
+    searching.observer.prepared.assert_called_once()
     return job, output
 
 
