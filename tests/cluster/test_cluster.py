@@ -100,6 +100,15 @@ def test_the_clusters_defaults_hold_and_only_workers_take_several_cores(three_jo
     assert cores(lambda rdd: rdd["Barrier"]) == {2}
 
 
+def test_a_search_takes_the_room_that_the_hosts_have(cluster):
+    settings = ["--trials", "9", "output=search", "train.epochs=2"]
+    with cluster.submit(hosts.JOBS / "tune.py", "job.yaml", *settings, executors=2) as driver:
+        assert "Running 9 trial(s), 2 at a time." in driver.finish()
+    trials = pq.read_table(cluster.folder / "search" / "trials.parquet").to_pandas()
+    assert len(trials) == 9
+    assert set(trials.state) <= {"complete", "pruned"}
+
+
 def test_a_run_survives_a_network_cut_a_killed_executor_and_a_lost_host(cluster, undisturbed):
     """The cut comes first, while each host has one executor: it would not part two ranks on one host."""
     run = RunFolder(cluster.folder / "disturbed")

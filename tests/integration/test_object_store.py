@@ -1,5 +1,6 @@
 """Runs whose `output` is on a server for S3, GCS or Azure."""
 
+import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 from sparkseq import load, ownership
 from sparkseq.dataset import shard_cache, shards
@@ -143,6 +145,17 @@ def test_a_run_survives_a_kill_and_serves_a_warm_start_and_predictions(cli, job,
     support.assert_close(pq.read_table(tmp_path / "out").sort_by("id").to_pylist(), expected.to_pylist())
     assert_has_no_secret(store, "first", said)
     assert_has_no_secret(store, "warm", said)
+
+
+@on("s3")
+def test_a_search_keeps_its_files_there_and_no_secret(cli, job, store):
+    config = job(support.sentences(), {"validation": 0.2})
+    said = cli("tune", config, f"output={store.uri('search')}", "--trials", 3, "--parallel", 2)
+    files = store.files("search")
+    assert yaml.safe_load(files["best.yaml"])["output"].startswith("s3://runs/search/best")
+    assert pq.read_table(io.BytesIO(files["trials.parquet"]))["state"].to_pylist() == ["complete"] * 3
+    assert not [name for name in files if name.startswith("tuning/trials/")]
+    assert not [content for content in [*files.values(), repr(said).encode()] if store.secret.encode() in content]
 
 
 @on("s3", "azure")
