@@ -7,8 +7,12 @@ from sparkseq.dataset import manifest
 from sparkseq.dataset.preprocessor import Preprocessor
 from sparkseq.errors import InputError
 from sparkseq.model import store
+from sparkseq.report.figures import figure
 from sparkseq.run import run_folder
+from sparkseq.run.search_folder import SearchFolder
 from sparkseq.storage import Folder
+from sparkseq.tuning import trials
+from sparkseq.tuning.results import BEST
 
 
 def describe(path: str) -> None:
@@ -30,6 +34,8 @@ def _run(folder: Folder) -> None:
     for attempt in run.attempts():
         if failure := attempt.get("failure"):
             print(f"  the attempt of {attempt['began']} failed: {failure.splitlines()[0]}")
+    if (tuning := SearchFolder.of(run).root).has(trials.FORMAT.file):
+        _search(trials.Search.load(tuning), folder)
     if run.data.has(manifest.FORMAT.file):
         print()
         _data(run.data, with_columns=not run.finished)
@@ -37,6 +43,13 @@ def _run(folder: Folder) -> None:
         print()
         _model(run.model)
         show_results(folder.read_json(run_folder.METRICS))
+
+
+def _search(search: trials.Search, folder: Folder) -> None:
+    print(f"  a search: {len(search.trials) - len(search.unfinished)} trial(s) have ended")
+    if best := search.best:
+        score = f"{search.metric} {figure(best.score(search.metric))}"
+        print(f"  the best is trial {best.number}, with validation {score}. To train it: sparkseq run {folder / BEST}")
 
 
 def _data(folder: Folder, with_columns: bool = True) -> None:

@@ -2,6 +2,9 @@
 
 import copy
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -101,7 +104,20 @@ def _predicted(network: Network, options: Options, inputs: dict[str, Any], cells
             columns[name] = columns[name].cast(pa.int64()).cast(pa.timestamp("s"))
     spec = network.preprocessor.spec
     as_of = columns.pop(AS_OF)[0].as_py() if spec.history and spec.as_of else None
-    return _for_raw_events(network).predict(pa.table(columns), per=options.per, prefix=options.prefix, as_of=as_of)
+    with _without_warnings():
+        return _for_raw_events(network).predict(pa.table(columns), per=options.per, prefix=options.prefix, as_of=as_of)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """They would be of drift in the made-up sequence, which the user has never seen."""
+    logger = logging.getLogger("sparkseq")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _for_raw_events(network: Network) -> Model:

@@ -108,7 +108,9 @@ class Scorer:
     def empty_history_warnings(self, tally: Tally) -> list[str]:
         if tally.empty_histories <= LARGE_SHARE * tally.histories:
             return []
-        outcome = "rest on the label table alone" if self.spec.history else "are null"
+        outcome = "are null"
+        if self.spec.history:
+            outcome = "rest on the label table alone" if self.spec.label_inputs else "are those of any new key"
         return [
             f"no event comes before {tally.empty_histories:,} of the {tally.histories:,} predictions, so they "
             f"{outcome}. If that is a surprise, check the moment of prediction, and that the tables spell their keys "

@@ -23,10 +23,14 @@ def config_changes(config: Config, given_then: dict[str, Any], resolved: Config)
     free = {f"train.{key}" for key in PLACEMENT}
     compared = [key for key in asked_before | asked_now if key not in free and key.split(".")[0] not in _BESIDE_A_RUN]
     return [
-        f"{key} was {before.get(key)}, and is now {now.get(key)}"
+        f"{key} was {_shown(before.get(key))}, and is now {_shown(now.get(key))}"
         for key in compared
         if now.get(key) not in (before.get(key), asked_before.get(key, before.get(key)))
     ]
+
+
+def _shown(value: Any) -> Any:
+    return "unset" if value is None else value
 
 
 def with_placement(resolved: Config, config: Config) -> Config:

@@ -4,7 +4,7 @@ It is a run's folder that is prepared and never trained. Each trial has a folder
 """
 
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, Self
 
 from sparkseq import ownership
 from sparkseq.errors import InputError
@@ -53,6 +53,10 @@ class TrialFolder(RunFolder):
 
 
 class SearchFolder(RunFolder):
+    @classmethod
+    def of(cls, output: RunFolder) -> Self:
+        return cls((output.root / "tuning").uri)
+
     def trial(self, number: int) -> TrialFolder:
         return TrialFolder((self.root / _TRIALS / str(number)).uri)
 

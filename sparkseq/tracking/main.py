@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import textwrap
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -67,7 +68,7 @@ def _cause(error: BaseException) -> str:
     """MLflow wraps a refused connection in four other errors. What a server itself refuses is not wrapped."""
     while inner := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
         error = inner
-    return scrubbed(f"{type(error).__name__}: {error}").partition("\n")[0][:300]
+    return textwrap.shorten(scrubbed(f"{type(error).__name__}: {error}").partition("\n")[0], 300)
 
 
 def main() -> None:

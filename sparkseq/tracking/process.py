@@ -58,9 +58,16 @@ class MlflowProcess:
             pass
 
 
+def tracking_uri() -> str | None:
+    """The caller's, if it has set one."""
+    if (mlflow := sys.modules.get("mlflow")) and mlflow.is_tracking_uri_set():
+        return mlflow.get_tracking_uri()
+    return os.environ.get("MLFLOW_TRACKING_URI")
+
+
 def _environment() -> dict[str, str]:
     environment = _DEFAULTS | {name: value for name, value in os.environ.items() if name not in _ACTIVE_MODEL}
     environment["PYTHONPATH"] = os.pathsep.join(entry or os.curdir for entry in sys.path)
-    if (mlflow := sys.modules.get("mlflow")) and mlflow.is_tracking_uri_set():
-        environment["MLFLOW_TRACKING_URI"] = mlflow.get_tracking_uri()
+    if uri := tracking_uri():
+        environment["MLFLOW_TRACKING_URI"] = uri
     return environment

@@ -1,5 +1,6 @@
 """Logs a run to MLflow as it trains, and when it has finished. Nothing that goes wrong in that stops the run."""
 
+import re
 import tempfile
 import threading
 import time
@@ -12,7 +13,7 @@ from sparkseq.config.tracking import MlflowConfig
 from sparkseq.credentials import scrubbed
 from sparkseq.errors import check_extra
 from sparkseq.run.run_folder import RunFolder
-from sparkseq.tracking.process import MlflowProcess
+from sparkseq.tracking.process import MlflowProcess, tracking_uri
 from sparkseq.tracking.reading import read_record, read_results
 from sparkseq.tracking.record import Reply
 
@@ -100,4 +101,8 @@ class Tracker:
         hint = "Once the job has ended, running it again logs whatever is still missing."
         if not self._is_kept:
             hint = "Only a run with an output can be logged later."
-        self._warn(f"logging to MLflow failed, but the run is unharmed. {reply.problem.rstrip('.')}. {hint}")
+        uri = tracking_uri()
+        if uri and re.fullmatch(r"[\w.-]+:\d+/?", uri):
+            hint = f"MLflow takes an address with no http:// for a folder. {hint}"
+        where = f" at {scrubbed(uri)}" if uri else ""
+        self._warn(f"logging to MLflow{where} failed, but the run is unharmed. {reply.problem.rstrip('.')}. {hint}")

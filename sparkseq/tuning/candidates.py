@@ -34,7 +34,7 @@ def with_values(config: Config, values: Values) -> Config:
 
 
 def checked_space(config: Config, space: Space) -> Space:
-    """Each range has the type of its key. Raises for a value that the config cannot take, before any data is read."""
+    """Its values have their keys' types. Raises for one that the config cannot take, before any data is read."""
     for key, dimension in space.items():
         if why := _NOT_SEARCHED.get(key):
             raise InputError(f"tune.space.{key}: {why}.\nRemove it from the space.")
@@ -48,10 +48,28 @@ def checked_space(config: Config, space: Space) -> Space:
                     f"tune.space.{key}: {value} needs other prepared data, and all trials share one set.\n"
                     "Remove it from the space, and search once for each value."
                 )
-    return {key: _typed(config, key, own) if isinstance(own, Range) else own for key, own in space.items()}
+    return {
+        key: _typed_range(config, key, own) if isinstance(own, Range) else [_typed(config, key, one) for one in own]
+        for key, own in space.items()
+    }
 
 
-def _typed(config: Config, key: str, span: Range) -> Range:
+def value_of(config: Config, key: str) -> JsonValue:
+    stored = config.stored()
+    if isinstance(stored["task"], list):
+        stored["task"] = {task["name"]: task for task in stored["task"]}
+    found: JsonValue = stored
+    for part in key.split("."):
+        found = found.get(part) if isinstance(found, dict) else None
+    return found
+
+
+def _typed(config: Config, key: str, value: JsonValue) -> JsonValue:
+    """As the config reads it. YAML takes `1e6` for text."""
+    return value_of(with_values(config, {key: value}), key) if isinstance(value, str) else value
+
+
+def _typed_range(config: Config, key: str, span: Range) -> Range:
     """`{low: 0, high: 1}` means two values for a key that counts, and all between them for any other."""
     number: type[float] = int
     with suppress(InputError):
@@ -72,15 +90,6 @@ class Candidates:
     def defaults(self) -> Config:
         """The given config, with every value resolved."""
         return self._resolved(self.given)
-
-    def default_of(self, key: str) -> JsonValue:
-        stored = self.defaults.stored()
-        if isinstance(stored["task"], list):
-            stored["task"] = {task["name"]: task for task in stored["task"]}
-        found: JsonValue = stored
-        for part in key.split("."):
-            found = found.get(part) if isinstance(found, dict) else None
-        return found
 
     def config_of(self, trial: Trial) -> Config:
         """As a user would write it, so that what was not searched goes on following the data."""

@@ -20,14 +20,12 @@ from sparkseq.run.life_cycle import Flags, Refuse, decide
 from sparkseq.run.run_folder import RunFolder
 from sparkseq.run.search_folder import SearchFolder
 from sparkseq.tuning import results, trials
-from sparkseq.tuning.candidates import Candidates, checked_space
+from sparkseq.tuning.candidates import Candidates, checked_space, value_of
 from sparkseq.tuning.dispatch import Dispatcher
 from sparkseq.tuning.ledger import Ledger
 from sparkseq.tuning.spaces import own_space
 from sparkseq.tuning.trials import Search, Trial
 from sparkseq.worker.launch_spec import LaunchSpec
-
-_FOLDER = "tuning"
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Tuner:
 
     @property
     def _folder(self) -> SearchFolder:
-        return SearchFolder((RunFolder(self.given.output).root / _FOLDER).uri)
+        return SearchFolder.of(RunFolder(self.given.output))
 
     def _checked_space(self) -> Space | None:
         if not self.given.data.validation:
@@ -151,7 +149,7 @@ class Tuner:
             data=candidates.manifest.digest(candidates.preprocessor),
             metric=metric,
             space=space,
-            trials=[Trial(number=0, values={key: candidates.default_of(key) for key in space})],
+            trials=[Trial(number=0, values={key: value_of(candidates.defaults, key) for key in space})],
         )
         self._folder.remove_trials(but=[])
         for name in (results.BEST, results.TRIALS):

@@ -45,6 +45,13 @@ def test_the_pages_examples_run_and_give_what_predict_does(example_tables, monke
     assert names["labels"] == ["false", "true"]
 
 
+def test_the_check_of_the_file_warns_of_nothing(tmp_path, caplog):
+    support.fit(support.sentences()).save(tmp_path)
+    caplog.clear()
+    export_model(str(tmp_path), str(tmp_path / "model.onnx"))
+    assert caplog.messages == []
+
+
 def test_a_file_is_replaced_only_when_asked_and_only_if_it_was_exported(tmp_path):
     file = shutil.copy(FIXTURE / "model.onnx", tmp_path)
     with pytest.raises(InputError, match="pass --overwrite"):

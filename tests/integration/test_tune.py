@@ -27,6 +27,8 @@ def test_a_search_whose_driver_is_killed_resumes_and_its_best_runs_and_is_compar
     assert list(trials.trial) == list(range(count))
     pd.testing.assert_frame_equal(trials.loc[before.trial].reset_index(drop=True), before)
 
+    assert f"a search: {count} trial(s) have ended" in cli("inspect", output).out
+
     support.parquet(support.sentences(20, seed=1), missing)
     cli("run", output / "best.yaml")
     cli("run", config)

@@ -65,6 +65,11 @@ def test_a_range_is_of_whole_numbers_only_for_a_key_that_counts(tmp_path):
     assert [type(bound) for bound in (decays.low, decays.high, epochs.low, epochs.high)] == [float, float, int, int]
 
 
+def test_a_number_that_yaml_takes_for_text_is_a_number(tmp_path):
+    job = searches.config(tmp_path, {"train.lr": [0.01, "1e0"], "model.cell": ["gru"]})
+    assert checked_space(job, job.tune.space) == {"train.lr": [0.01, 1.0], "model.cell": ["gru"]}
+
+
 def test_the_first_six_trials_cover_each_key_evenly():
     rates, layers = Range(low=1e-6, high=1.0, log=True), Range(low=1, high=2)
     search = search_of({"rate": rates, "layers": layers, "cell": ["a", "b", "c"]}, Trial(number=0, values={}))
