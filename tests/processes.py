@@ -1,6 +1,7 @@
 """Starting, finding and harming the processes of a test's own run."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -30,8 +31,15 @@ def spark_environment():
 
 
 def free_ports(count):
+    """Below those that Linux gives to outgoing connections, one of which could take a port before its server does."""
+    ports = []
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        while len(ports) < count:
+            port = random.SystemRandom().randrange(20_000, 32_768)
+            with suppress(OSError):
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+                ports.append(port)
+    return ports
 
 
 class Started(subprocess.Popen):

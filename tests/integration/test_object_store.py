@@ -80,7 +80,8 @@ def test_a_run_a_resume_and_an_overwrite_leave_a_users_files(cli, job, store):
     assert load(run.root.uri).predict(support.sentences()).num_rows == 60
     assert after["model/weights.safetensors"] != weights
     assert {name for name in before.keys() & after.keys() if name.startswith(("data/", "checkpoints/"))} == {
-        *("data/manifest.json", "data/encoding.json", "data/mine.arrow", "checkpoints/best.safetensors")
+        *("data/manifest.json", "data/encoding.json", "data/drift.json"),
+        *("data/mine.arrow", "checkpoints/best.safetensors"),
     }
     assert mine.items() < after.items()
     assert not [name for name in after if name.endswith((".part", "lease.json"))]
