@@ -1,6 +1,7 @@
 """The errors that sparkseq raises on purpose, and the wording they share."""
 
 import difflib
+import logging
 import traceback
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -40,6 +41,11 @@ def to_report(error: Exception) -> dict[str, str]:
 
 def from_report(report: dict[str, str]) -> SparkseqError:
     return next(kind for kind in _KINDS if kind.__name__ == report["kind"])(report["message"])
+
+
+def log_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        logging.getLogger("sparkseq").warning("warning: %s", warning)
 
 
 def check_extra(extra: str, purpose: str, **packages: str) -> None:

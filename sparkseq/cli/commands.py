@@ -33,6 +33,10 @@ Labels = Annotated[
     str | None,
     typer.Option(metavar="SOURCE", help="A label table. Each of its rows is scored on the events before its as_of."),
 ]
+Per = Annotated[
+    Literal["token", "sequence"] | None,
+    typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
+]
 AsOf = Annotated[
     str | None, typer.Option(metavar="TIME", help="Score each key, or forecast it, from its rows before this.")
 ]
@@ -170,10 +174,7 @@ def predict(
     output: Annotated[str, typer.Argument(help="A folder of Parquet or .orc, or a .csv, .tsv or .jsonl file.")],
     prefix: Annotated[str, typer.Option(help="Goes before the name of each added column.")] = "",
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add a vector for each sequence.")] = False,
-    per: Annotated[
-        Literal["token", "sequence"] | None,
-        typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
-    ] = None,
+    per: Per = None,
     labels: Labels = None,
     as_of: AsOf = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each prediction's main inputs.")] = False,
@@ -252,10 +253,7 @@ def vectors(
 def export(
     model: ModelPath,
     output: Annotated[str, typer.Argument(metavar="FILE", help="A new .onnx file.")],
-    per: Annotated[
-        Literal["token", "sequence"] | None,
-        typer.Option(help="For a next model: token answers at every token, and adds its surprise."),
-    ] = None,
+    per: Per = None,
     prefix: Annotated[str, typer.Option(help="Goes before the name of each prediction's output.")] = "",
     bags: Annotated[
         list[str] | None, typer.Option("--bag", metavar="COLUMN", help="A category input that holds arrays.")

@@ -1,6 +1,5 @@
 """A trained model, used on tables in memory. It needs neither Spark nor Java."""
 
-import logging
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 
 from sparkseq.columns import arrays
 from sparkseq.columns.column import Per
-from sparkseq.errors import InputError
+from sparkseq.errors import InputError, log_warnings
 from sparkseq.examples import tables
 from sparkseq.examples.binding import Schema
 from sparkseq.examples.rows import ROW_NUMBER
@@ -106,7 +105,7 @@ class Model:
         else:
             predictions = _answered(scorer, frame if labels is None else labels, table, rows, tally)
             warnings = scorer.empty_history_warnings(tally)
-        _warn(warnings)
+        log_warnings(warnings)
         self._warn_of_drift("predict", tally, table)
         return predictions
 
@@ -148,7 +147,8 @@ class Model:
         advanced = states.table()
         if as_of is not None and labels is None and len(advanced) > len(predictions):
             silent = len(advanced) - len(predictions)
-            _warn([f"{silent:,} key(s) of the state have no new event, and get no prediction. List them in labels."])
+            warning = f"{silent:,} key(s) of the state have no new event, and get no prediction. List them in labels."
+            log_warnings([warning])
         return predictions, _of_its_kind(advanced, frame)
 
     def importance(self, frame: Any, labels: Any = None, *, as_of: Any = None) -> Any:
@@ -191,7 +191,7 @@ class Model:
         scorer = self._scorer(Request(label_table=labels is not None, as_of=moment(as_of)))
         tally = self._monitor.tally()
         scorer.observe(tables.stream(*_read(scorer, frame, labels, with_targets=False), scorer.spec), tally)
-        _warn(scorer.empty_history_warnings(tally))
+        log_warnings(scorer.empty_history_warnings(tally))
         return _of_its_kind(self._monitor.figures(tally), frame)
 
     def save(self, path: str | Path) -> None:
@@ -213,7 +213,7 @@ class Model:
     def _warn_of_drift(self, method: str, tally: Tally, table: pa.Table, are_whole: bool = True) -> None:
         for subject, warning in self._monitor.warnings(tally, table.schema.names, are_whole).items():
             if self._recent_warnings.is_news((method, subject), warning):
-                _warn([warning])
+                log_warnings([warning])
 
     def _for_next(self, request: Request, allowed: Any, steps: int | None, queries: bool) -> Request:
         if allowed is None and steps is None and not queries:
@@ -222,7 +222,7 @@ class Model:
 
     def _make_scorer(self, request: Request) -> Scorer:
         scorer = scorer_for(self._network, request)
-        _warn(scorer.warnings)
+        log_warnings(scorer.warnings)
         return scorer
 
     def _scorer(self, request: Request) -> Scorer:
@@ -233,11 +233,6 @@ class Model:
         if kind not in self._scorers:
             self._scorers[kind] = self._make_scorer(request)
         return self._scorers[kind].at(request.as_of) if request.as_of else self._scorers[kind]
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        logging.getLogger("sparkseq").warning("warning: %s", warning)
 
 
 def _of_its_kind(table: pa.Table, frame: Any) -> Any:

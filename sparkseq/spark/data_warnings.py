@@ -15,21 +15,8 @@ from sparkseq.spark.frames import column
 
 
 def data_warnings(frame: DataFrame, preprocessor: Preprocessor) -> list[str]:
-    return _misplaced(frame, preprocessor.spec)
-
-
-def forecast_row_warnings(forecasts: DataFrame, spec: DataSpec, prefix: str) -> list[str]:
-    """Its first columns are the keys and the time."""
-    placing, marks = forecasts.columns[: len(spec.group_by) + 1], prefix + MISSING_INPUTS
-    is_incomplete = column(marks).isNotNull() if marks in forecasts.columns else F.lit(False)
-    is_empty = column(f"{prefix}prediction").isNull()
-    rows, empty, incomplete = forecasts.agg(F.count("*"), F.count_if(is_empty), F.count_if(is_incomplete)).collect()[0]
-    examples = forecasts.where(is_incomplete).select(*map(column, [*placing, marks])).take(1) if incomplete else []
-    return forecast_warnings(rows, empty, incomplete, [row.asDict() for row in examples])
-
-
-def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
     """Events that no prediction reads, such as a row of totals, and those whose keys are probably misspelt."""
+    spec = preprocessor.spec
     located = spec.locate([*spec.group_by, *spec.order_by], frame.columns)
     if not located:
         return []
@@ -41,6 +28,16 @@ def _misplaced(frame: DataFrame, spec: DataSpec) -> list[str]:
     for own, counts in zip(text_keys, spellings, strict=True):
         sentences += key_spellings.data_warnings(own, counts.asDict())
     return sentences
+
+
+def forecast_row_warnings(forecasts: DataFrame, spec: DataSpec, prefix: str) -> list[str]:
+    """Its first columns are the keys and the time."""
+    placing, marks = forecasts.columns[: len(spec.group_by) + 1], prefix + MISSING_INPUTS
+    is_incomplete = column(marks).isNotNull() if marks in forecasts.columns else F.lit(False)
+    is_empty = column(f"{prefix}prediction").isNull()
+    rows, empty, incomplete = forecasts.agg(F.count("*"), F.count_if(is_empty), F.count_if(is_incomplete)).collect()[0]
+    examples = forecasts.where(is_incomplete).select(*map(column, [*placing, marks])).take(1) if incomplete else []
+    return forecast_warnings(rows, empty, incomplete, [row.asDict() for row in examples])
 
 
 def _count_spellings(key: str) -> Column:

@@ -45,7 +45,7 @@ class Tuner:
         space = self._checked_space()
         self._check_output()
         config, folder = self._without_test(), self._folder
-        is_resumed = self._earlier_search() is not None
+        is_resumed = self._has_begun()
         state = JobState.read(folder, config, Flags(overwrite=True, prepare_only=True))
         job = self.job_for(config)
         RunFolder(self.given.output).claim()  # First, since checking the executors may leave a folder in it.
@@ -111,10 +111,10 @@ class Tuner:
         config = self.given.model_copy(update={"output": self._folder.root.uri, "mlflow": None})
         return config.with_keys("data", test=0.0) if isinstance(config.data.test, Source) else config
 
-    def _earlier_search(self) -> Search | None:
-        """Raises if it is another one."""
+    def _has_begun(self) -> bool:
+        """Raises if the search that is there is another one."""
         if self.overwrite or not self._folder.root.has(trials.FORMAT.file):
-            return None
+            return False
         search = Search.load(self._folder.root)
         then = make_config(search.given)
         changes = config_changes(self.given, search.given, then)
@@ -125,7 +125,7 @@ class Tuner:
                 f"output: {RunFolder(self.given.output).root} holds another search ({'; '.join(changes[:3])}).\n"
                 "Choose another output, or pass --overwrite to replace that search."
             )
-        return search
+        return True
 
     def _resumed(self, candidates: Candidates) -> Search:
         search = Search.load(self._folder.root)

@@ -1,7 +1,6 @@
 """`SequenceModel`: a trained model as a Transformer."""
 
 import json
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,7 @@ from pyspark.sql.types import ArrayType
 
 from sparkseq.config.files import make_source
 from sparkseq.dataset.preprocessor import Preprocessor
-from sparkseq.errors import InputError
+from sparkseq.errors import InputError, log_warnings
 from sparkseq.examples.spec import DataSpec, matching
 from sparkseq.inference.items import allowed_table
 from sparkseq.inference.request import Request, moment
@@ -56,8 +55,6 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     def drift(self, dataset: DataFrame, labels: DataFrame | None = None, *, as_of: Any = None) -> pd.DataFrame:
         """How the inputs compare with training's, as `Model.drift` gives it. It takes one pass over the rows."""
         check_frame(dataset)
-        if dataset.isStreaming:
-            raise InputError("drift: the DataFrame is a stream, which has no end.\nCall it in foreachBatch.")
         request = Request(label_table=labels is not None, as_of=moment(as_of))
         return SparkScorer(self._files, [], request, "cpu").drift(dataset, labels).to_pandas()
 
@@ -80,8 +77,8 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
     def _allow_and_warn(self, scorer: SparkScorer, spark: SparkSession) -> None:
         if _is_table(allowed := self._value("allowed")):
             table = allowed if isinstance(allowed, DataFrame) else make_source(allowed, "allowed")
-            _warn(scorer.allow(spark, table, "allowed"))
-        _warn(scorer.local.warnings)
+            log_warnings(scorer.allow(spark, table, "allowed"))
+        log_warnings(scorer.local.warnings)
 
     def _request(self, targets: tuple[str, ...] = ()) -> Request:
         asked = {name: self._value(name) for name in ("prefix", "embeddings", "per", "steps")}
@@ -107,7 +104,7 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
             return labels
         needs = ReadRequest("label_table", spec.label_names(with_targets=False))
         table = sources.read(spark, make_source(labels, "label_table"), spec, needs, types_others=True)
-        _warn(table.warnings)
+        log_warnings(table.warnings)
         return table.frame
 
     def _with_columns_for_evaluators(self, answered: DataFrame, scorer: Scorer) -> DataFrame:
@@ -130,11 +127,6 @@ class SequenceModel(Model, TransformParams, MLWritable, MLReadable["SequenceMode
 def _is_table(allowed: object) -> bool:
     """Rather than a list."""
     return isinstance(allowed, DataFrame | str | dict)
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        logging.getLogger("sparkseq").warning("warning: %s", warning)
 
 
 def _for_evaluators(answered: DataFrame, prefix: str, target: Target) -> dict[str, Column]:
